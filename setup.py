@@ -1,0 +1,122 @@
+"""Packaging, and the build of the fused operators: one library per instruction set."""
+
+import importlib.util
+import os
+import platform
+import re
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+SOURCES = Path("sockeye_lite/ops/csrc")
+BINDING = SOURCES / "operators.cc"
+COMMANDS = ["train", "prepare-data", "translate", "score", "evaluate", "average", "export", "cross-validate", "report"]
+EXTRAS = {
+    "export": ["ctranslate2>=4.5"],
+    "mpi": ["mpi4py>=4.1", "mpich"],
+    "report": ["matplotlib>=3.8"],
+    "tensorboard": ["tensorboardX>=2.6"],
+}
+INSTRUCTION_SETS = {"portable": []}
+if platform.machine() == "x86_64":
+    INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma"]
+    INSTRUCTION_SETS["avx512"] = ["-mavx2", "-mfma", "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
+
+
+def compile_with(*arguments):
+    compiler = shlex.split(os.environ.get("CXX", "c++"))
+    threads = ["-fopenmp"] if sys.platform == "linux" else []
+    command = [*compiler, "-std=c++17", "-fPIC", "-fno-math-errno", *threads, *map(str, arguments)]
+    try:
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise RuntimeError(f"there was no C++ compiler ({compiler[0]}: {error.strerror})") from error
+    if result.returncode:
+        raise RuntimeError(f"the C++ compiler ({compiler[0]}) failed. {result.stderr.strip()[-600:]}".strip())
+
+
+class BuildOperators(build_ext):
+    """A failed build leaves its reason for the log, and the install goes on with stock operators."""
+
+    def get_ext_filename(self, name):
+        return os.path.join(*name.split(".")) + ".so"  # MXNet loads these, so they carry no Python tag
+
+    def run(self):
+        folder = Path(self.get_ext_fullpath(self.extensions[0].name)).parent
+        failure = folder / "build-failure.txt"
+        folder.mkdir(parents=True, exist_ok=True)
+        for outdated in [failure, *folder.glob("*.so")]:
+            outdated.unlink(missing_ok=True)
+        try:
+            self.compile_libraries(folder)
+        except RuntimeError as error:
+            failure.write_text(str(error), encoding="utf-8")
+            self.warn(f"The fused operators were not built: {error}")
+
+    def compile_libraries(self, folder):
+        spec = importlib.util.find_spec("mxnet")
+        if spec is None:
+            raise RuntimeError("MXNet, whose header they need, was not installed")
+        mxnet = Path(spec.origin).parent
+        Path(self.build_temp).mkdir(parents=True, exist_ok=True)
+        shared = {source: Path(self.build_temp, f"{source.stem}.o") for source in (BINDING, mxnet / "src/lib_api.cc")}
+        kernels = sorted(set(SOURCES.glob("*.cc")) - {BINDING})
+
+        def compile_shared(source):
+            compile_with("-O1", "-I", mxnet / "include", "-c", source, "-o", shared[source])
+
+        def link(name):
+            library = folder / f"operators_{name}.so"
+            compile_with("-O3", *INSTRUCTION_SETS[name], "-shared", *shared.values(), *kernels, "-o", library)
+
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(compile_shared, shared))
+            list(pool.map(link, INSTRUCTION_SETS))
+
+
+if not (3, 10) <= sys.version_info[:2] <= (3, 12):
+    sys.exit("sockeye-lite needs Python 3.10 to 3.12, because MXNet 1.9.1 needs NumPy 1. Make an environment with one.")
+if sys.platform != "linux" and (sys.platform, platform.machine()) != ("darwin", "x86_64"):
+    sys.exit("MXNet 1.9.1 has no build for this platform. Use x86-64 Linux: WSL on Windows, a container on a Mac.")
+
+setup(
+    name="sockeye-lite",
+    version=re.search(r'__version__ = "(.+)"', Path("sockeye_lite/__init__.py").read_text(encoding="utf-8"))[1],
+    description="A fast, interruption-proof sequence-to-sequence trainer for CPUs, on Apache MXNet",
+    long_description=Path("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.10,<3.13",
+    packages=[".".join(path.parent.parts) for path in Path("sockeye_lite").rglob("__init__.py")]
+    + ["sockeye_lite.configs"],
+    package_dir={"sockeye_lite.configs": "configs"},
+    package_data={"sockeye_lite": ["py.typed"], "sockeye_lite.configs": ["*.yaml"]},
+    include_package_data=False,
+    install_requires=[
+        "mxnet==1.9.1",
+        "numpy>=1.26,<2",
+        "PyYAML>=6",
+        "rich>=13",
+        "sacrebleu>=2.4",
+        "sentencepiece>=0.2",
+        "threadpoolctl>=3",
+    ],
+    extras_require={
+        **EXTRAS,
+        "all": sorted({package for packages in EXTRAS.values() for package in packages}),
+        "test": ["pytest", "pytest-xdist", "hypothesis", "tensorboard"],
+        "lint": ["ruff>=0.17,<0.18", "mypy>=2.5,<2.6", "import-linter", "types-PyYAML"],
+    },
+    entry_points={
+        "console_scripts": [
+            f"sockeye-lite-{name} = sockeye_lite.cli.{name.replace('-', '_')}:main" for name in COMMANDS
+        ]
+    },
+    ext_modules=[Extension(f"sockeye_lite.ops.operators_{name}", [], optional=True) for name in INSTRUCTION_SETS],
+    cmdclass={"build_ext": BuildOperators},
+)

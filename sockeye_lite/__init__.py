@@ -1,0 +1,9 @@
+"""A sequence-to-sequence trainer for CPUs. docs/python.md lists the public names; all others are private."""
+
+from sockeye_lite.core.backend import prepare_for_mxnet as _prepare_for_mxnet
+from sockeye_lite.core.errors import InputError, RunError
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "RunError", "__version__"]
+
+_prepare_for_mxnet()

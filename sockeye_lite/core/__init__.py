@@ -1,0 +1,1 @@
+"""What every other part stands on: options, errors, files, seeds and MXNet itself."""

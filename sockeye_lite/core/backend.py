@@ -1,0 +1,139 @@
+"""The one place that imports MXNet, and every workaround that it needs.
+
+`mx` imports MXNet on first use, so help texts and checks of the input do not wait for it.
+"""
+
+import contextlib
+import ctypes
+import functools
+import importlib
+import importlib.util
+import os
+import platform
+import re
+import sys
+import threading
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from sockeye_lite.core.errors import RunError
+
+Symbol = Any
+NDArray = Any
+Context = Any
+
+_loading = threading.Lock()
+
+
+def prepare_for_mxnet() -> None:
+    """Makes `import mxnet` work on today's Python and NumPy, and chooses settings that it reads only once."""
+    vars(np).setdefault("bool", bool)
+    if "distutils" not in sys.modules and importlib.util.find_spec("distutils") is None:
+        _provide_distutils_version()
+    # The threaded engine runs extension operators one at a time. This one runs each in the thread that calls it.
+    os.environ.setdefault("MXNET_ENGINE_TYPE", "NaiveEngine")
+    # Otherwise MXNet stops at half the processors, whatever a worker asks for.
+    os.environ.setdefault("MXNET_OMP_MAX_THREADS", str(os.cpu_count() or 1))
+    # oneDNN compiles and caches a kernel per shape, and packed batches rarely repeat one.
+    os.environ.setdefault("MXNET_MKLDNN_ENABLED", "0")
+    os.environ.setdefault("MXNET_STORAGE_FALLBACK_LOG_VERBOSE", "0")  # or each operator warns that oneDNN is off
+
+
+def _provide_distutils_version() -> None:
+    def numbers(text: str) -> list[int]:
+        return [int(part) for part in re.findall(r"\d+", text)]
+
+    package, version = types.ModuleType("distutils"), types.ModuleType("distutils.version")
+    vars(version).update(LooseVersion=numbers, StrictVersion=numbers)
+    vars(package).update(version=version)
+    sys.modules.update({"distutils": package, "distutils.version": version})
+
+
+@contextlib.contextmanager
+def _silenced_stderr() -> Iterator[None]:
+    original = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)
+
+
+def _advice(error: Exception) -> str:
+    if not np.__version__.startswith("1."):
+        return 'It needs NumPy 1: pip install "numpy<2"'
+    if isinstance(error, ModuleNotFoundError):
+        return "Install it under Python 3.10 to 3.12: pip install mxnet==1.9.1"
+    if platform.machine() == "aarch64":
+        return "Its Arm build needs Arm Performance Libraries on LD_LIBRARY_PATH."
+    return (
+        "It needs the system's libgomp, libquadmath and libstdc++. "
+        "On Debian or Ubuntu: apt-get install libgomp1 libquadmath0. On Fedora: dnf install libgomp libquadmath."
+    )
+
+
+@functools.cache
+def _mxnet() -> types.ModuleType:
+    try:
+        with _loading, _silenced_stderr():  # the engine announces itself when it starts
+            mxnet = importlib.import_module("mxnet")
+            mxnet.nd.waitall()
+    except (ImportError, OSError, AttributeError) as error:
+        raise RunError(f"MXNet cannot be loaded ({error}). {_advice(error)}") from error
+    return mxnet
+
+
+class _LazyMXNet:
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(_mxnet(), name)
+
+
+mx: Any = _LazyMXNet()
+
+
+def engine_is_synchronous() -> bool:
+    """False if the process started MXNet's threaded engine, the only kind that remembers a bulk size."""
+    previous = mx.engine.set_bulk_size(1)
+    return bool(mx.engine.set_bulk_size(previous) == 0)
+
+
+def set_operator_threads(count: int) -> None:
+    """Sets how many OpenMP threads serve the operators that the calling thread runs."""
+    mx.base.check_call(mx.base._LIB.MXSetNumOMPThreads(ctypes.c_int(count)))
+
+
+def keep_freed_memory() -> None:
+    """MXNet has no memory pool for the CPU. Told to keep what is freed, glibc acts as one and saves the page faults."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for setting, value in {trim_threshold: 2**31 - 1, mmap_max: 0, arena_max: 1}.items():
+            ctypes.CDLL(None).mallopt(setting, value)
+
+
+def host_view(array: NDArray) -> np.ndarray:
+    """The memory of a CPU array, without a copy. The view keeps the array alive."""
+    array.wait_to_read()
+    pointer = ctypes.c_void_p()
+    mx.base.check_call(mx.base._LIB.MXNDArrayGetData(array.handle, ctypes.byref(pointer)))
+    memory = (ctypes.c_char * (array.size * np.dtype(array.dtype).itemsize)).from_address(pointer.value or 0)
+    vars(memory)["owner"] = array
+    return np.frombuffer(memory, array.dtype).reshape(array.shape)
+
+
+def to_device(values: np.ndarray, context: Context) -> NDArray:
+    """Keeps the type: left to itself, MXNet turns integers into float32."""
+    return mx.nd.array(values, ctx=context, dtype=values.dtype)
+
+
+def visible_gpus() -> int:
+    try:
+        return int(mx.context.num_gpus())
+    except mx.MXNetError:
+        return 0

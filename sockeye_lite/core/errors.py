@@ -1,0 +1,28 @@
+"""The two ways in which a command fails. Their messages are written for the user."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """Bad flags, config or data. Nothing was changed."""
+
+
+class RunError(RuntimeError):
+    """A failure while running. The last good state is intact."""
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(wrong, list(known), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"This needs the extra '{extra}' ({error}). In the checkout, run: pip install \".[{extra}]\""
+        ) from error

@@ -1,0 +1,89 @@
+"""Every change to a run's files goes through here: whole or not at all, and flushed to the disk."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from sockeye_lite.core.errors import InputError, RunError
+
+PARTIAL_SUFFIX = ".partial"
+
+StrPath = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def writing(path: StrPath) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise RunError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@contextlib.contextmanager
+def reading(path: StrPath) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+
+
+def read_bytes(path: StrPath) -> bytes:
+    with reading(path):
+        return Path(path).read_bytes()
+
+
+def write_flushed(path: Path, content: bytes) -> None:
+    with writing(path), open(path, "wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    try:
+        write_flushed(partial, content)
+        rename(partial, path)
+    except RunError:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise
+
+
+def write_if_changed(path: Path, content: bytes) -> None:
+    with contextlib.suppress(OSError):
+        if path.stat().st_size == len(content) and path.read_bytes() == content:
+            return
+    write_atomically(path, content)
+
+
+def make_folder(path: Path) -> None:
+    with writing(path):
+        path.mkdir(parents=True, exist_ok=True)
+
+
+def rename(old: Path, new: Path) -> None:
+    with writing(new):
+        os.replace(old, new)
+    flush_folder(new.parent)
+
+
+def remove(path: Path) -> None:
+    with writing(path):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        elif os.path.lexists(path):
+            path.unlink()
+
+
+def flush_folder(path: Path) -> None:
+    with writing(path):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,123 @@
+"""The cores that this process may use, and a thread for each MXNet context."""
+
+import functools
+import logging
+import math
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from sockeye_lite.core import backend
+from sockeye_lite.core.backend import Context, mx
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.options import Options, option
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class DeviceOptions(Options):
+    """Devices"""
+
+    threads: int | None = option(None, "Cores to use. Default: all that the process may use.", minimum=1, common=True)
+    kernels: str = option(
+        "auto", "Fused CPU operators (native) or stock MXNet ones (reference).", choices=("auto", "native", "reference")
+    )
+    use_cpu: bool = option(False, "Use the CPU even if a GPU is visible.")
+    device_ids: tuple[int, ...] = option(
+        (-1,), "One context per id; -N takes the first N GPUs. Default on the CPU: one context per core."
+    )
+    disable_device_locking: bool = option(False, "Accepted for Sockeye's sake: devices are never locked.")
+
+    @property
+    def cores(self) -> int:
+        return self.threads or usable_cores()
+
+    def contexts(self) -> list[Context]:
+        ids, counted = self.device_ids, min(self.device_ids, default=-1) < 0
+        if len(set(ids)) != len(ids) or (counted and len(ids) != 1):
+            raise InputError("--device-ids takes one negative count, or ids that differ from each other.")
+        gpus = 0 if self.use_cpu else backend.visible_gpus()
+        if not gpus:
+            return [mx.cpu(number) for number in (range(self.cores) if counted else ids)]
+        numbers = range(-ids[0]) if counted else ids
+        if max(numbers) >= gpus:
+            raise InputError(f"--device-ids asks for GPU {max(numbers)}, but only {gpus} are visible.")
+        return [mx.gpu(number) for number in numbers]
+
+
+def allowed_processors() -> list[int]:
+    return list(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+
+
+def usable_cores() -> int:
+    return min([len(allowed_processors()), *cgroup_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
+
+
+def cgroup_quotas(membership: Path, root: Path) -> list[int]:
+    """The CPU quotas, in cores, of this process's control groups and their parents (versions 2 and 1)."""
+
+    def words(*paths: Path) -> list[str]:
+        try:
+            return [word for path in paths for word in path.read_text().split()]
+        except OSError:
+            return []
+
+    groups = {Path(line.split(":", 2)[-1].lstrip("/")) for line in words(membership)}
+    quotas = []
+    for group in {Path(), *groups, *(parent for own in groups for parent in own.parents)}:
+        old = root / "cpu" / group
+        limit = words(root / group / "cpu.max") or words(old / "cpu.cfs_quota_us", old / "cpu.cfs_period_us")
+        if len(limit) == 2 and limit[0].isdigit():
+            quotas.append(math.ceil(int(limit[0]) / int(limit[1])))
+    return quotas
+
+
+@functools.cache
+def _numpy_blas() -> Any:
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController().select(threading_layer="pthreads")
+
+
+def _prepare_thread(operator_threads: int) -> None:
+    backend.set_operator_threads(operator_threads)
+    np.seterr(all="ignore")  # overflow is caught as a whole, before weights are used or saved
+
+
+class Workers:
+    """Runs tasks side by side: one context on all the cores, or several contexts on one core each.
+
+    Anything between the two hangs in the OpenBLAS that MXNet bundles.
+    """
+
+    def __init__(self, contexts: Sequence[Context], cores: int) -> None:
+        on_cpu = contexts[0].device_type == "cpu"
+        self.count = min(len(contexts), cores) if on_cpu else len(contexts)
+        self.threads_each = cores if len(contexts) == 1 else 1
+        if on_cpu and self.count > 1 and not backend.engine_is_synchronous():
+            logger.warning("MXNet's threaded engine is running, so contexts take turns. Import sockeye_lite first.")
+            self.count = 1
+        backend.keep_freed_memory()
+        self._pool = ThreadPoolExecutor(self.count, "sockeye-lite", _prepare_thread, (self.threads_each,))
+
+    def map(self, task: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
+        return list(self._pool.map(task, *arguments))
+
+    def share(self, task: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """`map` for many small NumPy tasks: each thread takes the next item by itself, which saves the hand-overs."""
+        pending, results = iter(range(len(items))), {}
+
+        def work(_: int) -> None:
+            for place in pending:
+                results[place] = task(items[place])
+
+        with _numpy_blas().limit(limits=1):  # its own threads would spin on the cores that ours need
+            self.map(work, range(self.count))
+        return [results[place] for place in range(len(items))]

@@ -1,0 +1,139 @@
+// Adapts plain operator classes to MXNet's extension interface.
+// An operator's inputs are found by name: the attribute `inputs` lists those that a node has, in order.
+#pragma once
+
+#include <mxnet/lib_api.h>
+
+#include <locale>
+#include <sstream>
+#include <stdexcept>
+
+#include "kernels.h"
+#include "runtime.h"
+
+namespace sl {
+
+using mxnet::ext::MXReturnValue;
+using mxnet::ext::MXTensor;
+using Attributes = std::unordered_map<std::string, std::string>;
+using Shape = std::vector<unsigned>;
+using Shapes = std::vector<Shape>;
+
+class Node {
+ public:
+  explicit Node(const Attributes& attributes) : attributes_(attributes) {}
+
+  const std::string& text(const char* name) const { return attributes_.at(name); }
+  int integer(const char* name) const { return std::stoi(text(name)); }
+
+  float real(const char* name) const {
+    std::istringstream stream(text(name));
+    stream.imbue(std::locale::classic());  // the user's locale may write a decimal comma
+    float value = 0;
+    stream >> value;
+    return value;
+  }
+
+  int input_count() const { return place_in_inputs(text("inputs").size()) + 1; }
+
+  // The input's place, or -1 if this node lacks it.
+  int input(const std::string& name) const {
+    const size_t found = (' ' + text("inputs") + ' ').find(' ' + name + ' ');
+    return found == std::string::npos ? -1 : place_in_inputs(found);
+  }
+
+ private:
+  int place_in_inputs(size_t offset) const { return std::count(text("inputs").begin(), text("inputs").begin() + offset, ' '); }
+
+  const Attributes& attributes_;
+};
+
+// A node's inputs and outputs, or their gradients.
+class Tensors : public Node {
+ public:
+  Tensors(const Attributes& attributes, MXTensor* inputs, MXTensor* outputs) : Node(attributes), inputs_(inputs), outputs_(outputs) {}
+
+  View in(const char* name) const { return input(name) < 0 ? View() : matrix(inputs_[input(name)]); }
+  View out(int place = 0) const { return matrix(outputs_[place]); }
+  int32_t* out_integers(int place) const { return outputs_[place].data<int32_t>(); }
+
+  int32_t* integers(const char* name) const {
+    MXTensor& tensor = inputs_[input(name)];
+    if (tensor.dtype != mxnet::ext::kInt32) throw std::invalid_argument(std::string(name) + " must be int32");
+    return tensor.data<int32_t>();
+  }
+
+  // `noise` is (seed, first row); `site` tells the places in a model apart.
+  Dropout dropout() const {
+    if (input("noise") < 0) return {};
+    const auto* noise = reinterpret_cast<const uint32_t*>(integers("noise"));
+    return {real("dropout"), noise[0] + 0x632be5abu * static_cast<uint32_t>(integer("site")), noise[1]};
+  }
+
+ private:
+  // The first axis by all the others.
+  static View matrix(MXTensor& tensor) {
+    const int rows = tensor.shape[0];
+    return {tensor.data<float>(), rows, static_cast<int>(tensor.size() / rows)};
+  }
+
+  MXTensor *inputs_, *outputs_;
+};
+
+// What an operator class may leave out.
+struct Operator {
+  static constexpr int kIntegerOutput = -1;
+  static int output_count(const Node&) { return 1; }
+  static void backward(const Tensors&, const Tensors&) { throw std::logic_error("this operator has no gradient"); }
+};
+
+template <class Body>
+MXReturnValue guarded(Body body) {
+  try {
+    [[maybe_unused]] FlushSubnormals flush;
+    body();
+    return mxnet::ext::MX_SUCCESS;
+  } catch (const std::exception& error) {
+    MX_ERROR_MSG << error.what();
+    return mxnet::ext::MX_FAIL;
+  }
+}
+
+template <class Op>
+void register_operator(const char* name) {
+  using List = std::vector<MXTensor>;
+  using mxnet::ext::OpResource;
+  mxnet::ext::Registry<mxnet::ext::CustomOp>::get()
+      ->add(name)
+      .setParseAttrs([](const Attributes& attributes, int* inputs, int* outputs) {
+        return guarded([&] {
+          *inputs = Node(attributes).input_count();
+          *outputs = Op::output_count(Node(attributes));
+        });
+      })
+      .setInferType([](const Attributes&, std::vector<int>*, std::vector<int>* outputs) {
+        for (int place = 0; place < static_cast<int>(outputs->size()); ++place)
+          (*outputs)[place] = place == Op::kIntegerOutput ? mxnet::ext::kInt32 : mxnet::ext::kFloat32;
+        return mxnet::ext::MX_SUCCESS;
+      })
+      .setInferShape([](const Attributes& attributes, Shapes* inputs, Shapes* outputs) {
+        return guarded([&] { *outputs = Op::shapes(Node(attributes), *inputs); });
+      })
+      .setForward(
+          [](const Attributes& attributes, List* inputs, List* outputs, const OpResource&) {
+            return guarded([&] { Op::forward(Tensors(attributes, inputs->data(), outputs->data())); });
+          },
+          "cpu")
+      .setBackward(
+          [](const Attributes& attributes, List* given, List* input_gradients, const OpResource&) {
+            // `given` is the outputs' gradients, then the inputs, then the outputs.
+            MXTensor* inputs = given->data() + Op::output_count(Node(attributes));
+            return guarded([&] {
+              Op::backward(Tensors(attributes, inputs, inputs + input_gradients->size()),
+                           Tensors(attributes, input_gradients->data(), given->data()));
+            });
+          },
+          "cpu");
+}
+
+}  // namespace sl

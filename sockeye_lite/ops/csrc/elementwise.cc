@@ -1,0 +1,70 @@
+// Dropout, scaling and activations.
+#include "dropout.h"
+#include "runtime.h"
+
+namespace sl {
+namespace {
+
+// y = compute(x, row, column, lanes)
+template <class Compute>
+void map(View x, View y, Compute compute) {
+  constexpr int kBlockRows = 64;
+  parallel_for(divide_up(x.rows, kBlockRows), [&](int block) {
+    for (int i = block * kBlockRows; i < std::min(x.rows, (block + 1) * kBlockRows); ++i) {
+      const float* from = x[i];
+      float* to = y[i];
+      for_each_vector(x.columns, [&](int j, int lanes) { store(to + j, compute(load(from + j, lanes), i, j, lanes), lanes); });
+    }
+  });
+}
+
+struct ValueAndSlope {
+  Vec value, slope;
+};
+
+ALWAYS_INLINE ValueAndSlope evaluate(Activation activation, Vec x) {
+  switch (activation) {
+    case Activation::kGelu: {  // the tanh approximation, by 1 + tanh(u) = 2 sigmoid(2u)
+      constexpr float kLinear = 1.5957691216f, kCubic = kLinear * 0.044715f;
+      Vec gate = sigmoid(x * (kLinear + kCubic * x * x));
+      return {x * gate, gate + x * gate * (1.f - gate) * (kLinear + 3 * kCubic * x * x)};
+    }
+    case Activation::kSwish: {
+      Vec gate = sigmoid(x);
+      return {x * gate, gate + x * gate * (1.f - gate)};
+    }
+    case Activation::kSigmoid: {
+      Vec y = sigmoid(x);
+      return {y, y * (1.f - y)};
+    }
+    case Activation::kTanh: {
+      Vec y = tanh(x);
+      return {y, 1.f - y * y};
+    }
+    default:
+      return {max(Vec{}, x), x > 0 ? splat(1) : Vec{}};
+  }
+}
+
+}  // namespace
+
+void dropout(View x, Dropout dropout, View y) {
+  const Mask mask(dropout);
+  map(x, y, [mask](Vec value, int row, int column, int) { return mask.row(row).apply(value, column); });
+}
+
+void scale(View x, float factor, View y) {
+  map(x, y, [factor](Vec value, int, int, int) { return value * factor; });
+}
+
+void activation_forward(Activation activation, View x, View y) {
+  map(x, y, [activation](Vec value, int, int, int) { return evaluate(activation, value).value; });
+}
+
+void activation_backward(Activation activation, View x, View dy, View dx) {
+  map(x, dx, [activation, dy](Vec value, int row, int column, int lanes) {
+    return evaluate(activation, value).slope * load(dy[row] + column, lanes);
+  });
+}
+
+}  // namespace sl

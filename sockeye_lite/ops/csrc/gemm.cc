@@ -1,0 +1,184 @@
+// A register-blocked product. `b` is packed into panels one tile wide; `a` is read where it lies.
+#include "gemm.h"
+
+#include <array>
+#include <utility>
+
+#include "runtime.h"
+
+namespace sl {
+namespace {
+
+// A tile's sums, one row of a panel and one element of `a` fill the vector registers.
+constexpr int kTileRows = 6;
+constexpr int kTileVectors = kLanes == 16 ? 4 : 2;
+constexpr int kTileColumns = kTileVectors * kLanes;
+
+// A packed block of kDepthBlock x kColumnBlock stays in the second-level cache.
+constexpr int kDepthBlock = 128;
+constexpr int kColumnBlock = 512;
+constexpr int kRowBlock = 48;
+
+#if defined(__AVX2__)
+constexpr int kSquare = 8;
+
+ALWAYS_INLINE void transpose_square(const float* from, long from_step, float* to, long to_step) {
+  for (int half = 0; half < 2; ++half) {
+    __m256 rows[4];
+    for (int i = 0; i < 4; ++i) {
+      const float* upper = from + i * from_step + 4 * half;
+      rows[i] = _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(upper)), _mm_loadu_ps(upper + 4 * from_step), 1);
+    }
+    __m256 low01 = _mm256_unpacklo_ps(rows[0], rows[1]), high01 = _mm256_unpackhi_ps(rows[0], rows[1]);
+    __m256 low23 = _mm256_unpacklo_ps(rows[2], rows[3]), high23 = _mm256_unpackhi_ps(rows[2], rows[3]);
+    float* out = to + 4 * half * to_step;
+    _mm256_storeu_ps(out, _mm256_shuffle_ps(low01, low23, 0x44));
+    _mm256_storeu_ps(out + to_step, _mm256_shuffle_ps(low01, low23, 0xee));
+    _mm256_storeu_ps(out + 2 * to_step, _mm256_shuffle_ps(high01, high23, 0x44));
+    _mm256_storeu_ps(out + 3 * to_step, _mm256_shuffle_ps(high01, high23, 0xee));
+  }
+}
+#else
+constexpr int kSquare = 4;
+
+ALWAYS_INLINE void transpose_square(const float* from, long from_step, float* to, long to_step) {
+  for (int i = 0; i < kSquare; ++i)
+    for (int j = 0; j < kSquare; ++j) to[j * to_step + i] = from[i * from_step + j];
+}
+#endif
+
+// Copies at most kTileColumns columns into rows of whole vectors, filled up with zeros.
+void pack_panel(View b, float* panel) {
+  const int width = round_up(b.columns, kLanes);
+  if (b.column_step == 1) {
+    for (int k = 0; k < b.rows; ++k)
+      for_each_vector(b.columns, [&](int j, int lanes) { store(panel + k * width + j, load(b[k] + j, lanes)); });
+    return;
+  }
+  if (width != b.columns)
+    for (int k = 0; k < b.rows; ++k) store(panel + (k + 1) * width - kLanes, Vec{});
+  if (b.rows < kSquare || b.columns < kSquare) {
+    for (int j = 0; j < b.columns; ++j)
+      for (int k = 0; k < b.rows; ++k) panel[k * width + j] = b.data[j * b.column_step + k];
+    return;
+  }
+  // The last square of each direction overlaps the one before it, which saves a scalar edge.
+  for (int next_j = 0; next_j < b.columns; next_j += kSquare)
+    for (int next_k = 0; next_k < b.rows; next_k += kSquare) {
+      int j = std::min(next_j, b.columns - kSquare), k = std::min(next_k, b.rows - kSquare);
+      transpose_square(b.data + j * b.column_step + k, b.column_step, panel + k * width + j, width);
+    }
+}
+
+struct Tile {
+  const float* a;
+  long a_row_step, a_column_step;
+  const float* panel;
+  int depth;
+  float* c;
+  long c_row_step;
+  int last_lanes;
+  const float* start;  // what the sums start from: c, a bias or nothing
+  long start_row_step;
+};
+
+template <int Rows, int Vectors>
+void multiply_tile(const Tile& tile) {
+  Vec sums[Rows][Vectors];
+#pragma GCC unroll 16
+  for (int i = 0; i < Rows; ++i)
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) {
+      sums[i][v] = Vec{};
+      __builtin_prefetch(tile.c + i * tile.c_row_step + v * kLanes, 1);
+    }
+  const float *a = tile.a, *panel = tile.panel;
+  const long row_step = tile.a_row_step, column_step = tile.a_column_step;
+#pragma GCC unroll 2
+  for (int k = tile.depth; k > 0; --k, a += column_step, panel += Vectors * kLanes) {
+    Vec b[Vectors];
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) b[v] = *reinterpret_cast<const Vec*>(panel + v * kLanes);
+#pragma GCC unroll 16
+    for (int i = 0; i < Rows; ++i) {
+      Vec element = splat(a[i * row_step]);
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) sums[i][v] += element * b[v];
+    }
+  }
+  const Tile t = tile;  // a copy, which the stores below cannot alias
+#pragma GCC unroll 16
+  for (int i = 0; i < Rows; ++i)
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) {
+      int lanes = v == Vectors - 1 ? t.last_lanes : kLanes;
+      if (t.start) sums[i][v] += load(t.start + i * t.start_row_step + v * kLanes, lanes);
+      store(t.c + i * t.c_row_step + v * kLanes, sums[i][v], lanes);
+    }
+}
+
+template <int... Index>
+constexpr auto tile_table(std::integer_sequence<int, Index...>) {
+  return std::array{&multiply_tile<Index / kTileVectors + 1, Index % kTileVectors + 1>...};
+}
+
+constexpr auto kTileKernels = tile_table(std::make_integer_sequence<int, kTileRows * kTileVectors>());
+
+void finish_tile(View c, const Finish& finish, const Mask& mask, int first_row, int first_column) {
+  const bool relu = finish.relu;
+  for (int i = 0; i < c.rows; ++i) {
+    const Mask row_mask = mask.row(first_row + i);
+    const float* residual = finish.residual ? finish.residual[first_row + i] + first_column : nullptr;
+    float* row = c[i];
+    for_each_vector(c.columns, [&](int j, int lanes) {
+      Vec value = load(row + j, lanes);
+      if (relu) value = max(Vec{}, value);
+      if (row_mask) value = row_mask.apply(value, first_column + j);
+      if (residual) value += load(residual + j, lanes);
+      store(row + j, value, lanes);
+    });
+  }
+}
+
+void prefetch(View block) {
+  for (int i = 0; i < block.rows; ++i)
+    for (int j = 0; j < block.columns; j += 16) __builtin_prefetch(block[i] + j);
+}
+
+}  // namespace
+
+void multiply(View a, View b, View c, const Finish& finish) {
+  thread_local Scratch packing;
+  float* const packed = packing.floats(kDepthBlock * kColumnBlock);
+  const Mask mask(finish.dropout);
+
+  for (int left = 0; left < c.columns; left += kColumnBlock)
+    for (int top = 0; top < b.rows; top += kDepthBlock) {
+      const View block = b.row_slice(top, kDepthBlock).column_slice(left, kColumnBlock);
+      const int depth = block.rows;
+      const bool adds = finish.accumulate || top > 0;
+      const bool finishes = top + depth == b.rows && (finish.relu || mask || finish.residual);
+
+      parallel_for(divide_up(block.columns, kTileColumns), [&](int panel) {
+        pack_panel(block.column_slice(panel * kTileColumns, kTileColumns), packed + panel * kTileColumns * depth);
+      });
+      parallel_for(divide_up(c.rows, kRowBlock), [&](int row_block) {
+        const int end = std::min(c.rows, (row_block + 1) * kRowBlock);
+        for (int j = 0; j < block.columns; j += kTileColumns) {
+          const int column = left + j, columns = std::min(kTileColumns, block.columns - j);
+          const int vectors = divide_up(columns, kLanes);
+          for (int row = row_block * kRowBlock; row < end; row += kTileRows) {
+            const View out(c[row] + column, std::min(kTileRows, end - row), columns, c.row_step);
+            const float* start = adds ? out.data : finish.bias ? finish.bias + column : nullptr;
+            if (finishes && finish.residual) prefetch(finish.residual.row_slice(row, out.rows).column_slice(column, columns));
+            kTileKernels[(out.rows - 1) * kTileVectors + vectors - 1](
+                {a[row] + top * a.column_step, a.row_step, a.column_step, packed + j * depth, depth, out.data,
+                 c.row_step, columns - (vectors - 1) * kLanes, start, adds ? c.row_step : 0});
+            if (finishes) finish_tile(out, finish, mask, row, column);
+          }
+        }
+      });
+    }
+}
+
+}  // namespace sl

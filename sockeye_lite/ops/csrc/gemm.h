@@ -1,0 +1,27 @@
+// The matrix product under every fused operator.
+#pragma once
+
+#include "dropout.h"
+#include "view.h"
+
+namespace sl {
+
+// What happens to a tile of the product while it is still in the first-level cache, in this order.
+struct Finish {
+  bool accumulate = false;
+  const float* bias = nullptr;
+  bool relu = false;
+  Dropout dropout;
+  View residual;
+};
+
+inline Finish accumulate_if(bool accumulate) {
+  Finish finish;
+  finish.accumulate = accumulate;
+  return finish;
+}
+
+// c = a b. Either factor may be a transposed view. A row of c does not depend on the other rows of a, bit for bit.
+void multiply(View a, View b, View c, const Finish& = {});
+
+}  // namespace sl

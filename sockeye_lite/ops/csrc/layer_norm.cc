@@ -1,0 +1,86 @@
+// Layer normalisation. The backward pass recomputes a row's moments, which is cheaper than keeping them.
+#include <cmath>
+
+#include "kernels.h"
+#include "runtime.h"
+#include "simd.h"
+
+namespace sl {
+namespace {
+
+constexpr float kEpsilon = 1e-6f;
+constexpr int kBlockRows = 128;
+
+struct Moments {
+  float mean, inverse_deviation;
+
+  ALWAYS_INLINE Moments(const float* row, int width) {
+    const float share = 1.f / width;
+    Vec sum{}, squares{};
+    for_each_vector(width, [&](int j, int lanes) { sum += load(row + j, lanes); });
+    mean = sum_lanes(sum) * share;
+    for_each_vector(width, [&](int j, int lanes) {
+      Vec centred = fill_after(lanes, load(row + j, lanes) - mean, 0);
+      squares += centred * centred;
+    });
+    inverse_deviation = 1 / std::sqrt(sum_lanes(squares) * share + kEpsilon);
+  }
+
+  ALWAYS_INLINE Vec normalize(Vec x) const { return (x - mean) * inverse_deviation; }
+};
+
+ALWAYS_INLINE void backward_row(const float* x, const float* gamma, const float* dy, int width, float* dx, float* dgamma,
+                                float* dbeta) {
+  const Moments moments(x, width);
+  Vec sum{}, projection{};
+  for_each_vector(width, [&](int j, int lanes) {
+    Vec normal = moments.normalize(load(x + j, lanes)), incoming = load(dy + j, lanes);
+    Vec scaled = incoming * load(gamma + j, lanes);
+    sum += scaled;
+    projection += scaled * normal;
+    store(dgamma + j, load(dgamma + j, lanes) + incoming * normal, lanes);
+    store(dbeta + j, load(dbeta + j, lanes) + incoming, lanes);
+  });
+  const float mean = sum_lanes(sum) / width, along = sum_lanes(projection) / width;
+  for_each_vector(width, [&](int j, int lanes) {
+    Vec scaled = load(dy + j, lanes) * load(gamma + j, lanes);
+    store(dx + j, (scaled - mean - moments.normalize(load(x + j, lanes)) * along) * moments.inverse_deviation, lanes);
+  });
+}
+
+}  // namespace
+
+void layer_norm_forward(const LayerNorm& norm) {
+  parallel_for(divide_up(norm.x.rows, kBlockRows), [&](int block) {
+    const View in = norm.x.row_slice(block * kBlockRows, kBlockRows), out = norm.y.row_slice(block * kBlockRows, kBlockRows);
+    const float *gamma = norm.gamma.data, *beta = norm.beta.data;
+    for (int i = 0; i < in.rows; ++i) {
+      const Moments moments(in[i], in.columns);
+      for_each_vector(in.columns, [&](int j, int lanes) {
+        store(out[i] + j, moments.normalize(load(in[i] + j, lanes)) * load(gamma + j, lanes) + load(beta + j, lanes), lanes);
+      });
+    }
+  });
+}
+
+void layer_norm_backward(const LayerNorm& norm, const LayerNorm& gradient) {
+  thread_local Scratch scratch;
+  const int width = norm.x.columns, blocks = divide_up(norm.x.rows, kBlockRows);
+  const View partial = scratch.matrix(blocks, 2 * width);  // each block's share of [dgamma, dbeta]
+  parallel_for(blocks, [&](int block) {
+    std::fill_n(partial[block], 2 * width, 0.f);
+    for (int i = block * kBlockRows; i < std::min(norm.x.rows, (block + 1) * kBlockRows); ++i)
+      backward_row(norm.x[i], norm.gamma.data, gradient.y[i], width, gradient.x[i], partial[block], partial[block] + width);
+  });
+  for_each_vector(width, [&](int j, int lanes) {
+    Vec dgamma{}, dbeta{};
+    for (int block = 0; block < blocks; ++block) {
+      dgamma += load(partial[block] + j, lanes);
+      dbeta += load(partial[block] + width + j, lanes);
+    }
+    store(gradient.gamma.data + j, dgamma, lanes);
+    store(gradient.beta.data + j, dbeta, lanes);
+  });
+}
+
+}  // namespace sl

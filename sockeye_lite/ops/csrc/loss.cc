@@ -1,0 +1,145 @@
+// The output layer, label-smoothed cross-entropy and their gradients in one operator.
+// The logits never exist whole: a chunk of rows goes through the vocabulary in blocks that fit the cache,
+// once to find the softmax and once more to spend it on the gradients.
+#include <cmath>
+
+#include "gemm.h"
+#include "runtime.h"
+
+namespace sl {
+namespace {
+
+constexpr int kChunkRows = 384;
+constexpr int kBlockWords = 128;
+
+class Chunk {
+ public:
+  Chunk(const OutputLayer& layer, const int32_t* labels, float smoothing)
+      : layer_(layer),
+        labels_(labels),
+        rows_(layer.x.rows),
+        words_(layer.weight.rows),
+        blocks_(divide_up(words_, kBlockWords)),
+        other_share_(smoothing / (words_ - 1)),
+        label_share_(1 - smoothing - other_share_) {
+    thread_local Scratch exponentials, statistics;
+    exponentials_ = exponentials.matrix(blocks_ * rows_, kBlockWords);
+    const View all = statistics.matrix(3 * blocks_ + 2, rows_);
+    largest_ = all.row_slice(0, blocks_);
+    totals_ = all.row_slice(blocks_, blocks_);
+    logit_sums_ = all.row_slice(2 * blocks_, blocks_);
+    label_logits_ = all[3 * blocks_];
+    normalizers_ = all[3 * blocks_ + 1];
+  }
+
+  void score(View scores) {
+    parallel_for(blocks_, [&](int block) { exponentiate(block); });
+    for_each_vector(rows_, [&](int first, int lanes) {
+      Vec largest = splat(kNever), total{}, logit_sum{};
+      for (int block = 0; block < blocks_; ++block) largest = max(largest, load(largest_[block] + first, lanes));
+      for (int block = 0; block < blocks_; ++block) {
+        total += load(totals_[block] + first, lanes) * exp(load(largest_[block] + first, lanes) - largest);
+        logit_sum += load(logit_sums_[block] + first, lanes);
+      }
+      for (int lane = 0; lane < lanes; ++lane) {
+        const int i = first + lane;
+        normalizers_[i] = largest[lane] + std::log(total[lane]);
+        scores[i][0] = normalizers_[i] - label_share_ * label_logits_[i] - other_share_ * logit_sum[lane];
+        scores[i][1] = normalizers_[i] - label_logits_[i];
+        scores[i][2] = label_logits_[i] >= largest[lane];
+      }
+    });
+  }
+
+  void backpropagate(const OutputLayer& gradient, bool accumulate) {
+    thread_local Scratch scratch;
+    for (int block = 0; block < blocks_; ++block) {
+      const int first = block * kBlockWords;
+      const View weight = layer_.weight.row_slice(first, kBlockWords), dlogits = scratch.matrix(rows_, weight.rows);
+      if (!accumulate) std::fill_n(gradient.bias.data + first, weight.rows, 0.f);
+      logit_gradients(block, dlogits, gradient.bias.data + first);
+      multiply(dlogits, weight, gradient.x, accumulate_if(block > 0));
+      multiply(dlogits.transposed(), layer_.x, gradient.weight.row_slice(first, kBlockWords), accumulate_if(accumulate));
+    }
+  }
+
+ private:
+  // Keeps exp(logit - the block's largest logit) for one block of the vocabulary.
+  void exponentiate(int block) {
+    const int first = block * kBlockWords;
+    const View weight = layer_.weight.row_slice(first, kBlockWords);
+    const View logits = exponentials_.row_slice(block * rows_, rows_).column_slice(0, weight.rows);
+    Finish finish;
+    finish.bias = layer_.bias.data + first;
+    multiply(layer_.x, weight.transposed(), logits, finish);
+    float* const largest = largest_[block];
+    for (int i = 0; i < rows_; ++i) {
+      const float* row = logits[i];
+      Vec top = splat(kNever), sum{};
+      for_each_vector(logits.columns, [&](int j, int lanes) {
+        Vec logit = load(row + j, lanes);
+        top = max(top, fill_after(lanes, logit, kNever));
+        sum += logit;
+      });
+      largest[i] = max_lane(top);
+      logit_sums_[block][i] = sum_lanes(sum);
+      if (labels_[i] / kBlockWords == block) label_logits_[i] = row[labels_[i] - first];
+    }
+    for (int i = 0; i < rows_; ++i) {
+      float* row = logits[i];
+      const float top = largest[i];
+      Vec total{};
+      for_each_vector(logits.columns, [&](int j, int lanes) {
+        Vec exponential = fill_after(lanes, exp(load(row + j, lanes) - top), 0);
+        store(row + j, exponential);
+        total += exponential;
+      });
+      totals_[block][i] = sum_lanes(total);
+    }
+  }
+
+  // The softmax less the smoothed target distribution.
+  void logit_gradients(int block, View dlogits, float* dbias) const {
+    float factors[kChunkRows];
+    for_each_vector(rows_, [&](int i, int lanes) {
+      store(factors + i, exp(load(largest_[block] + i, lanes) - load(normalizers_ + i, lanes)), lanes);
+    });
+    const float other_share = other_share_;
+    for (int i = 0; i < rows_; ++i) {
+      const float *from = exponentials_[block * rows_ + i], factor = factors[i];
+      float* to = dlogits[i];
+      for_each_vector(dlogits.columns, [&](int j, int lanes) {
+        Vec value = load(from + j) * factor - other_share;
+        store(to + j, value);
+        store(dbias + j, load(dbias + j, lanes) + value, lanes);
+      });
+      if (labels_[i] / kBlockWords == block) {
+        to[labels_[i] % kBlockWords] -= label_share_;
+        dbias[labels_[i] % kBlockWords] -= label_share_;
+      }
+    }
+  }
+
+  const OutputLayer layer_;
+  const int32_t* labels_;
+  const int rows_, words_, blocks_;
+  const float other_share_;  // of the target distribution, for every word
+  const float label_share_;  // what the label gets on top
+  View exponentials_;
+  View largest_, totals_, logit_sums_;  // (blocks, rows)
+  float *label_logits_, *normalizers_;
+};
+
+}  // namespace
+
+void output_loss(const OutputLayer& layer, const int32_t* labels, float smoothing, View scores, const OutputLayer& gradient) {
+  // Chunks of equal size, because a small last one would still stream all the weights.
+  const int size = divide_up(layer.x.rows, divide_up(layer.x.rows, kChunkRows));
+  for (int row = 0; row < layer.x.rows; row += size) {
+    Chunk chunk({layer.x.row_slice(row, size), layer.weight, layer.bias}, labels + row, smoothing);
+    chunk.score(scores.row_slice(row, size));
+    if (gradient.x) chunk.backpropagate({gradient.x.row_slice(row, size), gradient.weight, gradient.bias}, row > 0);
+  }
+}
+
+}  // namespace sl

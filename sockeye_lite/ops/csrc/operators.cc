@@ -1,0 +1,141 @@
+// The operators that MXNet sees: their shapes, and which kernel each calls. ops/native.py builds the nodes.
+#include "binding.h"
+
+namespace sl {
+namespace {
+
+void require(bool holds, const char* message) {
+  if (!holds) throw std::invalid_argument(message);
+}
+
+struct SameShape : Operator {
+  static Shapes shapes(const Node&, const Shapes& in) { return {in[0]}; }
+};
+
+struct DropoutOp : SameShape {
+  static void forward(const Tensors& t) { dropout(t.in("x"), t.dropout(), t.out()); }
+  static void backward(const Tensors& t, const Tensors& d) { dropout(d.out(), t.dropout(), d.in("x")); }
+};
+
+struct ActivationOp : SameShape {
+  static Activation kind(const Node& node) {
+    static const std::unordered_map<std::string, Activation> kinds = {{"relu", Activation::kRelu},
+                                                                      {"gelu", Activation::kGelu},
+                                                                      {"swish1", Activation::kSwish},
+                                                                      {"sigmoid", Activation::kSigmoid},
+                                                                      {"tanh", Activation::kTanh}};
+    return kinds.at(node.text("kind"));
+  }
+  static void forward(const Tensors& t) { activation_forward(kind(t), t.in("x"), t.out()); }
+  static void backward(const Tensors& t, const Tensors& d) { activation_backward(kind(t), t.in("x"), d.out(), d.in("x")); }
+};
+
+struct LinearOp : Operator {
+  static Shapes shapes(const Node& node, const Shapes& in) {
+    require(in[0].size() == 2 && in[0][1] == in[1].at(1), "linear: the input's width differs from the weight's");
+    const Shape out = {in[0][0], in[1][0]};
+    require(node.input("residual") < 0 || in[node.input("residual")] == out, "linear: the residual has another shape");
+    return {out};
+  }
+  static Linear parts(const Tensors& t) { return {t.in("x"), t.in("weight"), t.in("bias"), t.in("residual"), t.out()}; }
+  static void forward(const Tensors& t) { linear_forward(parts(t), t.integer("relu"), t.dropout()); }
+  static void backward(const Tensors& t, const Tensors& d) { linear_backward(parts(t), t.integer("relu"), t.dropout(), parts(d)); }
+};
+
+struct LayerNormOp : Operator {
+  static Shapes shapes(const Node&, const Shapes& in) {
+    require(in[0].size() == 2 && in[0][1] == in[1].at(0), "layer norm: the input's width differs from gamma's");
+    return {in[0]};
+  }
+  static LayerNorm parts(const Tensors& t) { return {t.in("x"), t.in("gamma"), t.in("beta"), t.out()}; }
+  static void forward(const Tensors& t) { layer_norm_forward(parts(t)); }
+  static void backward(const Tensors& t, const Tensors& d) { layer_norm_backward(parts(t), parts(d)); }
+};
+
+// `x` is [queries, keys, values], or just the queries if `memory` brings [keys, values].
+struct AttentionOp : Operator {
+  static Shapes shapes(const Node& node, const Shapes& in) {
+    const int memory = node.input("memory");
+    require(memory < 0 || in[memory].at(1) == 2 * in[0].at(1), "attention: the memory must be twice as wide as the queries");
+    return {{in[0].at(0), memory < 0 ? in[0].at(1) / 3 : in[0][1]}};
+  }
+  static Attention parts(const Tensors& t) {
+    const int width = t.out().columns;
+    const View memory = t.in("memory") ? t.in("memory") : t.in("x").column_slice(width, 2 * width);
+    return {t.in("x").column_slice(0, width), memory.column_slice(0, width), memory.column_slice(width, width), t.out()};
+  }
+  static AttentionLayout layout(const Tensors& t) {
+    auto spans = [&](const char* name) { return reinterpret_cast<const Span*>(t.integers(name)); };
+    return {spans("query_spans"), spans("key_spans"), t.in("query_spans").rows,
+            t.integer("heads"),   t.real("scale"),    t.integer("causal") != 0};
+  }
+  static void forward(const Tensors& t) { attention_forward(parts(t), layout(t), t.dropout()); }
+  static void backward(const Tensors& t, const Tensors& d) { attention_backward(parts(t), layout(t), t.dropout(), parts(d)); }
+};
+
+struct AttentionStepOp : Operator {
+  static int output_count(const Node&) { return 2; }
+  static Shapes shapes(const Node&, const Shapes& in) {
+    const unsigned rows = in[0].at(0), width = in[0].at(1) / 3;
+    return {{rows, width}, {rows, in[1].at(1) + 1, 2 * width}};
+  }
+  static void forward(const Tensors& t) {
+    attention_step(t.in("x"), t.in("history"), t.integers("parents"), t.integer("heads"), t.out(0), t.out(1));
+  }
+};
+
+struct BestTokensOp : Operator {
+  static constexpr int kIntegerOutput = 1;
+  static int output_count(const Node&) { return 3; }
+  static Shapes shapes(const Node& node, const Shapes& in) {
+    const Shape best = {in[0].at(0), static_cast<unsigned>(node.integer("count"))};
+    return {best, best, {best[0], 1}};
+  }
+  static void forward(const Tensors& t) { best_tokens(t.in("logits"), t.out(0), t.out_integers(1), t.out(2).data); }
+};
+
+// Outputs: the summed loss, the scores and, in training, the three gradients, which the backward pass only scales.
+struct OutputLossOp : Operator {
+  static int output_count(const Node& node) { return node.integer("training") ? 5 : 2; }
+  static Shapes shapes(const Node& node, const Shapes& in) {
+    require(in[0].size() == 2 && in[0][1] == in[1].at(1), "output layer: the input's width differs from the weight's");
+    Shapes out = {{1}, {in[0][0], 3}, in[0], in[1], in[2]};
+    out.resize(output_count(node));
+    return out;
+  }
+  static void forward(const Tensors& t) {
+    const View scores = t.out(1), weight = t.in("weight");
+    const int32_t* labels = t.integers("labels");
+    require(std::all_of(labels, labels + scores.rows, [&](int id) { return id >= 0 && id < weight.rows; }),
+            "output layer: a label lies outside the vocabulary");
+    output_loss({t.in("x"), weight, t.in("bias")}, labels, t.real("smoothing"), scores,
+                t.integer("training") ? OutputLayer{t.out(2), t.out(3), t.out(4)} : OutputLayer{});
+    double total = 0;
+    for (int row = 0; row < scores.rows; ++row) total += scores[row][0];
+    *t.out(0).data = total;
+  }
+  static void backward(const Tensors& t, const Tensors& d) {
+    require(t.integer("training"), "output layer: built without gradients");
+    int place = 2;
+    for (const char* name : {"x", "weight", "bias"}) scale(t.out(place++), *d.out(0).data, d.in(name));
+  }
+};
+
+const bool kRegistered = [] {
+  register_operator<DropoutOp>("sl_dropout");
+  register_operator<ActivationOp>("sl_activation");
+  register_operator<LinearOp>("sl_linear");
+  register_operator<LayerNormOp>("sl_layer_norm");
+  register_operator<AttentionOp>("sl_attention");
+  register_operator<AttentionStepOp>("sl_attention_step");
+  register_operator<BestTokensOp>("sl_best_tokens");
+  register_operator<OutputLossOp>("sl_output_loss");
+  return true;
+}();
+
+}  // namespace
+}  // namespace sl
+
+mxnet::ext::MXReturnValue initialize(int mxnet_version) {
+  return mxnet_version / 100 == 109 ? mxnet::ext::MX_SUCCESS : mxnet::ext::MX_FAIL;
+}

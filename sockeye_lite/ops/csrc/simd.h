@@ -1,0 +1,120 @@
+// One vector type for every instruction set. The kernels are compiled once per set.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#if defined(__SSE2__)
+#include <immintrin.h>
+#endif
+
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+
+namespace sl {
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 16;
+#elif defined(__AVX2__)
+constexpr int kLanes = 8;
+#else
+constexpr int kLanes = 4;
+#endif
+
+typedef float Vec __attribute__((vector_size(4 * kLanes)));
+typedef int32_t IntVec __attribute__((vector_size(4 * kLanes)));
+typedef uint32_t UintVec __attribute__((vector_size(4 * kLanes)));
+
+// Lower than any logit, yet finite, so that differences of it are not NaN.
+constexpr float kNever = -1e30f;
+
+ALWAYS_INLINE Vec splat(float value) { return value - Vec{}; }
+
+ALWAYS_INLINE IntVec lane_numbers() {
+  IntVec numbers{};
+  for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
+// Reads the first `count` lanes, or all of them if there are fewer, and zeroes the rest.
+ALWAYS_INLINE Vec load(const float* from, int count = kLanes) {
+  Vec value{};
+  if (__builtin_expect(count >= kLanes, 1)) {
+    std::memcpy(&value, from, sizeof value);
+    return value;
+  }
+#if defined(__AVX512F__)
+  return _mm512_maskz_loadu_ps((1u << count) - 1, from);
+#elif defined(__AVX2__)
+  return _mm256_maskload_ps(from, (__m256i)(lane_numbers() < count));
+#else
+  return Vec{from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+#endif
+}
+
+ALWAYS_INLINE void store(float* to, Vec value, int count = kLanes) {
+  if (__builtin_expect(count >= kLanes, 1)) {
+    std::memcpy(to, &value, sizeof value);
+    return;
+  }
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_ps(to, (1u << count) - 1, value);
+#elif defined(__AVX2__)
+  _mm256_maskstore_ps(to, (__m256i)(lane_numbers() < count), value);
+#else
+  for (int lane = 0; lane < count; ++lane) to[lane] = value[lane];
+#endif
+}
+
+// Calls visit(first column, lanes in use) along a row. Whole vectors get a constant lane count.
+template <class Visit>
+ALWAYS_INLINE void for_each_vector(int columns, Visit visit) {
+  int column = 0;
+  for (; column + kLanes <= columns; column += kLanes) visit(column, kLanes);
+  if (column < columns) visit(column, columns - column);
+}
+
+ALWAYS_INLINE Vec fill_after(int count, Vec value, float filler) {
+  return count >= kLanes ? value : lane_numbers() < count ? value : splat(filler);
+}
+
+// NaN in `b` comes through, so that a diverged model is noticed.
+ALWAYS_INLINE Vec max(Vec a, Vec b) { return a > b ? a : b; }
+ALWAYS_INLINE Vec min(Vec a, Vec b) { return a < b ? a : b; }
+
+template <class Combine>
+ALWAYS_INLINE float fold_lanes(Vec value, Combine combine) {
+  typedef float Quad __attribute__((vector_size(16)));
+  Quad quads[kLanes / 4];
+  std::memcpy(quads, &value, sizeof value);
+  for (int half = kLanes / 8; half > 0; half /= 2)
+    for (int i = 0; i < half; ++i) quads[i] = combine(quads[i], quads[i + half]);
+  return combine(combine(quads[0][0], quads[0][2]), combine(quads[0][1], quads[0][3]));
+}
+
+ALWAYS_INLINE float sum_lanes(Vec value) {
+  return fold_lanes(value, [](auto a, auto b) { return a + b; });
+}
+
+ALWAYS_INLINE float max_lane(Vec value) {
+  return fold_lanes(value, [](auto a, auto b) { return a > b ? a : b; });
+}
+
+// e^x = 2^n e^r with |r| <= ln(2) / 2, and a Taylor polynomial for e^r. Relative error about 2e-7.
+ALWAYS_INLINE Vec exp(Vec x) {
+  x = min(splat(88.f), max(splat(-88.f), x));  // at -88 the exponent bits below are all zero
+  const float kRounder = 12583039.f;           // 1.5 * 2^23 + 127: leaves n + 127 in the low bits
+  Vec shifted = x * 1.44269504f + kRounder;
+  Vec n = shifted - kRounder;
+  Vec r = x - n * 0.693359375f + n * 2.12194440e-4f;
+  Vec series = r * (1.f / 720) + 1.f / 120;
+  series = series * r + 1.f / 24;
+  series = series * r + 1.f / 6;
+  series = series * r + 0.5f;
+  series = series * r + 1.f;
+  series = series * r + 1.f;
+  return series * (Vec)((UintVec)shifted << 23);
+}
+
+ALWAYS_INLINE Vec sigmoid(Vec x) { return 1.f / (1.f + exp(-x)); }
+ALWAYS_INLINE Vec tanh(Vec x) { return 2.f * sigmoid(2.f * x) - 1.f; }
+
+}  // namespace sl

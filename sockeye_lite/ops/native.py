@@ -1,0 +1,121 @@
+"""The fused operators of csrc/, behind the interface of reference.py."""
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+from numpy.core import _multiarray_umath
+
+from sockeye_lite.core.backend import Symbol, mx
+from sockeye_lite.ops.reference import Operators
+from sockeye_lite.ops.rows import Dropout, Rows
+
+INSTRUCTION_SET_VARIABLE = "SOCKEYE_LITE_INSTRUCTION_SET"
+_NEEDED_FEATURES = {"avx512": ["AVX512_SKX"], "avx2": ["AVX2", "FMA3"], "portable": []}
+_FOLDER = Path(__file__).parent
+
+
+class Unavailable(Exception):
+    """Says why the fused operators are not in use."""
+
+
+def supported_instruction_sets() -> list[str]:
+    """Those that this processor and operating system run, the fastest first."""
+    features = _multiarray_umath.__cpu_features__
+    return [name for name, needed in _NEEDED_FEATURES.items() if all(map(features.get, needed))]
+
+
+@functools.cache
+def load_library() -> str:
+    """Registers the operators with MXNet and returns their instruction set."""
+    supported = supported_instruction_sets()
+    name = os.environ.get(INSTRUCTION_SET_VARIABLE, supported[0])
+    if name not in supported:
+        raise Unavailable(f"{INSTRUCTION_SET_VARIABLE} is {name}, but this processor runs {', '.join(supported)}")
+    library, failure = _FOLDER / f"operators_{name}.so", _FOLDER / "build-failure.txt"
+    if not library.exists():
+        reason = failure.read_text(encoding="utf-8") if failure.exists() else "pip did not install this copy"
+        raise Unavailable(f"the fused operators were not built: {reason}. Install g++, then reinstall sockeye-lite")
+    try:
+        mx.library.load(str(library.resolve()), verbose=False)
+    except mx.MXNetError as error:
+        raise Unavailable(f"{library} does not load: {str(error).strip().splitlines()[-1]}") from error
+    return name
+
+
+def _node(name: str, inputs: dict[str, Symbol | None], dropout: Dropout | None = None, **attributes: Any) -> Symbol:
+    present = {key: symbol for key, symbol in inputs.items() if symbol is not None}
+    if dropout:
+        present["noise"] = dropout.noise
+        attributes.update(dropout=dropout.rate, site=dropout.site)
+    return getattr(mx.sym, f"sl_{name}")(*present.values(), inputs=" ".join(present), **attributes)
+
+
+class NativeOperators(Operators):
+    """Extension operators overwrite gradients even when asked to add, so graphs run without static allocation."""
+
+    draws_random_numbers = False
+    tokens_per_pass = 2560
+
+    def dropout(self, x: Symbol, dropout: Dropout | None) -> Symbol:
+        return _node("dropout", {"x": x}, dropout) if dropout else x
+
+    def activation(self, x: Symbol, kind: str) -> Symbol:
+        return _node("activation", {"x": x}, kind=kind)
+
+    def linear(
+        self,
+        x: Symbol,
+        weight: Symbol,
+        bias: Symbol | None,
+        outputs: int,
+        *,
+        activation: str | None = None,
+        dropout: Dropout | None = None,
+        residual: Symbol | None = None,
+    ) -> Symbol:
+        inputs = {"x": x, "weight": weight, "bias": bias}
+        if activation is None or (activation == "relu" and residual is None):
+            return _node("linear", {**inputs, "residual": residual}, dropout, relu=int(activation == "relu"))
+        return self._finish(_node("linear", inputs, relu=0), activation, dropout, residual)
+
+    def layer_norm(self, x: Symbol, gamma: Symbol, beta: Symbol) -> Symbol:
+        return _node("layer_norm", {"x": x, "gamma": gamma, "beta": beta})
+
+    def self_attention(
+        self, x: Symbol, rows: Rows, heads: int, scale: float, *, causal: bool = False, dropout: Dropout | None = None
+    ) -> Symbol:
+        inputs = {"x": x, "query_spans": rows.input("spans"), "key_spans": rows.input("spans")}
+        return _node("attention", inputs, dropout, heads=heads, scale=scale, causal=int(causal))
+
+    def cross_attention(
+        self,
+        x: Symbol,
+        rows: Rows,
+        memory: Symbol,
+        memory_rows: Rows,
+        heads: int,
+        scale: float,
+        *,
+        dropout: Dropout | None = None,
+    ) -> Symbol:
+        inputs = {"x": x, "memory": memory, "query_spans": rows.input("spans"), "key_spans": memory_rows.input("spans")}
+        return _node("attention", inputs, dropout, heads=heads, scale=scale, causal=0)
+
+    def attention_step(
+        self, x: Symbol, history: Symbol, parents: Symbol, heads: int, width: int
+    ) -> tuple[Symbol, Symbol]:
+        context, history = _node("attention_step", {"x": x, "history": history, "parents": parents}, heads=heads)
+        return context, history
+
+    def best_tokens(self, logits: Symbol, count: int) -> tuple[Symbol, Symbol, Symbol]:
+        best, ids, normalizers = _node("best_tokens", {"logits": logits}, count=count)
+        return best, ids, normalizers
+
+    def output_loss(
+        self, x: Symbol, weight: Symbol, bias: Symbol, labels: Symbol, words: int, smoothing: float, training: bool
+    ) -> tuple[Symbol, Symbol]:
+        inputs = {"x": x, "weight": weight, "bias": bias, "labels": labels}
+        outputs = _node("output_loss", inputs, smoothing=smoothing, training=int(training))
+        return outputs[0], mx.sym.BlockGrad(outputs[1])

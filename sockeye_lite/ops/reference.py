@@ -1,0 +1,141 @@
+"""The operators, in stock MXNet. They define what the fused ones mean, and they run everywhere.
+
+Shapes: T rows, D width, B sentences, L the longest of them, H hypotheses, V vocabulary size.
+"""
+
+import math
+
+from sockeye_lite.core.backend import Symbol, mx
+from sockeye_lite.ops.rows import Dropout, Rows
+
+LAYER_NORM_EPSILON = 1e-6
+_MASKED = -1e30
+
+
+class Operators:
+    draws_random_numbers = True  # from MXNet's generator, which then needs a seed for each pass
+    tokens_per_pass = 512  # larger shares of a batch take several passes, which bounds memory
+
+    def dropout(self, x: Symbol, dropout: Dropout | None) -> Symbol:
+        return mx.sym.Dropout(x, p=dropout.rate) if dropout else x
+
+    def activation(self, x: Symbol, kind: str) -> Symbol:
+        """`kind` is relu, gelu (the tanh approximation), swish1, sigmoid or tanh."""
+        if kind == "gelu":
+            return 0.5 * x * (1 + mx.sym.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+        if kind == "swish1":
+            return x * mx.sym.sigmoid(x)
+        return mx.sym.Activation(x, act_type=kind)
+
+    def linear(
+        self,
+        x: Symbol,
+        weight: Symbol,
+        bias: Symbol | None,
+        outputs: int,
+        *,
+        activation: str | None = None,
+        dropout: Dropout | None = None,
+        residual: Symbol | None = None,
+    ) -> Symbol:
+        """(T, inputs) to (T, outputs): dropout(activation(x weight^T + bias)) + residual."""
+        y = mx.sym.FullyConnected(x, weight, bias, no_bias=bias is None, num_hidden=outputs)
+        return self._finish(y, activation, dropout, residual)
+
+    def _finish(self, y: Symbol, activation: str | None, dropout: Dropout | None, residual: Symbol | None) -> Symbol:
+        y = self.dropout(self.activation(y, activation) if activation else y, dropout)
+        return y if residual is None else y + residual
+
+    def layer_norm(self, x: Symbol, gamma: Symbol, beta: Symbol) -> Symbol:
+        return mx.sym.LayerNorm(x, gamma, beta, eps=LAYER_NORM_EPSILON)
+
+    def self_attention(
+        self, x: Symbol, rows: Rows, heads: int, scale: float, *, causal: bool = False, dropout: Dropout | None = None
+    ) -> Symbol:
+        """(T, 3D) as [queries, keys, values] to (T, D)."""
+        queries, keys, values = (_split_heads(part, heads) for part in mx.sym.split(rows.pad(x), 3, axis=2))
+        weights = _attention_weights(queries, keys, rows, heads, scale, causal)
+        return rows.unpad(_join_heads(mx.sym.batch_dot(self.dropout(weights, dropout), values), heads))
+
+    def cross_attention(
+        self,
+        x: Symbol,
+        rows: Rows,
+        memory: Symbol,
+        memory_rows: Rows,
+        heads: int,
+        scale: float,
+        *,
+        dropout: Dropout | None = None,
+    ) -> Symbol:
+        """Queries (T, D) and a memory (its own T, 2D) as [keys, values] to (T, D)."""
+        keys, values = (_split_heads(part, heads) for part in mx.sym.split(memory_rows.pad(memory), 2, axis=2))
+        weights = _attention_weights(_split_heads(rows.pad(x), heads), keys, memory_rows, heads, scale)
+        return rows.unpad(_join_heads(mx.sym.batch_dot(self.dropout(weights, dropout), values), heads))
+
+    def alignment(self, x: Symbol, rows: Rows, memory: Symbol, memory_rows: Rows, heads: int, scale: float) -> Symbol:
+        """The weights of `cross_attention`, averaged over the heads: (T, the memory's L)."""
+        keys = _split_heads(mx.sym.split(memory_rows.pad(memory), 2, axis=2)[0], heads)
+        weights = _attention_weights(_split_heads(rows.pad(x), heads), keys, memory_rows, heads, scale)
+        return rows.unpad(mx.sym.mean(mx.sym.reshape(weights, (-4, -1, heads, 0, 0)), axis=1))
+
+    def attention_step(
+        self, x: Symbol, history: Symbol, parents: Symbol, heads: int, width: int
+    ) -> tuple[Symbol, Symbol]:
+        """Causal self-attention for one more token, x (H, 3D). Returns (H, D) and the longer history.
+
+        Hypothesis i continues row `parents[i]` of `history` (earlier H, 1 + steps, 2D).
+        Its first slot is unused, because MXNet has no empty arrays.
+        """
+        x = mx.sym.expand_dims(x, 1)
+        history = mx.sym.concat(mx.sym.take(history, parents), mx.sym.slice_axis(x, 2, width, None), dim=1)
+        keys, values = (
+            _split_heads(part, heads) for part in mx.sym.split(mx.sym.slice_axis(history, 1, 1, None), 2, 2)
+        )
+        query = _split_heads(mx.sym.slice_axis(x, 2, 0, width), heads) / math.sqrt(width // heads)
+        weights = mx.sym.softmax(mx.sym.batch_dot(query, keys, transpose_b=True))
+        return mx.sym.reshape(mx.sym.batch_dot(weights, values), (-1, width)), history
+
+    def best_tokens(self, logits: Symbol, count: int) -> tuple[Symbol, Symbol, Symbol]:
+        """Of (H, V): the best log-probabilities (H, count), their ids, and each row's log-sum-exp (H, 1)."""
+        best, ids = mx.sym.topk(mx.sym.log_softmax(logits), k=count, ret_typ="both", dtype="int32")
+        return best, ids, mx.sym.max(logits, axis=1, keepdims=True) - mx.sym.slice_axis(best, 1, 0, 1)
+
+    def output_loss(
+        self, x: Symbol, weight: Symbol, bias: Symbol, labels: Symbol, words: int, smoothing: float, training: bool
+    ) -> tuple[Symbol, Symbol]:
+        """The summed cross-entropy with `smoothing` spread over the other V - 1 words, and scores without a gradient.
+
+        The scores (T, 3) are the smoothed loss, -ln p(label), and 1 where no word outranks the label.
+        """
+        logits = self.linear(x, weight, bias, words)
+        log_probabilities = mx.sym.log_softmax(logits)
+        surprise = -mx.sym.pick(log_probabilities, labels, keepdims=True)
+        label_logit = mx.sym.pick(logits, labels, keepdims=True)
+        # The sum of a row's logits comes from the summed weights, which saves two passes over (T, V).
+        logit_sum = self.linear(x, mx.sym.sum(weight, axis=0, keepdims=True), mx.sym.sum(bias), 1)
+        loss = surprise + smoothing / (words - 1) * (words * label_logit - logit_sum)
+        largest = mx.sym.Pooling(mx.sym.expand_dims(mx.sym.BlockGrad(logits), 1), global_pool=True, pool_type="max")
+        correct = label_logit >= mx.sym.flatten(largest)
+        return mx.sym.sum(loss), mx.sym.BlockGrad(mx.sym.concat(loss, surprise, correct, dim=1))
+
+
+def _split_heads(x: Symbol, heads: int) -> Symbol:
+    """(B, L, D) to (B x heads, L, D / heads)."""
+    return mx.sym.reshape(mx.sym.transpose(mx.sym.reshape(x, (0, 0, heads, -1)), (0, 2, 1, 3)), (-3, 0, 0))
+
+
+def _join_heads(x: Symbol, heads: int) -> Symbol:
+    return mx.sym.reshape(mx.sym.transpose(mx.sym.reshape(x, (-4, -1, heads, 0, 0)), (0, 2, 1, 3)), (0, 0, -1))
+
+
+def _attention_weights(
+    queries: Symbol, keys: Symbol, key_rows: Rows, heads: int, scale: float, causal: bool = False
+) -> Symbol:
+    if causal:  # padding comes last, so this hides it too
+        ramp = key_rows.input("ramp")
+        hidden = mx.sym.broadcast_greater(mx.sym.reshape(ramp, (1, 1, -1)), mx.sym.reshape(ramp, (1, -1, 1)))
+    else:
+        hidden = mx.sym.expand_dims(mx.sym.repeat(1 - key_rows.input("mask"), heads, axis=0), 1)
+    scores = mx.sym.batch_dot(queries, keys, transpose_b=True) * scale
+    return mx.sym.softmax(mx.sym.broadcast_add(scores, mx.sym.BlockGrad(hidden * _MASKED)))

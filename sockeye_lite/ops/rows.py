@@ -1,0 +1,105 @@
+"""Packed rows: sentences laid end to end as (tokens, width), without padding.
+
+`Rows` stands for a layout while a graph is built. `Packing` gives its arrays, under the same names, when it runs.
+Shapes: B sentences, T tokens, L the longest sentence.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sockeye_lite.core.backend import Symbol, mx
+from sockeye_lite.core.seeds import derive_seed
+
+
+@dataclass(frozen=True)
+class Dropout:
+    """One place in a model that drops out."""
+
+    rate: float
+    noise: Symbol
+    site: int
+
+
+class Rows:
+    def __init__(self, name: str, *, training: bool = False, longest: int | None = None) -> None:
+        self.name = name
+        self.training = training
+        self.longest = longest  # L, known only to networks that are unrolled in time
+        self._inputs: dict[str, Symbol] = {}
+        self._sites: Iterator[int] = itertools.count()
+
+    def input(self, array: str) -> Symbol:
+        """The attribute of `Packing` with this name."""
+        if array not in self._inputs:
+            self._inputs[array] = mx.sym.BlockGrad(mx.sym.var(f"{self.name}:{array}"))
+        return self._inputs[array]
+
+    def dropout(self, rate: float) -> Dropout | None:
+        return Dropout(rate, self.input("noise"), next(self._sites)) if self.training and rate else None
+
+    def pad(self, rows: Symbol) -> Symbol:
+        """(T, D) to (B, L, D). The padding repeats each sentence's last row."""
+        return mx.sym.take(rows, self.input("padded"))
+
+    def unpad(self, padded: Symbol) -> Symbol:
+        """(B, L, D) to (T, D)."""
+        return mx.sym.take(mx.sym.reshape(padded, (-3, 0)), self.input("unpadded"))
+
+
+class Packing:
+    def __init__(
+        self, lengths: np.ndarray, starts: np.ndarray | None = None, *, seed: int = 0, first_row: int = 0
+    ) -> None:
+        """`starts` lets sentences be left out. `first_row` is the place of these rows in the whole batch."""
+        self.lengths = lengths.astype(np.int32)
+        self.starts = (np.cumsum(lengths) - lengths if starts is None else starts).astype(np.int32)
+        self.longest = int(lengths.max())
+        self._seed = seed
+        self._first_row = first_row
+
+    def select(self, sentences: np.ndarray) -> "Packing":
+        return Packing(self.lengths[sentences], self.starts[sentences])
+
+    @cached_property
+    def spans(self) -> np.ndarray:
+        """(B, 2): each sentence's first row and length."""
+        return np.stack([self.starts, self.lengths], axis=1)
+
+    @cached_property
+    def positions(self) -> np.ndarray:
+        """(T,): each row's place in its sentence."""
+        return self.unpadded % np.int32(self.longest)
+
+    @cached_property
+    def ramp(self) -> np.ndarray:
+        """(L,): 0, 1, 2 and so on."""
+        return np.arange(self.longest, dtype=np.float32)
+
+    @cached_property
+    def mask(self) -> np.ndarray:
+        """(B, L): 1 for a token, 0 for padding."""
+        return (self.ramp < self.lengths[:, None]).astype(np.float32)
+
+    @cached_property
+    def padded(self) -> np.ndarray:
+        """(B, L): the row that belongs in each cell."""
+        return self.starts[:, None] + np.minimum(self.ramp.astype(np.int32), self.lengths[:, None] - 1)
+
+    @cached_property
+    def unpadded(self) -> np.ndarray:
+        """(T,): the cell, of B x L, that belongs in each row."""
+        return np.flatnonzero(self.mask).astype(np.int32)
+
+    @cached_property
+    def noise(self) -> np.ndarray:
+        """(2,): what fused dropout masks are a hash of. How a batch is split has no effect on them."""
+        return np.array([self._seed, self._first_row], np.int32)
+
+    @property
+    def stock_seed(self) -> int:
+        """For MXNet's own generator, whose masks do depend on the split."""
+        return derive_seed(self._seed, self._first_row)
