@@ -1,0 +1,78 @@
+"""Which pairs go into which batch. Everything here is a pure function of lengths."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from sockeye_lite.core.options import Options, option
+from sockeye_lite.data_io.pairs import Pairs
+
+
+@dataclass(frozen=True)
+class BatchOptions(Options):
+    """Batches"""
+
+    batch_size: int = option(
+        4096,
+        "Target tokens or sentences in a batch, over all contexts and ranks.",
+        aliases=("-b",),
+        minimum=1,
+        common=True,
+    )
+    batch_type: str = option("word", "What --batch-size counts.", choices=("word", "sentence"))
+    bucket_width: int = option(10, "Pairs share a batch only if their lengths lie in one range this wide.", minimum=1)
+    no_bucketing: bool = option(False, "Mix all lengths. Fused Transformers learn faster so, as they never pad.")
+
+
+def plan_batches(
+    pairs: Pairs, order: np.ndarray, options: BatchOptions, random: np.random.Generator
+) -> list[np.ndarray]:
+    """Puts each of the pair numbers in `order` into exactly one batch, and shuffles the batches."""
+    if not len(order):
+        return []
+    buckets = np.zeros(len(order), int) if options.no_bucketing else bucket_numbers(pairs, options.bucket_width)[order]
+    batches = [batch for bucket in np.unique(buckets) for batch in cut(pairs, order[buckets == bucket], options)]
+    return [batches[number] for number in random.permutation(len(batches))]
+
+
+def by_length(pairs: Pairs, options: BatchOptions) -> list[np.ndarray]:
+    """Batches for scoring, where order is free."""
+    return cut(pairs, np.lexsort((pairs.source.lengths, pairs.target.lengths)), options)
+
+
+def bucket_numbers(pairs: Pairs, width: int) -> np.ndarray:
+    """As in Sockeye, the longer side steps by `width` and the shorter by `width` scaled with the length ratio."""
+    source, target = pairs.source.lengths, pairs.target.lengths
+    ratio = float(np.mean((target + 1) / (source + 1)))
+    source_step, target_step = (max(1, round(width * min(1, share))) for share in (1 / ratio, ratio))
+    return np.maximum(source // source_step, target // target_step)
+
+
+def cut(pairs: Pairs, order: np.ndarray, options: BatchOptions) -> list[np.ndarray]:
+    """Cuts `order` into batches within the size. Only a single sentence may exceed it."""
+    if options.batch_type == "sentence":
+        return np.split(order, range(options.batch_size, len(order), options.batch_size))
+    tokens = np.concatenate([[0], np.cumsum(pairs.target.lengths[order] + 1)])
+
+    def ends_within(limit: int) -> list[int]:
+        ends = [0]
+        while ends[-1] < len(order):
+            ends.append(max(ends[-1] + 1, int(tokens.searchsorted(tokens[ends[-1]] + limit, "right")) - 1))
+        return ends[1:]
+
+    # The lowest limit that needs no further batch evens them out: a tiny last batch would be a noisy update.
+    count = len(ends_within(options.batch_size))
+    low, high = min(options.batch_size, int(tokens[-1]) // count), options.batch_size
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if len(ends_within(middle)) <= count else (middle + 1, high)
+    return np.split(order, ends_within(high)[:-1])
+
+
+def split_evenly(pairs: Pairs, numbers: np.ndarray, parts: int) -> list[np.ndarray]:
+    """Cuts `numbers` into consecutive runs of about equal work. Some are empty if there are too few pairs."""
+    work = pairs.source.lengths[numbers] + 2 * pairs.target.lengths[numbers] + 3  # targets pay for the output layer too
+    middles = np.cumsum(work) - work / 2
+    bounds = middles.searchsorted(np.linspace(0, work.sum(), parts + 1))
+    return [numbers[first:end] for first, end in itertools.pairwise(bounds)]

@@ -1,0 +1,91 @@
+"""A corpus of ids, in memory or mapped from disk, read in checksummed blocks."""
+
+import dataclasses
+import hashlib
+import mmap
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.seeds import generator
+from sockeye_lite.data_io.codec import Codec
+from sockeye_lite.data_io.pairs import Pairs, Sentences
+
+BLOCK_PAIRS = 256
+# Little-endian int32: (tokens, 1 + factors), (tokens, 1) and (pairs, 2).
+SOURCE_IDS, TARGET_IDS, LENGTHS = ARRAY_NAMES = ("source.ids", "target.ids", "lengths")
+
+Buffer = bytes | mmap.mmap
+
+
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    """Training pairs with the vocabularies that encoded them. `read_corpus` makes one."""
+
+    name: str
+    codec: Codec
+    buffers: Mapping[str, Buffer]
+    index: np.ndarray  # (blocks + 1, 4) int64: where each block starts in the three buffers, and its CRC-32
+    max_lengths: tuple[int, int]
+    length_ratio: tuple[float, float]
+    held_out: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+
+    @property
+    def blocks(self) -> int:
+        return len(self.index) - 1
+
+    @property
+    def _stored_pairs(self) -> int:
+        return int(self.index[-1, 2]) // 8
+
+    def __len__(self) -> int:
+        return self._stored_pairs - len(self.held_out)
+
+    @property
+    def target_tokens(self) -> int:
+        return int(self.index[-1, 1]) // 4 + self._stored_pairs
+
+    @property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(self.index.tobytes() + self.held_out.tobytes()).hexdigest()
+        return f"{len(self)} pairs, checksum {digest[:16]}"
+
+    def block(self, number: int) -> Pairs:
+        pairs = self._stored_block(number)
+        held = self._held_out_in(number)
+        return pairs.take(np.delete(np.arange(len(pairs)), held)) if len(held) else pairs
+
+    def verify(self) -> None:
+        for number in range(self.blocks):
+            self._stored_block(number)
+
+    def hold_out(self, count: int) -> tuple["Corpus", Pairs]:
+        """Splits off `count` pairs. No seed changes which, so that runs stay comparable."""
+        chosen = np.sort(generator(0, "validation").choice(self._stored_pairs, count, replace=False))
+        rest = dataclasses.replace(self, held_out=chosen)
+        blocks = np.unique(chosen // BLOCK_PAIRS)
+        return rest, Pairs.join([self._stored_block(number).take(rest._held_out_in(number)) for number in blocks])
+
+    def _held_out_in(self, block: int) -> np.ndarray:
+        first, end = np.searchsorted(self.held_out, [block * BLOCK_PAIRS, (block + 1) * BLOCK_PAIRS])
+        return self.held_out[first:end] - block * BLOCK_PAIRS
+
+    def _stored_block(self, number: int) -> Pairs:
+        parts = [_read(self.buffers[name], *self.index[number : number + 2, i]) for i, name in enumerate(ARRAY_NAMES)]
+        if zlib.crc32(b"".join(parts)) != self.index[number, 3]:
+            raise InputError(f"{self.name} is damaged near pair {number * BLOCK_PAIRS + 1}. Prepare the data again.")
+        source, target, lengths = (np.frombuffer(part, "<i4") for part in parts)
+        return Pairs(
+            Sentences(source.reshape(-1, 1 + len(self.codec.factor_vocabs)), lengths[0::2]),
+            Sentences(target.reshape(-1, 1), lengths[1::2]),
+        )
+
+
+def _read(buffer: Buffer, start: int, end: int) -> bytes:
+    content = buffer[start:end]
+    if isinstance(buffer, mmap.mmap):
+        buffer.madvise(mmap.MADV_DONTNEED)  # or the process would grow with every page that it has read
+    return content

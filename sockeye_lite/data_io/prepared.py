@@ -1,0 +1,94 @@
+"""A corpus on disk: the folder that sockeye-lite-prepare-data writes and `train -d` maps into memory."""
+
+import contextlib
+import mmap
+import os
+import re
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sockeye_lite.core import files, safe_yaml
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.options import Options, option
+from sockeye_lite.data_io.codec import Codec
+from sockeye_lite.data_io.corpus import ARRAY_NAMES, Corpus
+from sockeye_lite.data_io.encoding import CorpusOptions, encode_text
+
+FORMAT = 1
+_SUMMARY_NAME = "data.yaml"
+_INDEX_NAME = "index"
+_OWN_NAMES = re.compile(
+    r"(data\.yaml|index|lengths|(source|target)\.ids|vocab\..+\.json|subwords\..+\.model)(\.partial)?"
+)
+
+
+@dataclass(frozen=True)
+class _Summary(Options):
+    format: int = option(0, "The version of this layout.")
+    max_seq_len: tuple[int, int] = option(0, "Longer pairs were dropped.")
+    length_ratio: tuple[float, float] = option(0.0, "Mean and deviation.")
+    checksum: int = option(0, "CRC-32 of the index, the vocabularies and the subword models.")
+
+
+def prepare(options: CorpusOptions, folder: Path, codec: Codec | None = None) -> None:
+    """The summary is written last, so a folder that has one is complete."""
+    text = options.text()
+    with files.reading(folder):
+        present = os.listdir(folder) if folder.exists() else []
+    if (
+        _SUMMARY_NAME in present
+        or (present and _INDEX_NAME not in present)
+        or not all(map(_OWN_NAMES.fullmatch, present))
+    ):
+        raise InputError(f"{folder} is not empty. Choose another --output, or remove it first.")
+    files.make_folder(folder)
+    files.write_flushed(folder / _INDEX_NAME, b"")  # marks an interrupted attempt as ours
+    for name in set(present) - {_INDEX_NAME}:
+        files.remove(folder / name)
+    try:
+        with files.writing(folder), contextlib.ExitStack() as stack:
+            arrays = {name: stack.enter_context(open(folder / name, "w+b")) for name in ARRAY_NAMES}
+            encoded = encode_text(text, options, arrays, codec)
+            for array in arrays.values():
+                array.flush()
+                os.fsync(array.fileno())
+    except InputError:
+        for name in (*ARRAY_NAMES, _INDEX_NAME):
+            files.remove(folder / name)
+        raise
+    for name, content in {_INDEX_NAME: encoded.index.tobytes(), **encoded.codec.to_files()}.items():
+        files.write_flushed(folder / name, content)
+    summary = _Summary(
+        FORMAT, options.max_seq_len, encoded.length_ratio, _checksum(encoded.index.tobytes(), encoded.codec)
+    )
+    files.write_atomically(folder / _SUMMARY_NAME, safe_yaml.dump(summary.plain()))
+
+
+def open_prepared(folder: Path) -> Corpus:
+    if not (folder / _SUMMARY_NAME).exists():
+        raise InputError(f"{folder} is not a finished folder of sockeye-lite-prepare-data: it has no {_SUMMARY_NAME}.")
+    summary = _Summary.pick(safe_yaml.load_mapping(folder / _SUMMARY_NAME))
+    if summary.format != FORMAT:
+        raise InputError(
+            f"{folder} has format {summary.format}, and this version reads {FORMAT}. Upgrade sockeye-lite."
+        )
+    codec, index_bytes = Codec.load(folder), files.read_bytes(folder / _INDEX_NAME)
+    if _checksum(index_bytes, codec) != summary.checksum:
+        raise InputError(f"The index or a vocabulary in {folder} is damaged. Prepare the data again.")
+    index = np.frombuffer(index_bytes, "<i8").reshape(-1, 4)
+    buffers = {name: _map(folder / name, size) for name, size in zip(ARRAY_NAMES, index[-1], strict=False)}
+    return Corpus(str(folder), codec, buffers, index, summary.max_seq_len, summary.length_ratio)
+
+
+def _checksum(index: bytes, codec: Codec) -> int:
+    return zlib.crc32(b"".join([index, *codec.to_files().values()]))
+
+
+def _map(path: Path, size: int) -> mmap.mmap:
+    with files.reading(path), open(path, "rb") as file:
+        if os.fstat(file.fileno()).st_size != size:
+            raise InputError(f"{path} should hold {size:,} bytes, and is damaged. Prepare the data again.")
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

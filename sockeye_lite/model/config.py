@@ -1,0 +1,154 @@
+"""`ModelConfig`: all that determines a model's parameters and arithmetic. It holds no paths."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.options import Option, Options, option, options_by_name, parse_values
+from sockeye_lite.data_io.corpus import Corpus
+from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Coder, Side
+
+
+@dataclass(frozen=True)
+class DataShape(Options):
+    """What a model takes over from its training data."""
+
+    source_vocab_size: int = option(0, "With the special symbols.", minimum=4)
+    target_vocab_size: int = option(0, "With the special symbols.", minimum=4)
+    factor_vocab_sizes: tuple[int, ...] = option((), "One per source factor.", minimum=4)
+    max_seq_len: tuple[int, int] = option(99, "The longest source and target, without a marker.", minimum=1)
+    length_ratio: tuple[float, float] = option(
+        (1.0, 0.5), "Mean and deviation of target over source length.", minimum=0
+    )
+    source_with_eos: bool = option(True, "Whether </s> follows the source. Early Sockeye models have none.")
+
+
+@dataclass(frozen=True)
+class ModelOptions(Options):
+    """Model"""
+
+    encoder: str = option("transformer", "The encoder's architecture.", choices=ENCODERS, fixed=True, common=True)
+    decoder: str = option("transformer", "The decoder's architecture.", choices=DECODERS, fixed=True, common=True)
+    num_layers: tuple[int, int] = option(
+        6, "Layers of encoder and decoder.", minimum=1, maximum=1000, fixed=True, common=True
+    )
+    num_embed: tuple[int, int] | None = option(
+        None, "Width of the word embeddings. Default: the Transformer's width, or else 512.", minimum=1, fixed=True
+    )
+    source_factors_num_embed: tuple[int, ...] = option(
+        (), "Width of each source factor's embedding.", minimum=1, fixed=True
+    )
+    source_factors_combine: str = option(
+        "concat", "How factors join the word's embedding.", choices=("concat", "sum"), fixed=True
+    )
+    weight_tying: bool = option(False, "Share the matrices that --weight-tying-type names.", fixed=True)
+    weight_tying_type: str = option(
+        "trg_softmax",
+        "Which of the source embedding, target embedding and output layer are one matrix.",
+        choices=("trg_softmax", "src_trg", "src_trg_softmax"),
+        needs="weight_tying",
+        fixed=True,
+    )
+    embed_dropout: tuple[float, float] = option(0.0, "Dropout on the embeddings.", minimum=0, below=1)
+
+    @property
+    def ties_embeddings(self) -> bool:
+        return self.weight_tying and "src_trg" in self.weight_tying_type
+
+    @property
+    def ties_output(self) -> bool:
+        return self.weight_tying and "softmax" in self.weight_tying_type
+
+    @property
+    def coders(self) -> tuple[type[Coder], type[Coder]]:
+        return ENCODERS[self.encoder], DECODERS[self.decoder]
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """Make one with `for_corpus` or `from_values`."""
+
+    data: DataShape
+    options: ModelOptions
+    encoder_options: Any
+    decoder_options: Any
+
+    @classmethod
+    def for_corpus(cls, corpus: Corpus, **options: Any) -> "ModelConfig":
+        """`options` are the model flags of sockeye-lite-train, such as `num_layers="3:2"`."""
+        codec = corpus.codec
+        data = DataShape(
+            len(codec.source_vocab),
+            len(codec.target_vocab),
+            tuple(map(len, codec.factor_vocabs)),
+            corpus.max_lengths,
+            corpus.length_ratio,
+        )
+        config = cls.from_values({**data.plain(), **options})
+        if config.options.ties_embeddings and codec.source_vocab != codec.target_vocab:
+            raise InputError("Tied source and target embeddings need data with one vocabulary: use --shared-vocab.")
+        return config
+
+    @classmethod
+    def from_values(cls, values: Mapping[str, Any]) -> "ModelConfig":
+        """Takes the keys of a model folder's `config`. Only the two vocabulary sizes have no default."""
+        options = ModelOptions.pick({key.replace("-", "_"): value for key, value in values.items()})
+        parsed = parse_values(values, options_by_name([DataShape]) | architecture_options())
+        encoder, decoder = (coder.options_type.pick(parsed) for coder in options.coders)
+        return cls(DataShape.pick(parsed), options, encoder, decoder)
+
+    def to_values(self) -> dict[str, Any]:
+        groups = (getattr(self, field.name) for field in dataclasses.fields(self))
+        return {name: value for group in groups for name, value in group.plain().items()}
+
+    def __post_init__(self) -> None:
+        options, factors = self.options, len(self.data.factor_vocab_sizes)
+        if len(self.factor_widths) != factors:
+            raise InputError(f"--source-factors-num-embed needs one width for each of the {factors} source factors.")
+        if options.source_factors_combine == "sum" and options.source_factors_num_embed:
+            raise InputError("Summed factors are as wide as the words, so leave out --source-factors-num-embed.")
+        sizes = (self.data.source_vocab_size, self.data.target_vocab_size)
+        if options.ties_embeddings and (sizes[0] != sizes[1] or len(set(self.word_widths)) > 1):
+            raise InputError("Tied source and target embeddings need one vocabulary and one --num-embed.")
+        for number, name in enumerate((options.encoder, options.decoder)):
+            needed, width = self._needed_width(number), self.side(number).embedding_width
+            if needed not in (None, width):
+                raise InputError(
+                    f"The {name} {('encoder', 'decoder')[number]} is {needed} wide, "
+                    f"but --num-embed and any source factors give it {width}. Make them equal."
+                )
+
+    @property
+    def word_widths(self) -> tuple[int, int]:
+        """Concatenated factors take their room from the words, unless --num-embed says otherwise."""
+        source, target = self._needed_width(0), self._needed_width(1)
+        source = source and max(1, source - sum(self.options.source_factors_num_embed))
+        return self.options.num_embed or (source or 512, target or 512)
+
+    @property
+    def factor_widths(self) -> tuple[int, ...]:
+        if self.options.source_factors_combine == "sum":
+            return (self.word_widths[0],) * len(self.data.factor_vocab_sizes)
+        return self.options.source_factors_num_embed
+
+    def side(self, number: int) -> Side:
+        """0 is the encoder's, 1 the decoder's."""
+        return Side(
+            (self.encoder_options, self.decoder_options)[number],
+            self.options.num_layers[number],
+            self.word_widths[number] + (0 if number else sum(self.options.source_factors_num_embed)),
+            self.data.max_seq_len[number] + 1,
+        )
+
+    def _needed_width(self, number: int) -> int | None:
+        return self.options.coders[number].embedding_width((self.encoder_options, self.decoder_options)[number], number)
+
+
+def architecture_groups() -> list[type[Options]]:
+    return [ModelOptions, *ENCODERS.options_types(), *DECODERS.options_types()]
+
+
+def architecture_options() -> dict[str, Option]:
+    return options_by_name(architecture_groups())

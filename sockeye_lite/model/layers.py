@@ -1,0 +1,95 @@
+"""Layers that several architectures use."""
+
+import numpy as np
+
+from sockeye_lite.core.backend import Symbol, mx
+from sockeye_lite.model.interfaces import Step
+from sockeye_lite.model.parameters import Scope
+from sockeye_lite.ops import Dropout, Rows
+
+
+class Linear:
+    def __init__(self, scope: Scope, inputs: int, outputs: int, *, bias: bool = True) -> None:
+        self._ops = scope.ops
+        self._weight = scope.matrix("weight", outputs, inputs)
+        self._bias = scope.vector("bias", outputs) if bias else None
+
+    def __call__(
+        self,
+        x: Symbol,
+        *,
+        activation: str | None = None,
+        dropout: Dropout | None = None,
+        residual: Symbol | None = None,
+    ) -> Symbol:
+        """(T, inputs) to (T, outputs): dropout(activation(x weight^T + bias)) + residual."""
+        bias = self._bias.symbol if self._bias else None
+        return self._ops.linear(
+            x,
+            self._weight.symbol,
+            bias,
+            self._weight.shape[0],
+            activation=activation,
+            dropout=dropout,
+            residual=residual,
+        )
+
+
+class LayerNorm:
+    def __init__(self, scope: Scope, width: int) -> None:
+        self._ops = scope.ops
+        self._gamma = scope.vector("gamma", width, np.ones)
+        self._beta = scope.vector("beta", width)
+
+    def __call__(self, x: Symbol) -> Symbol:
+        return self._ops.layer_norm(x, self._gamma.symbol, self._beta.symbol)
+
+
+class Positions:
+    """Adds position vectors: embedding x `embedding_scale` + position x `position_scale`.
+
+    `kind` is fixed (sinusoids), learned or none. Past `max_length`, learned positions repeat the last one.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        kind: str,
+        max_length: int,
+        width: int,
+        *,
+        embedding_scale: float = 1,
+        position_scale: float = 1,
+    ) -> None:
+        self._kind = kind
+        self._width = width
+        self._table = scope.table("weight", max_length, width) if kind == "learned" else None
+        self._embedding_scale = embedding_scale
+        self._position_scale = position_scale
+
+    def __call__(self, embedded: Symbol, rows: Rows) -> Symbol:
+        if self._kind == "none":
+            return self._scaled(embedded)
+        return self._scaled(embedded) + mx.sym.take(self._vectors(rows.input("ramp")), rows.input("positions"))
+
+    def step(self, embedded: Symbol, step: Step) -> Symbol:
+        if self._kind == "none":
+            return self._scaled(embedded)
+        return mx.sym.broadcast_add(self._scaled(embedded), self._vectors(step.position))
+
+    def _scaled(self, embedded: Symbol) -> Symbol:
+        return embedded if self._embedding_scale == 1 else embedded * self._embedding_scale
+
+    def _vectors(self, positions: Symbol) -> Symbol:
+        """(N,) to (N, width). Sinusoids are all the sines, then all the cosines."""
+        if self._table:
+            return mx.sym.take(self._table.symbol, positions) * self._position_scale
+        periods = mx.sym.pow(10000.0, mx.sym.arange(self._width // 2) * (2 / self._width))
+        angles = mx.sym.broadcast_div(mx.sym.reshape(positions, (-1, 1)), mx.sym.reshape(periods, (1, -1)))
+        return mx.sym.BlockGrad(mx.sym.concat(mx.sym.sin(angles), mx.sym.cos(angles), dim=1) * self._position_scale)
+
+
+def zeros_per_sentence(rows: Rows, *shape: int) -> Symbol:
+    """(B, *shape), for a decoder's first state."""
+    column = mx.sym.reshape(mx.sym.zeros_like(mx.sym.cast(rows.input("lengths"), "float32")), (-1, *[1] * len(shape)))
+    return mx.sym.broadcast_to(column, (0, *shape))

@@ -1,0 +1,88 @@
+"""A network at work on one context."""
+
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sockeye_lite.core.backend import Context, NDArray, Symbol, mx, to_device
+from sockeye_lite.model.network import Feed, Network
+from sockeye_lite.model.weights import Layout, Weights
+
+
+class Replica:
+    """Not thread-safe: each thread that works at a given time has its own."""
+
+    def __init__(self, network: Network, weights: Weights, context: Context, trained: Layout | None = None) -> None:
+        """The parameters in `trained` get gradients, in one flat array of that layout."""
+        self.network = network
+        self._context = mx.cpu() if context.device_type == "cpu" else context  # CPU contexts share their weights
+        self._weights = weights.on(context)
+        self._graphs: dict[Hashable, tuple[Any, list[str]]] = {}
+        self._group_sizes: dict[Hashable, list[int]] = {}
+        if trained:
+            self.gradient = mx.nd.zeros(trained.size, self._context)
+            for name, gradient in trained.split(self.gradient).items():
+                mx.autograd.mark_variables([self._weights[name]], [gradient])
+
+    def run(self, key: Hashable, build: Callable[[], Symbol], feed: Feed, *, record: bool = False) -> list[NDArray]:
+        """Runs the graph that `build` makes the first time that `key` is seen."""
+        if key not in self._graphs:
+            with self.network.building:
+                symbol = build()
+                self._graphs[key] = mx.nd.CachedOp(symbol), symbol.list_inputs()
+        graph, names = self._graphs[key]
+        inputs = [self._weights[name] if name in self._weights else self._input(name, feed) for name in names]
+        # Always in training mode: outside it, oneDNN may reorder the shared weights in place.
+        with mx.autograd.record() if record else mx.autograd.train_mode():
+            outputs = graph(*inputs)
+        return outputs if isinstance(outputs, list) else [outputs]
+
+    def run_groups(self, key: Hashable, build: Callable[[], Sequence[list[Symbol]]], feed: Feed) -> list[list[NDArray]]:
+        """`run` for a graph whose outputs come in lists."""
+
+        def build_flat() -> Symbol:
+            groups = build()
+            self._group_sizes[key] = [len(group) for group in groups]
+            return mx.sym.Group([symbol for group in groups for symbol in group])
+
+        outputs = iter(self.run(key, build_flat, feed))
+        return [list(itertools.islice(outputs, size)) for size in self._group_sizes[key]]
+
+    def score(self, feed: Feed) -> np.ndarray:
+        """Without dropout. (T, 3): the loss, -ln p(label), and 1 where the label ranks first."""
+        return self._loss(feed, training=False, smoothing=0)[1].asnumpy()
+
+    def backpropagate(self, feeds: Sequence[Feed], smoothing: float) -> np.ndarray:
+        """Sets `gradient` to that of the loss summed over `feeds`, with dropout. Returns the summed scores (3,)."""
+        totals, earlier = np.zeros(3), None
+        for number, feed in enumerate(feeds):
+            if number:
+                earlier = (
+                    self.gradient.copy() if earlier is None else mx.nd.elemwise_add(earlier, self.gradient, out=earlier)
+                )
+            if self.network.ops.draws_random_numbers:
+                mx.random.seed(feed["target"].stock_seed, self._context)
+            loss, scores = self._loss(feed, training=True, smoothing=smoothing)
+            loss.backward()
+            totals += scores.asnumpy().sum(axis=0, dtype=np.float64)
+        if earlier is not None:
+            self.gradient += earlier
+        if not feeds:
+            self.gradient[:] = 0
+        self.gradient.wait_to_read()
+        return totals
+
+    def _loss(self, feed: Feed, *, training: bool, smoothing: float) -> list[NDArray]:
+        settings: dict[str, Any] = {
+            "training": training,
+            "smoothing": smoothing,
+            "longest": self.network.unrolled_lengths(feed),
+        }
+        return self.run(tuple(settings.values()), lambda: self.network.loss(**settings), feed, record=training)
+
+    def _input(self, name: str, feed: Feed) -> NDArray:
+        owner, _, array = name.partition(":")
+        value = getattr(feed[owner], array) if array else feed[owner]
+        return to_device(value, self._context) if isinstance(value, np.ndarray) else value

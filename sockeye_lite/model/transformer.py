@@ -1,0 +1,265 @@
+"""The Transformer (Vaswani et al., 2017), on packed rows."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from sockeye_lite.core.backend import Symbol
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.options import Options, option
+from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Coder, Decoder, Encoder, Side, Step, StepOutput
+from sockeye_lite.model.layers import LayerNorm, Linear, Positions, zeros_per_sentence
+from sockeye_lite.model.parameters import Scope
+from sockeye_lite.ops import Rows
+
+
+@dataclass(frozen=True)
+class TransformerOptions(Options):
+    """Transformer"""
+
+    transformer_model_size: tuple[int, int] = option(512, "Width of the layers.", minimum=1, fixed=True)
+    transformer_attention_heads: tuple[int, int] = option(8, "Attention heads.", minimum=1, fixed=True)
+    transformer_feed_forward_num_hidden: tuple[int, int] = option(
+        2048, "Inner width of the feed-forward layers.", minimum=1, fixed=True
+    )
+    transformer_activation_type: str = option(
+        "relu", "Activation of the feed-forward layers.", choices=("relu", "gelu", "swish1"), fixed=True
+    )
+    transformer_positional_embedding_type: str = option(
+        "fixed", "Sinusoids, a learned table or nothing.", choices=("fixed", "learned", "none"), fixed=True
+    )
+    transformer_preprocess: tuple[str, str] = option(
+        "n", "Steps before each sublayer: n normalises, d drops out. ':' is none.", fixed=True
+    )
+    transformer_postprocess: tuple[str, str] = option(
+        "dr", "Steps after each sublayer: n, d, and r, which adds its input. Post-norm is drn.", fixed=True
+    )
+    transformer_attention_bias: bool = option(False, "Biases in attention, as Sockeye had up to 1.17.0.", fixed=True)
+    transformer_scale_embeddings: bool | None = option(
+        None, "Multiply embeddings by the root of the width. Default: with fixed positions only.", fixed=True
+    )
+    transformer_dropout_attention: float = option(0.1, "Dropout on attention weights.", minimum=0, below=1)
+    transformer_dropout_act: float = option(0.1, "Dropout inside the feed-forward layers.", minimum=0, below=1)
+    transformer_dropout_prepost: float = option(0.1, "Dropout of the step d, and on the input.", minimum=0, below=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for width, heads in zip(self.transformer_model_size, self.transformer_attention_heads, strict=True):
+            if width % heads:
+                raise InputError(f"--transformer-attention-heads {heads} must divide --transformer-model-size {width}.")
+            if width % 2 and self.transformer_positional_embedding_type == "fixed":
+                raise InputError(f"Fixed positions need an even --transformer-model-size, not {width}.")
+        for flag, letters, both in (
+            ("pre", "nd", self.transformer_preprocess),
+            ("post", "ndr", self.transformer_postprocess),
+        ):
+            for steps in both:
+                if not re.fullmatch(f"[{letters}]*", steps):
+                    raise InputError(f"--transformer-{flag}process takes letters from '{letters}', not '{steps}'.")
+
+    @property
+    def scales_embeddings(self) -> bool:
+        chosen = self.transformer_scale_embeddings
+        return self.transformer_positional_embedding_type == "fixed" if chosen is None else chosen
+
+
+@dataclass(frozen=True)
+class _Design:
+    """The options of one side."""
+
+    options: TransformerOptions
+    width: int
+    heads: int
+    inner_width: int
+    preprocess: str
+    postprocess: str
+
+    @classmethod
+    def of(cls, options: TransformerOptions, side: int) -> "_Design":
+        return cls(
+            options,
+            options.transformer_model_size[side],
+            options.transformer_attention_heads[side],
+            options.transformer_feed_forward_num_hidden[side],
+            options.transformer_preprocess[side],
+            options.transformer_postprocess[side],
+        )
+
+
+class _Process:
+    """Runs a sequence of the steps n, d and r."""
+
+    def __init__(self, scope: Scope, steps: str, design: _Design) -> None:
+        self._ops = scope.ops
+        self._steps = steps
+        self._rate = design.options.transformer_dropout_prepost
+        self._norm = LayerNorm(scope, design.width) if "n" in steps else None
+
+    def __call__(self, x: Symbol, rows: Rows) -> Symbol:
+        return self._run(self._steps, x, rows, None)
+
+    def after(self, layer: Linear, x: Symbol, rows: Rows, residual: Symbol) -> Symbol:
+        """Runs `layer` first, and leaves a leading d and r to it, which it does at no cost."""
+        drops = self._steps.startswith("d")
+        adds = self._steps[drops:].startswith("r")
+        y = layer(x, dropout=rows.dropout(self._rate) if drops else None, residual=residual if adds else None)
+        return self._run(self._steps[drops + adds :], y, rows, residual)
+
+    def _run(self, steps: str, x: Symbol, rows: Rows, residual: Symbol) -> Symbol:
+        for letter in steps:
+            if letter == "n" and self._norm:
+                x = self._norm(x)
+            elif letter == "d":
+                x = self._ops.dropout(x, rows.dropout(self._rate))
+            else:
+                x = x + residual
+        return x
+
+
+class _Sublayer:
+    def __init__(self, scope: Scope, design: _Design) -> None:
+        self._ops = scope.ops
+        self._design = design
+        self._pre = _Process(scope / "pre_norm", design.preprocess, design)
+        self._post = _Process(scope / "post_norm", design.postprocess, design)
+
+
+class _FeedForward(_Sublayer):
+    def __init__(self, scope: Scope, design: _Design) -> None:
+        super().__init__(scope, design)
+        self._up = Linear(scope / "up", design.width, design.inner_width)
+        self._down = Linear(scope / "down", design.inner_width, design.width)
+
+    def __call__(self, x: Symbol, rows: Rows) -> Symbol:
+        options = self._design.options
+        dropout = rows.dropout(options.transformer_dropout_act)
+        inner = self._up(self._pre(x, rows), activation=options.transformer_activation_type, dropout=dropout)
+        return self._post.after(self._down, inner, rows, x)
+
+
+class _Attention(_Sublayer):
+    def __init__(self, scope: Scope, design: _Design) -> None:
+        super().__init__(scope, design)
+        self._bias = design.options.transformer_attention_bias
+        self._rate = design.options.transformer_dropout_attention
+        self._heads = design.heads
+        self._scale = 1 / math.sqrt(design.width // design.heads)
+        self._out = Linear(scope / "out", design.width, design.width, bias=self._bias)
+
+
+class _SelfAttention(_Attention):
+    def __init__(self, scope: Scope, design: _Design) -> None:
+        super().__init__(scope, design)
+        self._qkv = Linear(scope / "qkv", design.width, 3 * design.width, bias=self._bias)
+
+    def __call__(self, x: Symbol, rows: Rows, *, causal: bool) -> Symbol:
+        context = self._ops.self_attention(
+            self._qkv(self._pre(x, rows)),
+            rows,
+            self._heads,
+            self._scale,
+            causal=causal,
+            dropout=rows.dropout(self._rate),
+        )
+        return self._post.after(self._out, context, rows, x)
+
+    def step(self, x: Symbol, history: Symbol, step: Step) -> tuple[Symbol, Symbol]:
+        projected = self._qkv(self._pre(x, step.hypotheses))
+        context, history = self._ops.attention_step(projected, history, step.parents, self._heads, self._design.width)
+        return self._post.after(self._out, context, step.hypotheses, x), history
+
+
+class _CrossAttention(_Attention):
+    def __init__(self, scope: Scope, design: _Design, memory_width: int) -> None:
+        super().__init__(scope, design)
+        self._query = Linear(scope / "query", design.width, design.width, bias=self._bias)
+        self.key_value = Linear(scope / "key_value", memory_width, 2 * design.width, bias=self._bias)
+
+    def __call__(self, x: Symbol, rows: Rows, key_values: Symbol, source: Rows) -> Symbol:
+        queries = self._query(self._pre(x, rows))
+        context = self._ops.cross_attention(
+            queries, rows, key_values, source, self._heads, self._scale, dropout=rows.dropout(self._rate)
+        )
+        return self._post.after(self._out, context, rows, x)
+
+    def alignment(self, x: Symbol, rows: Rows, key_values: Symbol, source: Rows) -> Symbol:
+        return self._ops.alignment(self._query(self._pre(x, rows)), rows, key_values, source, self._heads, self._scale)
+
+
+class _Stack(Coder):
+    """What lies around the layers, on either side."""
+
+    options_type = TransformerOptions
+    main_dropouts = ("transformer_dropout_prepost",)
+
+    @classmethod
+    def embedding_width(cls, options: TransformerOptions, side: int) -> int:
+        return options.transformer_model_size[side]
+
+    def __init__(self, scope: Scope, side: Side, design: _Design) -> None:
+        self.width = design.width
+        self._positions = Positions(
+            scope / "positions",
+            design.options.transformer_positional_embedding_type,
+            side.max_length,
+            design.width,
+            embedding_scale=math.sqrt(design.width) if design.options.scales_embeddings else 1,
+        )
+        self._input = _Process(scope, "d", design)
+        self._final = _Process(scope / "final_norm", design.preprocess, design)
+
+
+@ENCODERS.register("transformer")
+class TransformerEncoder(_Stack, Encoder):
+    def __init__(self, scope: Scope, side: Side) -> None:
+        design = _Design.of(side.options, 0)
+        super().__init__(scope, side, design)
+        self._layers = [
+            (_SelfAttention(layer / "self_attention", design), _FeedForward(layer / "ffn", design))
+            for layer in (scope / "layers" / number for number in range(side.layers))
+        ]
+
+    def __call__(self, embedded: Symbol, source: Rows) -> Symbol:
+        x = self._input(self._positions(embedded, source), source)
+        for attention, feed_forward in self._layers:
+            x = feed_forward(attention(x, source, causal=False), source)
+        return self._final(x, source)
+
+
+@DECODERS.register("transformer")
+class TransformerDecoder(_Stack, Decoder):
+    def __init__(self, scope: Scope, side: Side, memory_width: int) -> None:
+        design = _Design.of(side.options, 1)
+        super().__init__(scope, side, design)
+        self._layers = [
+            (
+                _SelfAttention(layer / "self_attention", design),
+                _CrossAttention(layer / "cross_attention", design, memory_width),
+                _FeedForward(layer / "ffn", design),
+            )
+            for layer in (scope / "layers" / number for number in range(side.layers))
+        ]
+
+    def __call__(self, embedded: Symbol, target: Rows, memory: Symbol, source: Rows) -> Symbol:
+        x = self._input(self._positions(embedded, target), target)
+        for self_attention, cross_attention, feed_forward in self._layers:
+            x = self_attention(x, target, causal=True)
+            x = cross_attention(x, target, cross_attention.key_value(memory), source)
+            x = feed_forward(x, target)
+        return self._final(x, target)
+
+    def start(self, memory: Symbol, source: Rows) -> tuple[list[Symbol], list[Symbol]]:
+        key_values = [cross_attention.key_value(memory) for _, cross_attention, _ in self._layers]
+        return key_values, [zeros_per_sentence(source, 1, 2 * self.width) for _ in self._layers]
+
+    def step(self, embedded: Symbol, constants: list[Symbol], state: list[Symbol], step: Step) -> StepOutput:
+        x, rows, histories, alignment = self._positions.step(embedded, step), step.hypotheses, [], None
+        for (self_attention, cross_attention, feed_forward), key_values, history in zip(
+            self._layers, constants, state, strict=True
+        ):
+            x, history = self_attention.step(x, history, step)
+            histories.append(history)
+            if step.aligned:  # the last layer's is kept
+                alignment = cross_attention.alignment(x, rows, key_values, step.source)
+            x = feed_forward(cross_attention(x, rows, key_values, step.source), rows)
+        return StepOutput(self._final(x, rows), histories, alignment)
