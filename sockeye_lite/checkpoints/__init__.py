@@ -1,0 +1,1 @@
+"""What is stored: params files, the model folder and the training state."""

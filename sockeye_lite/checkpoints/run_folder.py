@@ -1,0 +1,159 @@
+"""The output folder while a run owns it.
+
+The training state is the truth. `metrics` and `params.best` follow from it, so `publish` can always repair them.
+"""
+
+import contextlib
+import fcntl
+import logging
+import os
+import re
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sockeye_lite import constants as C
+from sockeye_lite.checkpoints import model_folder, params_file
+from sockeye_lite.checkpoints.history import Checkpoint, History
+from sockeye_lite.checkpoints.training_state import StateStore, TrainingState
+from sockeye_lite.core import files
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.options import Options, option
+
+logger = logging.getLogger(__name__)
+
+_LOCK_NAME = ".lock"
+_NUMBERED_PARAMS = re.compile(r"params\.(\d{5,})")
+_WRITTEN_BY_A_RUN = re.compile(
+    r"(version|config|args\.yaml|log|metrics|samples\.json|data\.json|tensorboard|params\.(\d{5,}|best)"
+    r"|vocab\.(src|trg)\.\d+\.json|subwords\.(src|trg)\.model|training_state(\.next|\.previous)?)(\.partial)?"
+)
+
+
+@dataclass(frozen=True)
+class KeepOptions(Options):
+    """Checkpoints"""
+
+    keep_last_params: int = option(5, "Keep this many of the latest params files; -1 keeps all.", minimum=-1)
+    keep_best_params: int | None = option(None, "Keep this many of the best too. Default: as many.", minimum=1)
+    keep_params_every: float | None = option(None, "Keep one too for every so many seconds of training.", above=0)
+
+    def kept(self, history: History) -> set[int]:
+        checkpoints = history.checkpoints
+        if self.keep_last_params > 0:
+            best = history.best_first()[: self.keep_best_params or self.keep_last_params]
+            every = self.keep_params_every
+            periods = {each.values["time-elapsed"] // every: each for each in reversed(checkpoints)} if every else {}
+            checkpoints = [*checkpoints[-self.keep_last_params :], *best, *periods.values()]
+        return {each.number for each in checkpoints}
+
+
+class FolderLock:
+    """Held by the operating system, so it ends with the process, however that ends."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / _LOCK_NAME
+        self._made = [each for each in (self._path, folder, *folder.parents) if not each.exists()]
+        files.make_folder(folder)
+        with files.writing(self._path):
+            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(self._descriptor)
+            raise InputError(f"Another run is writing to {folder}. Stop it, or choose another --output.") from None
+        except OSError as error:
+            logger.warning(
+                "%s cannot be locked (%s), so a second run into it would go unnoticed.", folder, error.strerror
+            )
+
+    def release(self, *, undo: bool) -> None:
+        """`undo` also removes what taking the lock created."""
+        with contextlib.suppress(OSError):
+            for path in self._made if undo else []:
+                path.rmdir() if path.is_dir() else path.unlink()
+        os.close(self._descriptor)
+
+
+class RunFolder:
+    """Locks the folder on entry. Nothing in it changes before `begin`."""
+
+    def __init__(self, path: Path, *, overwrite: bool) -> None:
+        self.path = path
+        self.states = StateStore(path)
+        self._overwrite = overwrite
+        self._begun = False
+
+    def __enter__(self) -> "RunFolder":
+        foreign = sorted(set(self._names()) - {_LOCK_NAME, C.VERSION_NAME + files.PARTIAL_SUFFIX, "lost+found"})
+        ours = model_folder.is_ours(self.path) or (self.states.current / "checksums").exists()
+        if foreign and not ours and not self._overwrite:
+            raise InputError(
+                f"{self.path} holds files that no run of sockeye-lite wrote: {model_folder.name_some(foreign)}. "
+                "Choose another --output. To go on from a model in it, pass that folder as --params."
+            )
+        self._lock = FolderLock(self.path)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release(undo=not self._begun)
+
+    def load_state(self) -> TrainingState | None:
+        if self._overwrite:
+            return None
+        state = self.states.load()
+        if state is None and any(
+            name == C.PARAMS_BEST_NAME or _NUMBERED_PARAMS.fullmatch(name) for name in self._names()
+        ):
+            raise InputError(
+                f"{self.path} holds a trained model but no {C.TRAINING_STATE_DIRNAME}. "
+                "Pass it as --params with a new --output, or discard it with --overwrite-output."
+            )
+        return state
+
+    def begin(self, contents: Mapping[str, bytes]) -> None:
+        """Clears what an earlier run left and this one does not go on from, then writes `contents` in their order."""
+        self._begun = True
+        resuming = self.states.loaded_from is not None
+        for name in sorted(filter(_WRITTEN_BY_A_RUN.fullmatch, self._names())):  # params go before their state does
+            spared = resuming or name == C.VERSION_NAME or (name == C.LOG_NAME and not self._overwrite)
+            if name.endswith(files.PARTIAL_SUFFIX) or not spared:
+                files.remove(self.path / name)
+        for name, content in contents.items():
+            files.write_if_changed(self.path / name, content)
+
+    def write_checkpoint(self, checkpoint: Checkpoint, weights: Mapping[str, np.ndarray]) -> None:
+        content = params_file.encode_weights(weights)
+        files.write_atomically(self._params(checkpoint), content)
+        checkpoint.checksum = zlib.crc32(content)
+
+    def publish(self, history: History, keep: KeepOptions) -> None:
+        """Brings `metrics`, `params.best` and the set of params files in line with a history that has been saved."""
+        if history.checkpoints:
+            self._publish_best(history)
+        files.write_if_changed(self.path / C.METRICS_NAME, history.to_metrics())
+        kept = keep.kept(history)
+        for match in filter(None, map(_NUMBERED_PARAMS.fullmatch, self._names())):
+            if int(match[1]) not in kept:
+                files.remove(self.path / match[0])
+
+    def _publish_best(self, history: History) -> None:
+        """The best checkpoint exists twice, and either copy repairs the other."""
+        for checkpoint in history.best_first():
+            copies = (self._params(checkpoint), self.path / C.PARAMS_BEST_NAME)
+            for content in (files.read_bytes(path) for path in copies if path.is_file()):
+                if zlib.crc32(content) == checkpoint.checksum:
+                    for path in copies:
+                        files.write_if_changed(path, content)
+                    return
+            logger.warning("%s is missing or damaged, so the next best becomes %s.", copies[0], C.PARAMS_BEST_NAME)
+
+    def _params(self, checkpoint: Checkpoint) -> Path:
+        return self.path / C.PARAMS_NAME.format(checkpoint.number)
+
+    def _names(self) -> list[str]:
+        with files.reading(self.path):
+            return os.listdir(self.path) if self.path.exists() else []

@@ -1,0 +1,135 @@
+"""The training state: a checksummed folder that is replaced as a whole, with the previous one kept as a fallback."""
+
+import json
+import logging
+import re
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sockeye_lite import constants as C
+from sockeye_lite.checkpoints import params_file
+from sockeye_lite.core import files
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.stateful import State
+
+logger = logging.getLogger(__name__)
+
+FORMAT = 1
+_VALUES_NAME, _ARRAYS_NAME, _CHECKSUMS_NAME = "state.json", "arrays", "checksums"
+_ARRAY_KEY = "$array"
+
+
+@dataclass(frozen=True)
+class TrainingState:
+    """The content of each file: raw weights, all `Stateful` parts, vocabularies and subword models."""
+
+    files: Mapping[str, bytes]
+
+    @classmethod
+    def of(cls, state: State, weights: Mapping[str, np.ndarray], codec_files: Mapping[str, bytes]) -> "TrainingState":
+        arrays: params_file.Arrays = {}
+
+        def set_aside(value: Any) -> Any:
+            if isinstance(value, np.generic):
+                return value.item()
+            if not isinstance(value, np.ndarray):
+                raise TypeError(f"A state holds JSON values and NumPy arrays, not {type(value).__name__}.")
+            arrays[name := str(len(arrays))] = value
+            return {_ARRAY_KEY: name}
+
+        values = json.dumps({"format": FORMAT, **state}, default=set_aside).encode()
+        return cls(
+            {
+                C.TRAINING_STATE_PARAMS_NAME: params_file.encode_weights(weights),
+                _VALUES_NAME: values,
+                _ARRAYS_NAME: params_file.encode(arrays),
+                **codec_files,
+            }
+        )
+
+    def values(self) -> State:
+        arrays = params_file.decode(self.files[_ARRAYS_NAME], _ARRAYS_NAME)
+        state: State = json.loads(
+            self.files[_VALUES_NAME],
+            object_hook=lambda each: arrays[each[_ARRAY_KEY]].copy() if _ARRAY_KEY in each else each,
+        )
+        if state["format"] != FORMAT:
+            raise InputError(f"The training state has format {state['format']}, not {FORMAT}. Upgrade sockeye-lite.")
+        return state
+
+
+class StateStore:
+    def __init__(self, folder: Path) -> None:
+        self.current = folder / C.TRAINING_STATE_DIRNAME
+        self._next = folder / f"{C.TRAINING_STATE_DIRNAME}.next"
+        self._previous = folder / f"{C.TRAINING_STATE_DIRNAME}.previous"
+        self.loaded_from: Path | None = None
+
+    def load(self) -> TrainingState | None:
+        """The newest whole state, or None if none was ever saved. Changes nothing."""
+        faults = []
+        for folder in (self._next, self.current, self._previous):
+            if not folder.exists():
+                continue
+            try:
+                state = _read(folder)
+            except InputError as fault:
+                faults += [] if folder == self._next else [str(fault)]  # an unfinished save is no fault
+                continue
+            if folder == self._previous:
+                logger.warning("%s Going on from %s.", faults[0] if faults else f"{self.current} is missing.", folder)
+            self.loaded_from = folder
+            return state
+        if faults:
+            raise InputError(
+                f"No whole training state is left. {' '.join(faults)} "
+                "To go on from a checkpoint, pass it as --params with a new --output."
+            )
+        return None
+
+    def save(self, state: TrainingState) -> None:
+        if self.loaded_from == self._next:  # finish the save that was interrupted
+            self._rotate()
+        files.remove(self._next)
+        files.make_folder(self._next)
+        for name, content in state.files.items():
+            files.write_flushed(self._next / name, content)
+        files.write_flushed(self._next / _CHECKSUMS_NAME, _checksums(state.files))
+        files.flush_folder(self._next)
+        self._rotate()
+
+    def _rotate(self) -> None:
+        if self.current.exists():
+            keep_current = self.loaded_from != self._previous  # otherwise it is damaged
+            files.remove(self._previous if keep_current else self.current)
+            if keep_current:
+                files.rename(self.current, self._previous)
+        files.rename(self._next, self.current)
+        self.loaded_from = self.current
+
+
+def _checksums(contents: Mapping[str, bytes]) -> bytes:
+    return _sealed(b"".join(b"%08x %s\n" % (zlib.crc32(content), name.encode()) for name, content in contents.items()))
+
+
+def _sealed(lines: bytes) -> bytes:
+    """Adds a last line with the checksum of the others."""
+    return lines + b"%08x\n" % zlib.crc32(lines)
+
+
+def _read(folder: Path) -> TrainingState:
+    listing = files.read_bytes(folder / _CHECKSUMS_NAME)
+    entries = re.findall(rb"^([0-9a-f]{8}) ([\w.]+)$", listing, re.MULTILINE)
+    if not entries or listing != _sealed(listing[:-9]):
+        raise InputError(f"{folder / _CHECKSUMS_NAME} is damaged.")
+    contents = {}
+    for checksum, name in entries:
+        contents[name.decode()] = content = files.read_bytes(folder / name.decode())
+        if zlib.crc32(content) != int(checksum, 16):
+            raise InputError(f"{folder / name.decode()} is damaged: its checksum does not match.")
+    return TrainingState(contents)

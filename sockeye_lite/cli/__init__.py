@@ -1,0 +1,1 @@
+"""One module per command. Only this package parses flags, prints or exits."""

@@ -1,0 +1,154 @@
+"""Command lines and YAML configs, read against the option declarations."""
+
+import argparse
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from sockeye_lite import __version__
+from sockeye_lite.core import safe_yaml
+from sockeye_lite.core.errors import InputError, suggestion
+from sockeye_lite.core.options import Option, Options, options_by_name, parse_values
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def presets() -> dict[str, Path]:
+    """From the installed package, or else from the checkout."""
+    folder = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def config_path(name: str) -> Path:
+    if name in presets() and not Path(name).is_file():
+        return presets()[name]
+    if not Path(name).exists():
+        raise InputError(
+            f"--config {name} is neither a file nor a preset ({', '.join(presets())}).{suggestion(name, presets())}"
+        )
+    return Path(name)
+
+
+def read_config(path: Path, groups: Iterable[type[Options]]) -> dict[str, Any]:
+    values = safe_yaml.load_mapping(path)
+    try:
+        return parse_values(values, options_by_name(groups))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def shown_default(each: Option) -> str:
+    value = each.plain(each.parse(each.default))
+    return (
+        ""
+        if value is None or value is False or value == []
+        else " ".join(map(str, value))
+        if each.is_list
+        else str(value)
+    )
+
+
+def placeholder(each: Option) -> str:
+    if each.item_type is bool:
+        return "yes|no"
+    if each.choices is not None:
+        return "{" + ",".join(each.choices) + "}"
+    name = "PATH" if each.path else {int: "N", float: "X"}.get(each.item_type, "TEXT")
+    return f"{name}:{name}" if each.is_pair else name
+
+
+def sections(groups: Iterable[type[Options]]) -> dict[str, list[Option]]:
+    """Each option once, under the title of the class that declares it."""
+    titled: dict[str, dict[str, Option]] = {}
+    for group in groups:
+        for each in group.declared():
+            owner = next(base for base in group.__mro__ if each.name in vars(base).get("__annotations__", {}))
+            if not any(each.name in section for section in titled.values()):
+                titled.setdefault(getattr(owner, "title", group.title)(), {})[each.name] = each
+    return {title: list(section.values()) for title, section in titled.items()}
+
+
+class Parser(argparse.ArgumentParser):
+    """`--help` shows the common options of a command that marks some, and `--help-all` every one."""
+
+    def __init__(self, command: str, description: str, groups: Sequence[type[Options]]) -> None:
+        super().__init__(
+            f"sockeye-lite-{command}", "%(prog)s [options]", description, allow_abbrev=False, formatter_class=_Formatter
+        )
+        self._declared = options_by_name(groups)
+        self._rare: dict[argparse.Action, str | None] = {}
+        self.add_argument("--version", action="version", version=f"sockeye-lite {__version__}")
+        abridged = sum(not each.common for each in self._declared.values()) > 12
+        if abridged:
+            self.add_argument(
+                "--help-all", action=_FullHelp, nargs=0, default=argparse.SUPPRESS, help="show every option"
+            )
+        for title, options in sections(groups).items():
+            section = self.add_argument_group(title)
+            for each in options:
+                action = _add_flag(section, each)
+                if abridged and not each.common:
+                    self._rare[action], action.help = action.help, argparse.SUPPRESS
+
+    def read(self, arguments: Sequence[str] | None) -> dict[str, Any]:
+        """The values that are given, parsed. Arguments added by hand come as argparse leaves them."""
+        namespace, unknown = self.parse_known_args(arguments)
+        if unknown:
+            flag = next((each.partition("=")[0] for each in unknown if each.startswith("-")), None)
+            if flag is None:
+                raise InputError(f"'{unknown[0]}' belongs to no flag. See {self.prog} --help.")
+            raise InputError(f"{self.prog} has no flag {flag}.{suggestion(flag, self._option_string_actions)}")
+        return {
+            name: self._declared[name].parse(value) if name in self._declared else value
+            for name, value in vars(namespace).items()
+        }
+
+    def print_full_help(self) -> None:
+        for action, text in self._rare.items():
+            action.help = text
+        self.print_help()
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See {self.prog} --help.")
+
+
+def require(values: Mapping[str, Any], *names: str) -> None:
+    for name in names:
+        if not values.get(name):
+            raise InputError(f"--{name.replace('_', '-')} is required.")
+
+
+def _add_flag(section: argparse._ArgumentGroup, each: Option) -> argparse.Action:
+    default = shown_default(each)
+    bare = True if each.item_type is bool else each.bare
+    return section.add_argument(
+        each.flag,
+        *each.aliases,
+        dest=each.name,
+        default=argparse.SUPPRESS,
+        nargs="*" if each.is_list else None if bare is None else "?",
+        const=None if bare is None else str(bare),
+        metavar=placeholder(each),
+        help=(each.help + (f" Default: {default}." if default else "")).replace("%", "%%"),
+    )
+
+
+class _FullHelp(argparse.Action):
+    def __call__(self, parser: Any, *_: Any, **__: Any) -> None:
+        parser.print_full_help()
+        parser.exit()
+
+
+class _Formatter(argparse.HelpFormatter):
+    """Shows a flag's value once, and none for a plain switch."""
+
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, max_help_position=34)
+
+    def _format_action_invocation(self, action: argparse.Action) -> str:
+        if not action.option_strings:
+            return super()._format_action_invocation(action)
+        value = (
+            "" if action.nargs == 0 or action.const == "True" else f" {action.metavar}" + " ..." * (action.nargs == "*")
+        )
+        return ", ".join(sorted(action.option_strings, key=len)) + value

@@ -1,0 +1,56 @@
+"""The forms in which translate writes a result. Each takes one line per input, whatever the text holds."""
+
+import json
+from collections.abc import Callable
+
+from sockeye_lite.inference import Translation
+
+# From the line's number, the line, its translations and the seconds that it took.
+OutputType = Callable[[int, str, list[Translation], float], str]
+
+
+def _each(form: Callable[[Translation], str]) -> OutputType:
+    """The entries of an n-best list follow each other, separated by tabs."""
+    return lambda _number, _line, translations, _seconds: "\t".join(map(form, translations))
+
+
+def _alignments(translation: Translation) -> str:
+    """For each target token, the source token that it attends to most, as source-target."""
+    attention = translation.attention
+    links = [] if attention is None or not attention.size else attention.argmax(axis=1)
+    return " ".join(f"{source}-{target}" for target, source in enumerate(links))
+
+
+def _json(number: int, line: str, translations: list[Translation], _seconds: float) -> str:
+    best = translations[0]
+    result: dict[str, object] = {"sentence_id": number, "text": line, "translation": best.text, "score": best.score}
+    if len(translations) > 1:
+        result |= {
+            "translations": [each.text for each in translations],
+            "scores": [each.score for each in translations],
+        }
+    if best.attention is not None:
+        attention = best.attention.astype(float).round(4).tolist()
+        result |= {"source_tokens": best.source_tokens, "tokens": best.tokens, "attention": attention}
+    text = json.dumps(result, ensure_ascii=False)
+    return text.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})  # some readers break lines there
+
+
+def _benchmark(_number: int, line: str, translations: list[Translation], seconds: float) -> str:
+    best = translations[0]
+    return (
+        f"input={' '.join(line.split())}\toutput={best.text}\tinput_tokens={len(best.source_tokens)}"
+        f"\toutput_tokens={len(best.tokens)}\ttranslation_time={seconds:.4f}"
+    )
+
+
+OUTPUT_TYPES: dict[str, OutputType] = {
+    "translation": _each(lambda each: each.text),
+    "translation_with_score": _each(lambda each: f"{each.score:.3f}\t{each.text}"),
+    "translation_with_alignments": _each(lambda each: f"{each.text}\t{_alignments(each)}"),
+    "score": _each(lambda each: f"{each.score:.3f}"),
+    "json": _json,
+    "json_with_attention": _json,
+    "benchmark": _benchmark,
+}
+ALIGNED_TYPES = ("translation_with_alignments", "json_with_attention")

@@ -1,0 +1,48 @@
+"""sockeye-lite-prepare-data"""
+
+import logging
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from sockeye_lite.cli import flags
+from sockeye_lite.cli.command import Arguments, execute, exit_on_signals
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.options import Options, option
+from sockeye_lite.data_io.codec import Codec
+from sockeye_lite.data_io.encoding import CorpusOptions
+from sockeye_lite.data_io.prepared import prepare
+
+logger = logging.getLogger("sockeye_lite.cli")
+
+DESCRIPTION = "Turns a corpus of any size into a folder that sockeye-lite-train -d maps into memory."
+
+
+@dataclass(frozen=True)
+class PrepareOptions(Options):
+    """Output"""
+
+    output: str | None = option(None, "A new folder.", aliases=("-o",), path=True, common=True)
+    like: str | None = option(None, "A prepared or model folder whose vocabularies and subwords to use.", path=True)
+
+
+GROUPS = (CorpusOptions, PrepareOptions)
+
+
+def _prepare(arguments: Arguments) -> None:
+    values = flags.Parser("prepare-data", DESCRIPTION, GROUPS).read(arguments)
+    flags.require(values, "output")
+    exit_on_signals()
+    options, like = CorpusOptions.pick(values), values.get("like")
+    if like and (idle := values.keys() & {"subwords", "num_words", "word_min_count"}):
+        raise InputError(f"--like brings its own vocabularies, so leave out --{min(idle).replace('_', '-')}.")
+    prepare(options, Path(values["output"]), Codec.load(Path(like)) if like else None)
+    logger.info("Wrote %s.", values["output"])
+
+
+def main(arguments: Arguments = None) -> int:
+    return execute("prepare-data", lambda: _prepare(arguments))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,25 @@
+"""Updates, the loop around them, and all that extends it."""
+
+from sockeye_lite.training.extension import EXTENSIONS, Extension, Priority
+from sockeye_lite.training.limits import Limits
+from sockeye_lite.training.optimizers import OPTIMIZERS, Optimizer, StepSettings
+from sockeye_lite.training.trainer import Trainer
+from sockeye_lite.training.training_model import Evaluation, StepReport, TrainingModel
+from sockeye_lite.training.triggers import Interval, at_checkpoint, every_update
+
+__all__ = [
+    "EXTENSIONS",
+    "OPTIMIZERS",
+    "Evaluation",
+    "Extension",
+    "Interval",
+    "Limits",
+    "Optimizer",
+    "Priority",
+    "StepReport",
+    "StepSettings",
+    "Trainer",
+    "TrainingModel",
+    "at_checkpoint",
+    "every_update",
+]

@@ -1,0 +1,81 @@
+"""Writes checkpoints and the training state."""
+
+import json
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sockeye_lite import constants as C
+from sockeye_lite.checkpoints.run_folder import KeepOptions, RunFolder
+from sockeye_lite.checkpoints.training_state import TrainingState
+from sockeye_lite.core import files
+from sockeye_lite.core.options import option
+from sockeye_lite.core.stateful import State
+from sockeye_lite.training.extension import Extension, Priority
+from sockeye_lite.training.trainer import Trainer
+from sockeye_lite.training.triggers import Trigger
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SaveOptions(KeepOptions):
+    """Checkpoints"""
+
+    save_interval: float = option(
+        300.0, "Write the training state every so many seconds, without validating.", minimum=0
+    )
+
+
+class Saving(Extension):
+    """A checkpoint's params come first and the state that names them next, so a kill at any point is safe."""
+
+    priority = Priority.SAVE
+
+    def __init__(
+        self, folder: RunFolder | None, identity: State, codec_files: Mapping[str, bytes], options: SaveOptions
+    ) -> None:
+        """Only rank 0 has a `folder`. `identity` is what a resumed run is checked against."""
+        self.options = options
+        self._folder, self._identity, self._codec_files = folder, identity, codec_files
+        self._saved_at = 0.0
+
+    @property
+    def trigger(self) -> Trigger:
+        def due(trainer: Trainer) -> bool:
+            unsaved = trainer.progress.seconds - self._saved_at
+            return trainer.checkpoint_due or bool(unsaved and (trainer.signal or unsaved >= self.options.save_interval))
+
+        return due
+
+    def start(self, trainer: Trainer) -> None:
+        """A new run's first state claims the folder. A resumed run repairs what a kill left half done."""
+        whole = self._folder and self._folder.states.loaded_from == self._folder.states.current
+        self._saved_at = trainer.progress.seconds
+        if not trainer.model.communicator.broadcast_json(whole):
+            self._save_state(trainer)
+        self._publish(trainer)
+
+    def __call__(self, trainer: Trainer) -> None:
+        started = time.perf_counter()
+        if self._folder and trainer.checkpoint_due:
+            with trainer.model.averaged():
+                self._folder.write_checkpoint(trainer.history.checkpoints[-1], trainer.model.params)
+        self._save_state(trainer)
+        if trainer.checkpoint_due:
+            self._publish(trainer)
+        logger.info("Saved the state of update %d in %.3f s.", trainer.progress.updates, time.perf_counter() - started)
+
+    def _save_state(self, trainer: Trainer) -> None:
+        state = {**self._identity, "trainer": trainer.state_dict()}  # all ranks take part in this
+        self._saved_at = trainer.progress.seconds
+        if self._folder:
+            self._folder.states.save(TrainingState.of(state, trainer.model.params, self._codec_files))
+
+    def _publish(self, trainer: Trainer) -> None:
+        if self._folder:
+            self._folder.publish(trainer.history, self.options)
+            if trainer.samples:
+                samples = json.dumps(trainer.samples, ensure_ascii=False, indent=1).encode()
+                files.write_if_changed(self._folder.path / C.SAMPLES_NAME, samples)

@@ -1,0 +1,110 @@
+"""Measures a model on held-out data at each checkpoint."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sockeye_lite import metrics
+from sockeye_lite.core.errors import InputError, RunError
+from sockeye_lite.core.options import Options, option
+from sockeye_lite.core.seeds import generator
+from sockeye_lite.data_io.held_out import HeldOut
+from sockeye_lite.data_io.pairs import Sentences
+from sockeye_lite.training.extension import Extension
+from sockeye_lite.training.trainer import Trainer
+from sockeye_lite.training.triggers import Interval, Trigger, at_checkpoint
+
+logger = logging.getLogger(__name__)
+
+_SAMPLES = 3
+
+# From weights and sources to one line of text each.
+Decode = Callable[[Mapping[str, np.ndarray], Sentences], list[str]]
+
+
+@dataclass(frozen=True)
+class ValidationOptions(Options):
+    """Validation"""
+
+    checkpoint_interval: Interval = option(
+        "4000",
+        "Validate and keep a checkpoint this often: in updates, or as 2epochs, 1e6tokens or 600seconds.",
+        aliases=("--checkpoint-frequency",),
+        common=True,
+    )
+    validate_first: bool = option(False, "Validate before the first update too, as checkpoint 0.")
+    optimized_metric: str = option(
+        "perplexity", "Chooses the best checkpoint, and steers plateaus.", choices=metrics.METRICS
+    )
+    metrics: tuple[str, ...] = option(
+        ("perplexity",), "Accepted for Sockeye's sake: both are always recorded.", choices=("perplexity", "accuracy")
+    )
+    decode_and_evaluate: int = option(
+        500, "Validation sentences to translate for BLEU, chrF and exact match; -1 is all.", minimum=-1
+    )
+    bleu_tokenizer: str = option("13a", "sacreBLEU's tokenizer.", choices=("13a", "none", "intl", "char", "zh"))
+    decode_beam_size: int = option(5, "For validation, and the model's default in translate.", minimum=1)
+    decode_length_penalty_alpha: float = option(1.0, "For validation, and the model's default in translate.", minimum=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if metrics.METRICS[self.optimized_metric].on_text and not self.decode_and_evaluate:
+            raise InputError(f"--optimized-metric {self.optimized_metric} needs --decode-and-evaluate other than 0.")
+
+    @property
+    def decoding_defaults(self) -> dict[str, Any]:
+        return {"beam_size": self.decode_beam_size, "length_penalty_alpha": self.decode_length_penalty_alpha}
+
+
+class Validation(Extension):
+    """Reports each metric as `METRIC-NAME`. The set named `val` is the one that steers the run."""
+
+    def __init__(self, name: str, data: HeldOut, decode: Decode, options: ValidationOptions) -> None:
+        self.options = options
+        self._name, self._data, self._decode = name, data, decode
+        count = len(data.pairs) if options.decode_and_evaluate < 0 else options.decode_and_evaluate
+        self._decoded = np.sort(generator(0, "decoded").permutation(len(data.pairs))[:count])
+
+    @property
+    def trigger(self) -> Trigger:
+        return at_checkpoint
+
+    def __call__(self, trainer: Trainer) -> None:
+        model = trainer.model
+        with model.averaged():
+            result = model.evaluate(self._data.pairs)
+            if not math.isfinite(result.surprise):
+                raise RunError("Training diverged: the validation loss is not finite. Lower --initial-learning-rate.")
+            values = {"perplexity": result.perplexity, "accuracy": result.accuracy}
+            if len(self._decoded):
+                outputs = self._translate(trainer)
+                values |= self._text_metrics(outputs)
+                if self._name == "val":
+                    self._show_samples(trainer, outputs)
+        trainer.report({f"{metric}-{self._name}": value for metric, value in values.items()})
+
+    def _translate(self, trainer: Trainer) -> list[str]:
+        communicator = trainer.model.communicator
+        own = np.array_split(self._decoded, communicator.size)[communicator.rank]
+        outputs = self._decode(trainer.model.params, self._data.pairs.source.take(own))
+        return [line for part in communicator.gather_json(outputs) for line in part]
+
+    def _text_metrics(self, outputs: Sequence[str]) -> dict[str, float]:
+        references = [self._data.references[number] for number in self._decoded]
+        return {
+            "bleu": metrics.bleu(outputs, references, self.options.bleu_tokenizer),
+            "chrf": metrics.chrf(outputs, references),
+            "exact-match": metrics.exact_match(outputs, references),
+        }
+
+    def _show_samples(self, trainer: Trainer, outputs: Sequence[str]) -> None:
+        trainer.samples = [
+            {"source": self._data.sources[number], "reference": self._data.references[number], "output": output}
+            for number, output in zip(self._decoded[:_SAMPLES], outputs, strict=False)
+        ]
+        for sample in trainer.samples:
+            logger.info("Sample: %s => %s", sample["source"][:200], sample["output"][:200])

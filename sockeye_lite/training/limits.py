@@ -1,0 +1,66 @@
+"""When a run ends. The answer follows from progress and history alone, so limits may change on any resume."""
+
+from dataclasses import dataclass
+
+from sockeye_lite.checkpoints.history import History
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.options import Options, flag_of, option
+from sockeye_lite.training.triggers import Progress
+
+_TOTALS = {"updates": "updates", "num_epochs": "epochs", "samples": "samples", "seconds": "seconds"}
+
+
+@dataclass(frozen=True)
+class Limits(Options):
+    """Stopping"""
+
+    max_updates: int | None = option(None, "Stop after this many updates.", minimum=0, common=True)
+    max_num_epochs: int | None = option(None, "Stop after this many epochs.", minimum=0, common=True)
+    max_samples: int | None = option(None, "Stop after this many sentences.", minimum=0)
+    max_seconds: float | None = option(None, "Stop after this much training time, summed over restarts.", minimum=0)
+    max_checkpoints: int | None = option(None, "Stop at the checkpoint with this number.", minimum=1)
+    max_num_checkpoint_not_improved: int = option(
+        32, "Stop early after this many checkpoints without a new best. Negative: never."
+    )
+    min_updates: int | None = option(None, "Do not stop early before this many updates.", minimum=0)
+    min_num_epochs: int | None = option(None, "Do not stop early before this many epochs.", minimum=0)
+    min_samples: int | None = option(None, "Do not stop early before this many sentences.", minimum=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in _TOTALS:
+            least, most = getattr(self, f"min_{name}", None), getattr(self, f"max_{name}")
+            if least is not None and most is not None and least > most:
+                raise InputError(f"{flag_of('min_' + name)} {least} exceeds {flag_of('max_' + name)} {most}.")
+
+    def reason(self, progress: Progress, history: History) -> str | None:
+        """Why the run is over, if it is."""
+        for name, (done, limit) in self._maxima(progress, history).items():
+            if done >= limit:
+                return f"{flag_of(name)} {limit} is reached"
+        if self.converged(history):
+            return (
+                f"{history.metric.name} has not improved for {history.not_improved()} checkpoints "
+                f"(--max-num-checkpoint-not-improved {self.max_num_checkpoint_not_improved})"
+            )
+        return None
+
+    def converged(self, history: History) -> bool:
+        """Judged by the last checkpoint, so that a run never stops early between two."""
+        if not history.checkpoints or self.max_num_checkpoint_not_improved < 0:
+            return False
+        last = history.checkpoints[-1].values
+        minima = {"updates": self.min_updates, "epoch": self.min_num_epochs, "samples": self.min_samples}
+        long_enough = all(last[key] >= (least or 0) for key, least in minima.items())
+        return long_enough and history.not_improved() >= max(1, self.max_num_checkpoint_not_improved)
+
+    def share_done(self, progress: Progress, history: History) -> float | None:
+        """Of the nearest limit, if there is any."""
+        return max(
+            (min(1, done / limit) for done, limit in self._maxima(progress, history).values() if limit), default=None
+        )
+
+    def _maxima(self, progress: Progress, history: History) -> dict[str, tuple[float, float]]:
+        totals = {f"max_{name}": getattr(progress, total) for name, total in _TOTALS.items()}
+        totals["max_checkpoints"] = history.last_number
+        return {name: (done, getattr(self, name)) for name, done in totals.items() if getattr(self, name) is not None}

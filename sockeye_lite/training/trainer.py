@@ -1,0 +1,173 @@
+"""The training loop. Validation, logging and saving are all extensions of it."""
+
+import contextlib
+import dataclasses
+import re
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sockeye_lite.checkpoints.history import History
+from sockeye_lite.core.stateful import State, Stateful
+from sockeye_lite.metrics import METRICS
+from sockeye_lite.training.extension import Extension
+from sockeye_lite.training.extensions.recording import RecordCheckpoint, TrainingStatistics
+from sockeye_lite.training.limits import Limits
+from sockeye_lite.training.signals import StopSignals
+from sockeye_lite.training.training_model import StepReport, TrainingModel
+from sockeye_lite.training.triggers import Interval, Progress, Trigger
+
+
+@dataclass(frozen=True)
+class _Entry:
+    extension: Extension
+    trigger: Trigger
+    priority: int
+
+
+class _Function(Extension):
+    def __init__(self, function: Callable[["Trainer"], None]) -> None:
+        self._function = function
+
+    def __call__(self, trainer: "Trainer") -> None:
+        self._function(trainer)
+
+
+class Trainer(Stateful):
+    step: StepReport  # of the latest update
+
+    def __init__(
+        self,
+        model: TrainingModel,
+        limits: Limits,
+        *,
+        checkpoint_interval: Interval | str | int = 4000,
+        optimized_metric: str = "perplexity",
+        validate_first: bool = False,
+        output: Path | None = None,
+    ) -> None:
+        """`output` is the folder for extensions' files. It is None on all ranks but the first."""
+        self.model = model
+        self.limits = limits
+        self.output = output
+        self.checkpoint_interval = Interval(str(checkpoint_interval))
+        self.history = History(METRICS[optimized_metric])
+        self.progress = Progress()
+        self.previous = self.progress  # when the extensions last had their turn
+        self.reported: dict[str, float] = {}  # for the next checkpoint
+        self.samples: list[dict[str, str]] = []  # a few of the latest validation outputs: source, reference, output
+        self.checkpoint_due = False
+        self.signal = 0  # the one that stops the run, as all ranks agree
+        self._validate_first = validate_first
+        self._requested_stop: str | None = None
+        self._entries: dict[str, _Entry] = {}
+        self.extend(TrainingStatistics())
+        self.extend(RecordCheckpoint())
+
+    def extend(
+        self,
+        extension: Extension | Callable[["Trainer"], None],
+        *,
+        trigger: Trigger | str | int | None = None,
+        priority: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        """A `trigger` given as text or number is an `Interval`. The extension's state is saved under `name`."""
+        name = name or str(getattr(extension, "__name__", type(extension).__name__))
+        if name in self._entries:
+            raise ValueError(f"There is already an extension named {name}. Give this one another name.")
+        extension = extension if isinstance(extension, Extension) else _Function(extension)
+        trigger = extension.trigger if trigger is None else trigger
+        entry = _Entry(
+            extension,
+            trigger if callable(trigger) else Interval(trigger),
+            extension.priority if priority is None else priority,
+        )
+        self._entries = dict(sorted({**self._entries, name: entry}.items(), key=lambda item: -item[1].priority))
+
+    def report(self, values: Mapping[str, float]) -> None:
+        """The latest value of each key goes into the next checkpoint: its row of `metrics`, the log and TensorBoard."""
+        for key, value in values.items():
+            if not re.fullmatch(r"[^\s=]+", key):
+                raise ValueError(f"A reported key holds neither whitespace nor '=', unlike {key!r}.")
+            self.reported[key] = value if isinstance(value, int) else float(value)
+
+    def request_stop(self, reason: str) -> None:
+        """Ends the run with a last checkpoint. All ranks must ask in the same update."""
+        self._requested_stop = reason
+
+    @property
+    def stop_reason(self) -> str | None:
+        last = self.model.lr_scheduler.last_update
+        if last is not None and self.progress.updates >= last:
+            return "the learning rate schedule has ended"
+        return self._requested_stop or self.limits.reason(self.progress, self.history)
+
+    @property
+    def finished(self) -> bool:
+        return self.stop_reason is not None and self._has_checkpoint()
+
+    def run(self) -> None:
+        """Trains until `finished`, or until a signal sets `signal`."""
+        with StopSignals() as signals, contextlib.ExitStack() as cleanup:
+            for entry in self._entries.values():
+                cleanup.callback(entry.extension.close)
+                entry.extension.start(self)
+            origin = time.perf_counter() - self.progress.seconds
+            while True:
+                self._agree_on(time.perf_counter() - origin, signals.received)
+                self._run_extensions()
+                if self.signal or self.finished:
+                    return
+                if not self.stop_reason:
+                    self._update()
+
+    def _update(self) -> None:
+        self.step = step = self.model.update()
+        before, epochs = self.progress, self.model.train_iter.epochs
+        self.progress = Progress(
+            self.model.updates, epochs, before.tokens + step.tokens, before.samples + step.sentences, before.seconds
+        )
+
+    def _agree_on(self, seconds: float, signal: int) -> None:
+        """Rank 0's clock and any rank's signal hold for all, so that all take the same decisions."""
+        clocks, signals = self.model.communicator.gather(np.array([seconds, signal])).T
+        self.signal = int(signals.max())
+        if self.progress.updates > self.previous.updates:
+            self.progress = dataclasses.replace(self.progress, seconds=float(clocks[0]))
+
+    def _run_extensions(self) -> None:
+        wanted = (
+            self.checkpoint_interval(self) or self.stop_reason or (self._validate_first and not self.progress.updates)
+        )
+        self.checkpoint_due = bool(wanted) and not self._has_checkpoint()
+        for entry in self._entries.values():
+            if entry.trigger(self):
+                entry.extension(self)
+        self.previous = self.progress
+
+    def _has_checkpoint(self) -> bool:
+        return any(last.values["updates"] == self.progress.updates for last in self.history.checkpoints[-1:])
+
+    def state_dict(self) -> State:
+        return {
+            "progress": dataclasses.asdict(self.progress),
+            "reported": dict(self.reported),
+            "samples": self.samples,
+            "history": self.history.state_dict(),
+            "model": self.model.state_dict(),
+            "extensions": {name: entry.extension.state_dict() for name, entry in self._entries.items()},
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        """Call this after `extend`. Extensions that the state does not know begin afresh."""
+        self.progress = self.previous = Progress(**state["progress"])
+        self.reported, self.samples = dict(state["reported"]), state["samples"]
+        self.history.load_state_dict(state["history"])
+        self.model.load_state_dict(state["model"])
+        for name, entry in self._entries.items():
+            if name in state["extensions"]:
+                entry.extension.load_state_dict(state["extensions"][name])

@@ -1,0 +1,32 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.toy import ToyTask
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    return ToyTask(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture(scope="session")
+def reverser(toy, tmp_path_factory):
+    """A model folder that has learned the toy task. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("reverser") / "model"
+    toy.train(folder, **toy.LEARNS)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if "SOCKEYE_LITE_DATA" not in os.environ:
+        pytest.skip("SOCKEYE_LITE_DATA does not name a folder with multi30k/ and sockeye-models/")
+    return Path(os.environ["SOCKEYE_LITE_DATA"])

@@ -1,0 +1,129 @@
+"""What every registered encoder and decoder must do."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from sockeye_lite.checkpoints.model_folder import SavedModel
+from sockeye_lite.core.backend import host_view, mx
+from sockeye_lite.data_io import read_corpus
+from sockeye_lite.inference import Translator
+from sockeye_lite.model import DECODERS, ENCODERS, ModelConfig
+from sockeye_lite.model.network import Network
+from sockeye_lite.model.replica import Replica
+from sockeye_lite.model.weights import Layout, Weights
+from sockeye_lite.ops import choose_operators
+from tests.toy import SIZES, assert_close, read_lines
+
+VARIANTS = {
+    **{
+        f"{encoder}-{decoder}": {"encoder": encoder, "decoder": decoder}
+        for encoder, decoder in itertools.product(ENCODERS, DECODERS)
+    },
+    "post-norm": {
+        "transformer_preprocess": ":",
+        "transformer_postprocess": "drn",
+        "transformer_activation_type": "gelu",
+    },
+    "learned-tied": {
+        "transformer_positional_embedding_type": "learned",
+        "transformer_activation_type": "swish1",
+        "transformer_attention_bias": True,
+        "weight_tying": True,
+        "weight_tying_type": "src_trg_softmax",
+    },
+    "odd-sizes": {
+        "transformer_model_size": "18:21",
+        "transformer_attention_heads": "2:3",
+        "transformer_positional_embedding_type": "none",
+        "transformer_postprocess": "nrd",
+    },
+    # From eight consumers on, MXNet may ask an operator to add to a gradient, which extension operators cannot do.
+    "deep": {"num_layers": "2:9"},
+}
+variants = pytest.mark.parametrize("variant", VARIANTS)
+kernels = pytest.mark.parametrize("kernels", ["native", "reference"])
+
+
+@pytest.fixture(scope="module")
+def corpus(toy):
+    return read_corpus(toy.source, toy.target, shared_vocab=True)
+
+
+def random_model(corpus, variant):
+    """Without dropout, and with no parameter at a neutral value."""
+    chosen = {"encoder": "transformer", "decoder": "transformer", "num_layers": 2, **VARIANTS[variant]}
+    options = {**SIZES[chosen["encoder"]], **SIZES[chosen["decoder"]], **chosen}
+    dropouts = [name for name in ModelConfig.for_corpus(corpus, **options).to_values() if "dropout" in name]
+    config = ModelConfig.for_corpus(corpus, **options, **dict.fromkeys(dropouts, 0))
+    random = np.random.default_rng(0)
+    weights = {
+        name: random.normal(name.endswith("gamma"), 0.2, each.shape).astype(np.float32)
+        for name, each in Network(config).parameters.items()
+    }
+    return SavedModel(config, corpus.codec, weights)
+
+
+def backpropagate(model, kernels, batch, parts):
+    network = Network(model.config, choose_operators(kernels, mx.cpu()))
+    layout = Layout(network.parameters.values())
+    weights = Weights(layout, [mx.cpu()])
+    weights.load(model.weights)
+    replica = Replica(network, weights, mx.cpu(), layout)
+    scores = replica.backpropagate([network.pairs_feed(batch, part) for part in parts], smoothing=0.1)
+    return scores, layout.split(host_view(replica.gradient))
+
+
+@variants
+def test_native_and_stock_operators_agree_on_loss_and_gradients(corpus, variant):
+    model, batch, whole = random_model(corpus, variant), corpus.block(0), [np.arange(90)]
+    stock_scores, stock = backpropagate(model, "reference", batch, whole)
+    native_scores, native = backpropagate(model, "native", batch, whole)
+    np.testing.assert_allclose(native_scores, stock_scores, rtol=1e-5)
+    assert_close(stock, native, 1e-4)
+    assert all(np.abs(gradient).max() > 0 for gradient in native.values())
+
+
+@variants
+@kernels
+def test_accumulating_over_parts_equals_one_padded_batch(corpus, variant, kernels):
+    model, batch = random_model(corpus, variant), corpus.block(0)
+    whole_scores, whole = backpropagate(model, kernels, batch, [np.arange(12)])
+    parts_scores, parts = backpropagate(model, kernels, batch, np.split(np.arange(12), [1, 2, 7]))
+    np.testing.assert_allclose(parts_scores, whole_scores, rtol=1e-5)
+    assert_close(whole, parts, 1e-4)
+
+
+@variants
+@kernels
+def test_stepwise_decoding_scores_as_the_whole_sequence_does(toy, corpus, variant, kernels):
+    translator = Translator([random_model(corpus, variant)], kernels=kernels, threads=1)
+    sources = read_lines(toy.val_source)[:6]
+    search = {
+        "beam_size": 3,
+        "nbest_size": 3,
+        "length_penalty_alpha": 0,
+        "min_output_length": 4,
+        "max_output_length": 8,
+    }
+    found = [
+        (source, each)
+        for source, translations in zip(
+            sources, translator.translate_nbest(sources, attention=True, **search), strict=True
+        )
+        for each in translations
+    ]
+    whole = translator.score([source for source, _ in found], [each.text for _, each in found])
+    assert len(found) == 18
+    np.testing.assert_allclose([each.score for _, each in found], whole, rtol=1e-4)
+    for source, each in found:
+        assert each.attention.shape == (len(each.tokens), len(source.split()))
+        assert 0 < each.attention.sum(axis=1).max() <= 1.0001
+
+
+@pytest.mark.parametrize("architecture", sorted(set(ENCODERS) & set(DECODERS)))
+def test_reversal_is_learned(toy, tmp_path, architecture):
+    toy.train(tmp_path, encoder=architecture, decoder=architecture, **toy.LEARNS)
+    outputs = Translator.load(tmp_path, threads=1).translate(read_lines(toy.val_source))
+    assert np.mean(np.array(outputs) == np.array(read_lines(toy.val_target))) >= 0.9
