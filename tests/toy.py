@@ -27,6 +27,8 @@ SIZES = {
         "transformer_attention_heads": 4,
         "transformer_feed_forward_num_hidden": 48,
     },
+    "rnn": {"rnn_num_hidden": 32, "num_embed": 32},
+    "cnn": {"cnn_num_hidden": 32, "num_embed": 32},
 }
 
 

@@ -1,6 +1,6 @@
 """The networks. An architecture is one module that registers an encoder and a decoder."""
 
-from sockeye_lite.model import transformer  # noqa: F401 (it registers itself)
+from sockeye_lite.model import convs2s, rnn, transformer  # noqa: F401 (they register themselves)
 from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Decoder, Encoder, Step
 from sockeye_lite.model.layers import LayerNorm, Linear

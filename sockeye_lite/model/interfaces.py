@@ -26,7 +26,7 @@ class Coder(ABC):
     # The options that --dropout sets to its value. All others with "dropout" in their names become 0.
     main_dropouts: ClassVar[tuple[str, ...]] = ()
     # True if the graph depends on the longest sentence, which `Rows.longest` then gives.
-    unrolled: ClassVar[bool] = False
+    unrolled: bool = False
 
     width: int  # of the output
 

@@ -26,6 +26,7 @@ class Parameter:
     shape: tuple[int, ...]
     role: Role
     fill: Callable[[tuple[int, ...]], np.ndarray] | None = None  # None: random
+    orthogonal: bool = False  # if random: with orthogonal columns
 
     @property
     def size(self) -> int:
@@ -47,8 +48,8 @@ class Scope:
     def __truediv__(self, name: str | int) -> "Scope":
         return Scope(self.ops, self.parameters, f"{self.prefix}{name}.")
 
-    def matrix(self, name: str, *shape: int) -> Parameter:
-        return self._add(Parameter(self.prefix + name, shape, Role.MATRIX))
+    def matrix(self, name: str, *shape: int, orthogonal: bool = False) -> Parameter:
+        return self._add(Parameter(self.prefix + name, shape, Role.MATRIX, orthogonal=orthogonal))
 
     def table(self, name: str, rows: int, width: int) -> Parameter:
         return self._add(Parameter(self.prefix + name, (rows, width), Role.TABLE))
@@ -81,6 +82,8 @@ def initial_value(parameter: Parameter, options: InitOptions, seed: int) -> np.n
     if parameter.fill:
         return parameter.fill(parameter.shape)
     random = generator(seed, parameter.name)
+    if parameter.orthogonal:
+        return (np.linalg.qr(random.standard_normal(parameter.shape))[0] * math.sqrt(2)).astype(np.float32)
     fan_in, fan_out = parameter.size // parameter.shape[0], parameter.size // parameter.shape[1]
     if options.weight_init == "small":
         variance = 1 / fan_in if parameter.role is Role.TABLE else 2 / (5 * min(fan_in, fan_out))

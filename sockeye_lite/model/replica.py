@@ -84,5 +84,5 @@ class Replica:
 
     def _input(self, name: str, feed: Feed) -> NDArray:
         owner, _, array = name.partition(":")
-        value = getattr(feed[owner], array) if array else feed[owner]
+        value = feed[owner].array(array) if array else feed[owner]
         return to_device(value, self._context) if isinstance(value, np.ndarray) else value

@@ -57,12 +57,15 @@ class NativeOperators(Operators):
 
     draws_random_numbers = False
     tokens_per_pass = 2560
+    unrolls_recurrence = False
 
     def dropout(self, x: Symbol, dropout: Dropout | None) -> Symbol:
-        return _node("dropout", {"x": x}, dropout) if dropout else x
+        return _node("dropout", {"x": x, "rows": dropout.rows}, dropout) if dropout else x
 
     def activation(self, x: Symbol, kind: str) -> Symbol:
-        return _node("activation", {"x": x}, kind=kind)
+        if kind == "softrelu":
+            return super().activation(x, kind)
+        return _node("glu", {"x": x}) if kind == "glu" else _node("activation", {"x": x}, kind=kind)
 
     def linear(
         self,
@@ -108,6 +111,21 @@ class NativeOperators(Operators):
     ) -> tuple[Symbol, Symbol]:
         context, history = _node("attention_step", {"x": x, "history": history, "parents": parents}, heads=heads)
         return context, history
+
+    def glance(
+        self, queries: Symbol, sentences: Symbol, keys: Symbol, values: Symbol, rows: Rows, scorer: Symbol | None
+    ) -> Symbol:
+        inputs = {"queries": queries, "keys": keys, "values": values, "scorer": scorer}
+        return _node("glance", {**inputs, "sentences": sentences, "spans": rows.input("spans")})
+
+    def cell(self, kind: str, inputs: Symbol, recurrent: Symbol, state: list[Symbol]) -> list[Symbol]:
+        return list(_node("cell", {"inputs": inputs, "recurrent": recurrent, "carry": state[-1]}, kind=kind))
+
+    def recurrence(
+        self, kind: str, inputs: Symbol, weight: Symbol, bias: Symbol, width: int, rows: Rows, state_mask: Symbol | None
+    ) -> Symbol:
+        parts = {"inputs": inputs, "weight": weight, "bias": bias, "state_mask": state_mask}
+        return _node("recurrence", {**parts, "spans": rows.input("spans")}, kind=kind)[0]
 
     def best_tokens(self, logits: Symbol, count: int) -> tuple[Symbol, Symbol, Symbol]:
         best, ids, normalizers = _node("best_tokens", {"logits": logits}, count=count)

@@ -9,18 +9,23 @@ from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.ops.rows import Dropout, Rows
 
 LAYER_NORM_EPSILON = 1e-6
+GATES = {"lstm": 4, "gru": 3}
 _MASKED = -1e30
 
 
 class Operators:
     draws_random_numbers = True  # from MXNet's generator, which then needs a seed for each pass
     tokens_per_pass = 512  # larger shares of a batch take several passes, which bounds memory
+    unrolls_recurrence = True  # so `recurrence` needs `Rows.longest`
 
     def dropout(self, x: Symbol, dropout: Dropout | None) -> Symbol:
         return mx.sym.Dropout(x, p=dropout.rate) if dropout else x
 
     def activation(self, x: Symbol, kind: str) -> Symbol:
-        """`kind` is relu, gelu (the tanh approximation), swish1, sigmoid or tanh."""
+        """`kind` is relu, gelu (the tanh approximation), swish1, sigmoid, tanh, softrelu, or glu, which halves D."""
+        if kind == "glu":
+            values, gates = mx.sym.split(x, 2)
+            return values * mx.sym.sigmoid(gates)
         if kind == "gelu":
             return 0.5 * x * (1 + mx.sym.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
         if kind == "swish1":
@@ -95,6 +100,56 @@ class Operators:
         query = _split_heads(mx.sym.slice_axis(x, 2, 0, width), heads) / math.sqrt(width // heads)
         weights = mx.sym.softmax(mx.sym.batch_dot(query, keys, transpose_b=True))
         return mx.sym.reshape(mx.sym.batch_dot(weights, values), (-1, width)), history
+
+    def glance(
+        self, queries: Symbol, sentences: Symbol, keys: Symbol, values: Symbol, rows: Rows, scorer: Symbol | None
+    ) -> Symbol:
+        """Each of `queries` (H, A) attends to its one of `sentences` in `keys` (T, A) and `values` (T, D): (H, D)."""
+        weights = mx.sym.expand_dims(self.glance_weights(queries, sentences, keys, rows, scorer), 1)
+        return mx.sym.flatten(mx.sym.batch_dot(weights, mx.sym.take(rows.pad(values), sentences)))
+
+    def glance_weights(
+        self, queries: Symbol, sentences: Symbol, keys: Symbol, rows: Rows, scorer: Symbol | None
+    ) -> Symbol:
+        """(H, L). A score is query . key or, with a `scorer` (1, A), scorer . tanh(query + key)."""
+        queries, keys = mx.sym.expand_dims(queries, 1), mx.sym.take(rows.pad(keys), sentences)
+        if scorer is None:
+            scores = mx.sym.batch_dot(keys, queries, transpose_b=True)
+        else:
+            hidden = mx.sym.tanh(mx.sym.broadcast_add(keys, queries))
+            scores = mx.sym.FullyConnected(hidden, scorer, no_bias=True, num_hidden=1, flatten=False)
+        padding = mx.sym.take(1 - rows.input("mask"), sentences)
+        return mx.sym.softmax(mx.sym.flatten(scores) + mx.sym.BlockGrad(padding * _MASKED))
+
+    def cell(self, kind: str, inputs: Symbol, recurrent: Symbol, state: list[Symbol]) -> list[Symbol]:
+        """The next state, [output, memory] of an lstm or [output] of a gru, each (H, D).
+
+        `inputs` and `recurrent` (H, gates x D) are the projections of the input and of the previous output.
+        """
+        if kind == "lstm":
+            enter, forget, candidate, leave = mx.sym.split(inputs + recurrent, 4)
+            memory = mx.sym.sigmoid(forget) * state[1] + mx.sym.sigmoid(enter) * mx.sym.tanh(candidate)
+            return [mx.sym.sigmoid(leave) * mx.sym.tanh(memory), memory]
+        new, old = mx.sym.split(inputs, 3), mx.sym.split(recurrent, 3)
+        reset, update = mx.sym.sigmoid(new[0] + old[0]), mx.sym.sigmoid(new[1] + old[1])
+        candidate = mx.sym.tanh(new[2] + reset * old[2])
+        return [candidate + update * (state[0] - candidate)]
+
+    def recurrence(
+        self, kind: str, inputs: Symbol, weight: Symbol, bias: Symbol, width: int, rows: Rows, state_mask: Symbol | None
+    ) -> Symbol:
+        """Runs `cell` along each sentence from a zero state: projected `inputs` (T, gates x D) to (T, D).
+
+        `state_mask` (B, D) scales each output on its way into the next step.
+        MXNet's own RNN operator has no place for that mask.
+        """
+        steps, outputs = rows.steps(inputs), []
+        state = [mx.sym.zeros_like(mx.sym.slice_axis(steps[0], 1, 0, width))] * 2
+        for projected in steps:
+            state = state if state_mask is None else [state[0] * state_mask, *state[1:]]
+            state = self.cell(kind, projected, self.linear(state[0], weight, bias, GATES[kind] * width), state)
+            outputs.append(state[0])
+        return rows.unpad(mx.sym.stack(*outputs, axis=1))
 
     def best_tokens(self, logits: Symbol, count: int) -> tuple[Symbol, Symbol, Symbol]:
         """Of (H, V): the best log-probabilities (H, count), their ids, and each row's log-sum-exp (H, 1)."""

@@ -22,6 +22,7 @@ class Dropout:
     rate: float
     noise: Symbol
     site: int
+    rows: Symbol | None = None  # if it acts on a selection of the packed rows: their numbers
 
 
 class Rows:
@@ -32,14 +33,15 @@ class Rows:
         self._inputs: dict[str, Symbol] = {}
         self._sites: Iterator[int] = itertools.count()
 
-    def input(self, array: str) -> Symbol:
-        """The attribute of `Packing` with this name."""
-        if array not in self._inputs:
-            self._inputs[array] = mx.sym.BlockGrad(mx.sym.var(f"{self.name}:{array}"))
-        return self._inputs[array]
+    def input(self, array: str, *arguments: int) -> Symbol:
+        """The attribute of `Packing` with this name, or with `arguments` the result of that method."""
+        key = ".".join([array, *map(str, arguments)])
+        if key not in self._inputs:
+            self._inputs[key] = mx.sym.BlockGrad(mx.sym.var(f"{self.name}:{key}"))
+        return self._inputs[key]
 
-    def dropout(self, rate: float) -> Dropout | None:
-        return Dropout(rate, self.input("noise"), next(self._sites)) if self.training and rate else None
+    def dropout(self, rate: float, rows: Symbol | None = None) -> Dropout | None:
+        return Dropout(rate, self.input("noise"), next(self._sites), rows) if self.training and rate else None
 
     def pad(self, rows: Symbol) -> Symbol:
         """(T, D) to (B, L, D). The padding repeats each sentence's last row."""
@@ -48,6 +50,15 @@ class Rows:
     def unpad(self, padded: Symbol) -> Symbol:
         """(B, L, D) to (T, D)."""
         return mx.sym.take(mx.sym.reshape(padded, (-3, 0)), self.input("unpadded"))
+
+    def reverse(self, rows: Symbol) -> Symbol:
+        """(T, D), with each sentence read backwards."""
+        return mx.sym.take(rows, self.input("reversed"))
+
+    def steps(self, rows: Symbol) -> list[Symbol]:
+        """(T, D) to L times (B, D), padded. It needs `longest`."""
+        by_step = mx.sym.take(rows, self.input("padded_by_step"))
+        return list(mx.sym.split(by_step, self.longest, axis=0, squeeze_axis=True))
 
 
 class Packing:
@@ -63,6 +74,50 @@ class Packing:
 
     def select(self, sentences: np.ndarray) -> "Packing":
         return Packing(self.lengths[sentences], self.starts[sentences])
+
+    def array(self, key: str) -> np.ndarray:
+        """The value of an input that `Rows.input` has declared."""
+        name, *arguments = key.split(".")
+        found: np.ndarray = getattr(self, name)(*map(int, arguments)) if arguments else getattr(self, name)
+        return found
+
+    @cached_property
+    def ends(self) -> np.ndarray:
+        """(B,): each sentence's last row."""
+        return self.starts + self.lengths - 1
+
+    @cached_property
+    def sentences(self) -> np.ndarray:
+        """(T,): each row's sentence."""
+        return self.unpadded // np.int32(self.longest)
+
+    @cached_property
+    def reversed(self) -> np.ndarray:
+        """(T,): the row that lies as far from the sentence's end as this one does from its start."""
+        return self.ends[self.sentences] - self.positions
+
+    def windows(self, width: int, behind: int) -> np.ndarray:
+        """(T, width): each row's neighbours, from `behind` rows back. Outside its sentence, the number is T."""
+        places = self.positions[:, None] + np.arange(-behind, width - behind, dtype=np.int32)
+        inside = (places >= 0) & (places < self.lengths[self.sentences, None])
+        return np.where(inside, self.starts[self.sentences, None] + places, np.int32(len(places)))
+
+    def live(self, step: int) -> np.ndarray:
+        """The sentences that have a token at this position."""
+        return np.flatnonzero(self.lengths > step).astype(np.int32)
+
+    def live_rows(self, step: int) -> np.ndarray:
+        """The rows of those tokens."""
+        return self.starts[self.lengths > step] + np.int32(step)
+
+    def live_parents(self, step: int) -> np.ndarray:
+        """The places of those sentences among the live ones of the step before."""
+        return np.flatnonzero(self.lengths[self.lengths >= step] > step).astype(np.int32)
+
+    @cached_property
+    def from_steps(self) -> np.ndarray:
+        """(T,): each row's place when the live rows of all steps are laid end to end."""
+        return np.argsort(np.argsort(self.positions, kind="stable")).astype(np.int32)
 
     @cached_property
     def spans(self) -> np.ndarray:
@@ -88,6 +143,11 @@ class Packing:
     def padded(self) -> np.ndarray:
         """(B, L): the row that belongs in each cell."""
         return self.starts[:, None] + np.minimum(self.ramp.astype(np.int32), self.lengths[:, None] - 1)
+
+    @cached_property
+    def padded_by_step(self) -> np.ndarray:
+        """(L, B)."""
+        return np.ascontiguousarray(self.padded.T)
 
     @cached_property
     def unpadded(self) -> np.ndarray:

@@ -16,6 +16,7 @@ from sockeye_lite.model.weights import Layout, Weights
 from sockeye_lite.ops import choose_operators
 from tests.toy import SIZES, assert_close, read_lines
 
+RNN, CNN = ({"encoder": name, "decoder": name} for name in ("rnn", "cnn"))
 VARIANTS = {
     **{
         f"{encoder}-{decoder}": {"encoder": encoder, "decoder": decoder}
@@ -41,6 +42,21 @@ VARIANTS = {
     },
     # From eight consumers on, MXNet may ask an operator to add to a gradient, which extension operators cannot do.
     "deep": {"num_layers": "2:9"},
+    "gru-dot": {
+        **RNN,
+        "rnn_cell_type": "gru",
+        "rnn_num_hidden": 22,
+        "rnn_attention_type": "dot",
+        "rnn_attention_num_hidden": 7,
+        "rnn_attention_use_prev_word": True,
+        "rnn_scale_dot_attention": True,
+        "rnn_decoder_state_init": "avg",
+        "rnn_residual_connections": True,
+    },
+    "lstm-bilinear": {**RNN, "rnn_attention_type": "bilinear", "rnn_encoder_reverse_input": True, "num_layers": 1},
+    "lstm-plain-dot": {**RNN, "rnn_attention_type": "dot", "rnn_decoder_state_init": "zero", "num_layers": 1},
+    "cnn-wide": {**CNN, "cnn_kernel_width": "5:2", "cnn_num_hidden": 19, "cnn_positional_embedding_type": "fixed"},
+    "cnn-narrow": {**CNN, "cnn_kernel_width": 1, "cnn_activation_type": "softrelu", "num_layers": 1},
 }
 variants = pytest.mark.parametrize("variant", VARIANTS)
 kernels = pytest.mark.parametrize("kernels", ["native", "reference"])
@@ -51,12 +67,12 @@ def corpus(toy):
     return read_corpus(toy.source, toy.target, shared_vocab=True)
 
 
-def random_model(corpus, variant):
-    """Without dropout, and with no parameter at a neutral value."""
+def random_model(corpus, variant, dropout=0):
+    """With no parameter at a neutral value."""
     chosen = {"encoder": "transformer", "decoder": "transformer", "num_layers": 2, **VARIANTS[variant]}
     options = {**SIZES[chosen["encoder"]], **SIZES[chosen["decoder"]], **chosen}
     dropouts = [name for name in ModelConfig.for_corpus(corpus, **options).to_values() if "dropout" in name]
-    config = ModelConfig.for_corpus(corpus, **options, **dict.fromkeys(dropouts, 0))
+    config = ModelConfig.for_corpus(corpus, **options, **dict.fromkeys(dropouts, dropout))
     random = np.random.default_rng(0)
     weights = {
         name: random.normal(name.endswith("gamma"), 0.2, each.shape).astype(np.float32)
@@ -93,6 +109,28 @@ def test_accumulating_over_parts_equals_one_padded_batch(corpus, variant, kernel
     parts_scores, parts = backpropagate(model, kernels, batch, np.split(np.arange(12), [1, 2, 7]))
     np.testing.assert_allclose(parts_scores, whole_scores, rtol=1e-5)
     assert_close(whole, parts, 1e-4)
+
+
+@variants
+def test_fused_dropout_ignores_how_a_batch_is_split(corpus, variant):
+    model, batch = random_model(corpus, variant, dropout=0.3), corpus.block(0)
+    whole_scores, whole = backpropagate(model, "native", batch, [np.arange(12)])
+    _, parts = backpropagate(model, "native", batch, np.split(np.arange(12), [5]))
+    plain_scores, _ = backpropagate(random_model(corpus, variant), "native", batch, [np.arange(12)])
+    assert_close(whole, parts, 1e-4)
+    assert whole_scores[0] != pytest.approx(plain_scores[0], rel=1e-4)
+
+
+@pytest.mark.parametrize("variant", ["rnn-rnn", "gru-dot", "cnn-cnn"])
+def test_gradients_under_dropout_predict_the_change_of_the_loss(corpus, variant):
+    model, batch, whole = random_model(corpus, variant, dropout=0.3), corpus.block(0), [np.arange(12)]
+    _, gradients = backpropagate(model, "native", batch, whole)
+    name, losses = "embedding.source.weight", []  # its gradient has passed through every layer
+    slope = np.linalg.norm(gradients[name])
+    for step in (0.01, -0.01):
+        weights = {**model.weights, name: model.weights[name] + step / slope * gradients[name]}
+        losses.append(backpropagate(SavedModel(model.config, model.codec, weights), "native", batch, whole)[0][0])
+    assert (losses[0] - losses[1]) / 0.02 == pytest.approx(slope, rel=0.01)
 
 
 @variants

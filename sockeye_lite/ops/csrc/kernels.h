@@ -54,6 +54,37 @@ void attention_backward(const Attention&, const AttentionLayout&, Dropout, const
 // One decoding step of self-attention. A history row holds [keys, values] per step, after one unused slot.
 void attention_step(View projected, View history, const int32_t* parents, int heads, View context, View new_history);
 
+// One query each looks at the rows of its sentence. The score is query . key, or scorer . tanh(query + key).
+struct Glance {
+  View queries, keys, values, scorer, context;
+};
+
+void glance_forward(const Glance&, const int32_t* sentences, const Span* spans);
+void glance_backward(const Glance&, const int32_t* sentences, const Span* spans, const Glance& gradient);
+
+// y = the first half of x times the sigmoid of the second.
+void glu_forward(View x, View y);
+void glu_backward(View x, View dy, View dx);
+
+enum class CellKind { kLstm, kGru };
+
+// `inputs` and `recurrent` are the two projections onto the gates.
+// `carry` is an LSTM's memory, or a GRU's previous output. A GRU has no `new_carry`.
+struct Cell {
+  View inputs, recurrent, carry, output, new_carry;
+};
+
+void cell_forward(CellKind, const Cell&);
+void cell_backward(CellKind, const Cell&, const Cell& gradient);
+
+// The last three are kept for the backward pass: `carries` by row, and the other two step after step.
+struct Recurrence {
+  View inputs, weight, bias, state_mask, outputs, carries, previous, recurrent;
+};
+
+void recurrence_forward(CellKind, const Recurrence&, const Span* spans, int sentences);
+void recurrence_backward(CellKind, const Recurrence&, const Span* spans, int sentences, const Recurrence& gradient);
+
 // The `best.columns` largest logits of each row, as log-probabilities, with their ids and the row's log-sum-exp.
 void best_tokens(View logits, View best, int32_t* ids, float* normalizers);
 

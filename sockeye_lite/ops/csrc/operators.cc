@@ -8,13 +8,22 @@ void require(bool holds, const char* message) {
   if (!holds) throw std::invalid_argument(message);
 }
 
+const Span* spans(const Tensors& t, const char* name) { return reinterpret_cast<const Span*>(t.integers(name)); }
+
 struct SameShape : Operator {
   static Shapes shapes(const Node&, const Shapes& in) { return {in[0]}; }
 };
 
+// `rows`, if given, holds the number that each row of `x` has among the packed rows.
 struct DropoutOp : SameShape {
-  static void forward(const Tensors& t) { dropout(t.in("x"), t.dropout(), t.out()); }
-  static void backward(const Tensors& t, const Tensors& d) { dropout(d.out(), t.dropout(), d.in("x")); }
+  static void apply(const Tensors& t, View x, View y) {
+    const Dropout whole = t.dropout();
+    if (t.input("rows") < 0) return dropout(x, whole, y);
+    const int32_t* rows = t.integers("rows");
+    for (int i = 0; i < x.rows; ++i) dropout(x.row_slice(i, 1), {whole.rate, whole.key, whole.first_row + rows[i]}, y.row_slice(i, 1));
+  }
+  static void forward(const Tensors& t) { apply(t, t.in("x"), t.out()); }
+  static void backward(const Tensors& t, const Tensors& d) { apply(t, d.out(), d.in("x")); }
 };
 
 struct ActivationOp : SameShape {
@@ -65,9 +74,8 @@ struct AttentionOp : Operator {
     return {t.in("x").column_slice(0, width), memory.column_slice(0, width), memory.column_slice(width, width), t.out()};
   }
   static AttentionLayout layout(const Tensors& t) {
-    auto spans = [&](const char* name) { return reinterpret_cast<const Span*>(t.integers(name)); };
-    return {spans("query_spans"), spans("key_spans"), t.in("query_spans").rows,
-            t.integer("heads"),   t.real("scale"),    t.integer("causal") != 0};
+    return {spans(t, "query_spans"), spans(t, "key_spans"), t.in("query_spans").rows,
+            t.integer("heads"),      t.real("scale"),       t.integer("causal") != 0};
   }
   static void forward(const Tensors& t) { attention_forward(parts(t), layout(t), t.dropout()); }
   static void backward(const Tensors& t, const Tensors& d) { attention_backward(parts(t), layout(t), t.dropout(), parts(d)); }
@@ -82,6 +90,53 @@ struct AttentionStepOp : Operator {
   static void forward(const Tensors& t) {
     attention_step(t.in("x"), t.in("history"), t.integers("parents"), t.integer("heads"), t.out(0), t.out(1));
   }
+};
+
+struct GlanceOp : Operator {
+  static Shapes shapes(const Node&, const Shapes& in) {
+    require(in[0].at(1) == in[1].at(1) && in[1][0] == in[2].at(0), "glance: queries, keys and values do not fit");
+    return {{in[0][0], in[2].at(1)}};
+  }
+  static Glance parts(const Tensors& t) { return {t.in("queries"), t.in("keys"), t.in("values"), t.in("scorer"), t.out()}; }
+  static void forward(const Tensors& t) { glance_forward(parts(t), t.integers("sentences"), spans(t, "spans")); }
+  static void backward(const Tensors& t, const Tensors& d) { glance_backward(parts(t), t.integers("sentences"), spans(t, "spans"), parts(d)); }
+};
+
+struct GluOp : Operator {
+  static Shapes shapes(const Node&, const Shapes& in) { return {{in[0].at(0), in[0].at(1) / 2}}; }
+  static void forward(const Tensors& t) { glu_forward(t.in("x"), t.out()); }
+  static void backward(const Tensors& t, const Tensors& d) { glu_backward(t.in("x"), d.out(), d.in("x")); }
+};
+
+struct Gated : Operator {
+  static bool is_lstm(const Node& node) { return node.text("kind") == "lstm"; }
+  static CellKind kind(const Node& node) { return is_lstm(node) ? CellKind::kLstm : CellKind::kGru; }
+  static unsigned gates(const Node& node) { return is_lstm(node) ? 4 : 3; }
+};
+
+struct CellOp : Gated {
+  static int output_count(const Node& node) { return is_lstm(node) ? 2 : 1; }
+  static Shapes shapes(const Node& node, const Shapes& in) {
+    require(in[0] == in[1] && in[0] == Shape{in[2].at(0), gates(node) * in[2].at(1)}, "cell: the gates do not fit the state");
+    return Shapes(output_count(node), in[2]);
+  }
+  static Cell parts(const Tensors& t) { return {t.in("inputs"), t.in("recurrent"), t.in("carry"), t.out(), is_lstm(t) ? t.out(1) : View()}; }
+  static void forward(const Tensors& t) { cell_forward(kind(t), parts(t)); }
+  static void backward(const Tensors& t, const Tensors& d) { cell_backward(kind(t), parts(t), parts(d)); }
+};
+
+struct RecurrenceOp : Gated {
+  static int output_count(const Node&) { return 4; }
+  static Shapes shapes(const Node& node, const Shapes& in) {
+    const Shape out = {in[0].at(0), in[1].at(1)};
+    require(in[0].at(1) == in[1][0] && in[1][0] == gates(node) * out[1], "recurrence: the gates do not fit the weight");
+    return {out, out, out, in[0]};
+  }
+  static Recurrence parts(const Tensors& t) {
+    return {t.in("inputs"), t.in("weight"), t.in("bias"), t.in("state_mask"), t.out(0), t.out(1), t.out(2), t.out(3)};
+  }
+  static void forward(const Tensors& t) { recurrence_forward(kind(t), parts(t), spans(t, "spans"), t.in("spans").rows); }
+  static void backward(const Tensors& t, const Tensors& d) { recurrence_backward(kind(t), parts(t), spans(t, "spans"), t.in("spans").rows, parts(d)); }
 };
 
 struct BestTokensOp : Operator {
@@ -128,6 +183,10 @@ const bool kRegistered = [] {
   register_operator<LayerNormOp>("sl_layer_norm");
   register_operator<AttentionOp>("sl_attention");
   register_operator<AttentionStepOp>("sl_attention_step");
+  register_operator<GlanceOp>("sl_glance");
+  register_operator<GluOp>("sl_glu");
+  register_operator<CellOp>("sl_cell");
+  register_operator<RecurrenceOp>("sl_recurrence");
   register_operator<BestTokensOp>("sl_best_tokens");
   register_operator<OutputLossOp>("sl_output_loss");
   return true;

@@ -1,0 +1,30 @@
+# An attentional LSTM for about 10,000 to 100,000 pairs. On Multi30k it trains in minutes on two cores.
+# For more data, raise the widths and max-updates together; for less, lower max-updates and raise the dropouts.
+encoder: rnn
+decoder: rnn
+num-layers: 1
+rnn-num-hidden: 192
+rnn-attention-type: bilinear
+rnn-forget-bias: 1
+
+# One small subword vocabulary serves both sides and the output layer, which is the costliest part.
+subwords: bpe:4000
+num-embed: 192
+weight-tying: true
+weight-tying-type: src_trg_softmax
+weight-init: small
+
+embed-dropout: 0.2
+rnn-decoder-hidden-dropout: 0.25
+
+# Buckets stay on: the decoder takes one step per token of a batch's longest target.
+batch-size: 2048
+optimizer: muon
+initial-learning-rate: 0.008
+adam-beta2: 0.98
+weight-decay: 0.05
+learning-rate-scheduler-type: linear-decay
+learning-rate-warmup: 60
+max-updates: 1800
+checkpoint-interval: 600
+decode-and-evaluate: 0
