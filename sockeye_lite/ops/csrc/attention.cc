@@ -8,7 +8,9 @@ namespace {
 
 Attention head_of(const Attention& all, const AttentionLayout& layout, int sentence, int head) {
   const int size = all.queries.columns / layout.heads;
-  auto part = [&](View view, Span span) { return view.row_slice(span.first, span.length).column_slice(head * size, size); };
+  auto part = [&](View view, Span span) {
+    return view.row_slice(span.first, span.length).column_slice(head * size, size);
+  };
   const Span queries = layout.query_spans[sentence], keys = layout.key_spans[sentence];
   return {part(all.queries, queries), part(all.keys, keys), part(all.values, keys), part(all.context, queries)};
 }
@@ -43,7 +45,8 @@ void drop(View weights, const Mask& mask) {
   if (!mask) return;
   for (int key = 0; key < weights.rows; ++key) {
     const Mask row = mask.row(key);
-    for_each_vector(weights.columns, [&](int j, int lanes) { store(weights[key] + j, row.apply(load(weights[key] + j, lanes), j)); });
+    for_each_vector(weights.columns,
+                    [&](int j, int lanes) { store(weights[key] + j, row.apply(load(weights[key] + j, lanes), j)); });
   }
 }
 
@@ -51,9 +54,11 @@ void drop(View weights, const Mask& mask) {
 void softmax_backward(View weights, View gradient, float scale) {
   for_each_vector(weights.columns, [&](int query, int lanes) {
     Vec expected{};
-    for (int key = 0; key < weights.rows; ++key) expected += load(weights[key] + query) * load(gradient[key] + query, lanes);
     for (int key = 0; key < weights.rows; ++key)
-      store(gradient[key] + query, load(weights[key] + query) * (load(gradient[key] + query, lanes) - expected) * scale);
+      expected += load(weights[key] + query) * load(gradient[key] + query, lanes);
+    for (int key = 0; key < weights.rows; ++key)
+      store(gradient[key] + query,
+            load(weights[key] + query) * (load(gradient[key] + query, lanes) - expected) * scale);
   });
 }
 
@@ -61,7 +66,8 @@ template <class Visit>
 void for_each_head(const AttentionLayout& layout, Dropout dropout, Visit visit) {
   const Mask mask(dropout);
   parallel_for(layout.sentences, [&](int sentence) {
-    for (int head = 0; head < layout.heads; ++head) visit(sentence, head, mask.row(layout.query_spans[sentence].first).row(head));
+    for (int head = 0; head < layout.heads; ++head)
+      visit(sentence, head, mask.row(layout.query_spans[sentence].first).row(head));
   });
 }
 
@@ -76,10 +82,12 @@ void attention_forward(const Attention& all, const AttentionLayout& layout, Drop
   });
 }
 
-void attention_backward(const Attention& all, const AttentionLayout& layout, Dropout dropout, const Attention& gradients) {
+void attention_backward(const Attention& all, const AttentionLayout& layout, Dropout dropout,
+                        const Attention& gradients) {
   for_each_head(layout, dropout, [&](int sentence, int number, const Mask& mask) {
     thread_local Scratch scratch;
-    const Attention head = head_of(all, layout, sentence, number), gradient = head_of(gradients, layout, sentence, number);
+    const Attention head = head_of(all, layout, sentence, number),
+                    gradient = head_of(gradients, layout, sentence, number);
     const View weights = probabilities(head, layout), dscores = scratch.matrix(weights.rows, weights.columns);
     multiply(head.values, gradient.context.transposed(), dscores);
     drop(dscores, mask);

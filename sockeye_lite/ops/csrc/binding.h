@@ -43,7 +43,9 @@ class Node {
   }
 
  private:
-  int place_in_inputs(size_t offset) const { return std::count(text("inputs").begin(), text("inputs").begin() + offset, ' '); }
+  int place_in_inputs(size_t offset) const {
+    return std::count(text("inputs").begin(), text("inputs").begin() + offset, ' ');
+  }
 
   const Attributes& attributes_;
 };
@@ -51,7 +53,8 @@ class Node {
 // A node's inputs and outputs, or their gradients.
 class Tensors : public Node {
  public:
-  Tensors(const Attributes& attributes, MXTensor* inputs, MXTensor* outputs) : Node(attributes), inputs_(inputs), outputs_(outputs) {}
+  Tensors(const Attributes& attributes, MXTensor* inputs, MXTensor* outputs)
+      : Node(attributes), inputs_(inputs), outputs_(outputs) {}
 
   View in(const char* name) const { return input(name) < 0 ? View() : matrix(inputs_[input(name)]); }
   View out(int place = 0) const { return matrix(outputs_[place]); }

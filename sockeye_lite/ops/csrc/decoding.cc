@@ -10,7 +10,8 @@ namespace {
 
 float log_sum_exp(const float* row, int columns, float largest) {
   Vec total{};
-  for_each_vector(columns, [&](int j, int lanes) { total += fill_after(lanes, exp(load(row + j, lanes) - largest), 0); });
+  for_each_vector(columns,
+                  [&](int j, int lanes) { total += fill_after(lanes, exp(load(row + j, lanes) - largest), 0); });
   return largest + std::log(sum_lanes(total));
 }
 
@@ -20,7 +21,8 @@ void attend(const float* query, View keys, View values, float* weights, float* c
   float largest = kNever;
   for (int step = 0; step < keys.rows; ++step) {
     Vec products{};
-    for_each_vector(keys.columns, [&](int j, int lanes) { products += load(query + j, lanes) * load(keys[step] + j, lanes); });
+    for_each_vector(keys.columns,
+                    [&](int j, int lanes) { products += load(query + j, lanes) * load(keys[step] + j, lanes); });
     weights[step] = sum_lanes(products) * scale;
     largest = std::max(largest, weights[step]);
   }

@@ -13,7 +13,8 @@ void map(View x, View y, Compute compute) {
     for (int i = block * kBlockRows; i < std::min(x.rows, (block + 1) * kBlockRows); ++i) {
       const float* from = x[i];
       float* to = y[i];
-      for_each_vector(x.columns, [&](int j, int lanes) { store(to + j, compute(load(from + j, lanes), i, j, lanes), lanes); });
+      for_each_vector(x.columns,
+                      [&](int j, int lanes) { store(to + j, compute(load(from + j, lanes), i, j, lanes), lanes); });
     }
   });
 }

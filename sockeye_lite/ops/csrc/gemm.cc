@@ -27,7 +27,8 @@ ALWAYS_INLINE void transpose_square(const float* from, long from_step, float* to
     __m256 rows[4];
     for (int i = 0; i < 4; ++i) {
       const float* upper = from + i * from_step + 4 * half;
-      rows[i] = _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(upper)), _mm_loadu_ps(upper + 4 * from_step), 1);
+      rows[i] =
+          _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(upper)), _mm_loadu_ps(upper + 4 * from_step), 1);
     }
     __m256 low01 = _mm256_unpacklo_ps(rows[0], rows[1]), high01 = _mm256_unpackhi_ps(rows[0], rows[1]);
     __m256 low23 = _mm256_unpacklo_ps(rows[2], rows[3]), high23 = _mm256_unpackhi_ps(rows[2], rows[3]);
@@ -70,10 +71,40 @@ void pack_panel(View b, float* panel) {
     }
 }
 
+// Hands out the memory named by `expect`, a stretch for each tile.
+class Lookahead {
+ public:
+  void reset(std::initializer_list<View> upcoming) {
+    count_ = 0;
+    for (View view : upcoming)
+      if (view && view.rows > 0 && view.column_step == 1 && view.row_step <= view.columns + 16 && count_ < kMost)
+        ranges_[count_++] = {view.data, view[view.rows]};
+  }
+
+  const float* take(int floats, const float* otherwise) {
+    if (count_ == 0) return otherwise;
+    const float* start = ranges_[count_ - 1].first;
+    if ((ranges_[count_ - 1].first += floats) >= ranges_[count_ - 1].second) --count_;
+    return start;
+  }
+
+ private:
+  static constexpr int kMost = 6;
+  std::pair<const float*, const float*> ranges_[kMost];
+  int count_ = 0;
+};
+
+thread_local Lookahead lookahead;
+
+// A tile prefetches this many floats per step of its depth.
+constexpr int kFetchRate = kLanes / 2;
+
 struct Tile {
   const float* a;
   long a_row_step, a_column_step;
   const float* panel;
+  long panel_step;
+  const float* upcoming;
   int depth;
   float* c;
   long c_row_step;
@@ -92,13 +123,15 @@ void multiply_tile(const Tile& tile) {
       sums[i][v] = Vec{};
       __builtin_prefetch(tile.c + i * tile.c_row_step + v * kLanes, 1);
     }
-  const float *a = tile.a, *panel = tile.panel;
-  const long row_step = tile.a_row_step, column_step = tile.a_column_step;
+  const float *a = tile.a, *panel = tile.panel, *upcoming = tile.upcoming;
+  const long row_step = tile.a_row_step, column_step = tile.a_column_step, panel_step = tile.panel_step;
 #pragma GCC unroll 2
-  for (int k = tile.depth; k > 0; --k, a += column_step, panel += Vectors * kLanes) {
+  for (int k = tile.depth; k > 0; --k, a += column_step, panel += panel_step, upcoming += kFetchRate) {
+    __builtin_prefetch(upcoming, 0, 2);
+    __builtin_prefetch(a + 8 * column_step + Rows - 1);  // a transposed `a` is in a new cache line at every step
     Vec b[Vectors];
 #pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) b[v] = *reinterpret_cast<const Vec*>(panel + v * kLanes);
+    for (int v = 0; v < Vectors; ++v) b[v] = load(panel + v * kLanes);
 #pragma GCC unroll 16
     for (int i = 0; i < Rows; ++i) {
       Vec element = splat(a[i * row_step]);
@@ -147,10 +180,14 @@ void prefetch(View block) {
 
 }  // namespace
 
+void expect(std::initializer_list<View> upcoming) { lookahead.reset(upcoming); }
+
 void multiply(View a, View b, View c, const Finish& finish) {
   thread_local Scratch packing;
   float* const packed = packing.floats(kDepthBlock * kColumnBlock);
   const Mask mask(finish.dropout);
+  // Packing pays only for a `b` that is transposed, ragged, or so wide that its rows crowd each other out of the cache.
+  const bool in_place = b.column_step == 1 && b.columns % kLanes == 0 && (b.row_step <= 256 || b.rows <= 32);
 
   for (int left = 0; left < c.columns; left += kColumnBlock)
     for (int top = 0; top < b.rows; top += kDepthBlock) {
@@ -159,21 +196,29 @@ void multiply(View a, View b, View c, const Finish& finish) {
       const bool adds = finish.accumulate || top > 0;
       const bool finishes = top + depth == b.rows && (finish.relu || mask || finish.residual);
 
-      parallel_for(divide_up(block.columns, kTileColumns), [&](int panel) {
+      parallel_for(in_place ? 0 : divide_up(block.columns, kTileColumns), [&](int panel) {
         pack_panel(block.column_slice(panel * kTileColumns, kTileColumns), packed + panel * kTileColumns * depth);
       });
       parallel_for(divide_up(c.rows, kRowBlock), [&](int row_block) {
+        Lookahead& ahead = lookahead;
         const int end = std::min(c.rows, (row_block + 1) * kRowBlock);
+        if (finish.streams)
+          ahead.reset(
+              {finish.residual.row_slice(end, kRowBlock), c.row_slice(end, kRowBlock), a.row_slice(end, kRowBlock)});
         for (int j = 0; j < block.columns; j += kTileColumns) {
           const int column = left + j, columns = std::min(kTileColumns, block.columns - j);
           const int vectors = divide_up(columns, kLanes);
+          const float* panel = in_place ? block.data + j : packed + j * depth;
+          const long panel_step = in_place ? b.row_step : vectors * kLanes;
           for (int row = row_block * kRowBlock; row < end; row += kTileRows) {
             const View out(c[row] + column, std::min(kTileRows, end - row), columns, c.row_step);
             const float* start = adds ? out.data : finish.bias ? finish.bias + column : nullptr;
-            if (finishes && finish.residual) prefetch(finish.residual.row_slice(row, out.rows).column_slice(column, columns));
+            if (finishes && finish.residual)
+              prefetch(finish.residual.row_slice(row, out.rows).column_slice(column, columns));
             kTileKernels[(out.rows - 1) * kTileVectors + vectors - 1](
-                {a[row] + top * a.column_step, a.row_step, a.column_step, packed + j * depth, depth, out.data,
-                 c.row_step, columns - (vectors - 1) * kLanes, start, adds ? c.row_step : 0});
+                {a[row] + top * a.column_step, a.row_step, a.column_step, panel, panel_step,
+                 ahead.take(depth * kFetchRate, panel), depth, out.data, c.row_step, columns - (vectors - 1) * kLanes,
+                 start, adds ? c.row_step : 0});
             if (finishes) finish_tile(out, finish, mask, row, column);
           }
         }

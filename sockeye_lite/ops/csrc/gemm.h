@@ -1,6 +1,8 @@
 // The matrix product under every fused operator.
 #pragma once
 
+#include <initializer_list>
+
 #include "dropout.h"
 #include "view.h"
 
@@ -13,6 +15,7 @@ struct Finish {
   bool relu = false;
   Dropout dropout;
   View residual;
+  bool streams = false;  // a, c and the residual are not in the cache, so each block of rows fetches the next
 };
 
 inline Finish accumulate_if(bool accumulate) {
@@ -20,6 +23,9 @@ inline Finish accumulate_if(bool accumulate) {
   finish.accumulate = accumulate;
   return finish;
 }
+
+// Names memory that the caller needs next. Later products on this thread fetch it into the cache as they compute.
+void expect(std::initializer_list<View> upcoming);
 
 // c = a b. Either factor may be a transposed view. A row of c does not depend on the other rows of a, bit for bit.
 void multiply(View a, View b, View c, const Finish& = {});

@@ -29,8 +29,8 @@ struct Moments {
   ALWAYS_INLINE Vec normalize(Vec x) const { return (x - mean) * inverse_deviation; }
 };
 
-ALWAYS_INLINE void backward_row(const float* x, const float* gamma, const float* dy, int width, float* dx, float* dgamma,
-                                float* dbeta) {
+ALWAYS_INLINE void backward_row(const float* x, const float* gamma, const float* dy, int width, float* dx,
+                                float* dgamma, float* dbeta) {
   const Moments moments(x, width);
   Vec sum{}, projection{};
   for_each_vector(width, [&](int j, int lanes) {
@@ -52,12 +52,14 @@ ALWAYS_INLINE void backward_row(const float* x, const float* gamma, const float*
 
 void layer_norm_forward(const LayerNorm& norm) {
   parallel_for(divide_up(norm.x.rows, kBlockRows), [&](int block) {
-    const View in = norm.x.row_slice(block * kBlockRows, kBlockRows), out = norm.y.row_slice(block * kBlockRows, kBlockRows);
+    const View in = norm.x.row_slice(block * kBlockRows, kBlockRows),
+               out = norm.y.row_slice(block * kBlockRows, kBlockRows);
     const float *gamma = norm.gamma.data, *beta = norm.beta.data;
     for (int i = 0; i < in.rows; ++i) {
       const Moments moments(in[i], in.columns);
       for_each_vector(in.columns, [&](int j, int lanes) {
-        store(out[i] + j, moments.normalize(load(in[i] + j, lanes)) * load(gamma + j, lanes) + load(beta + j, lanes), lanes);
+        store(out[i] + j, moments.normalize(load(in[i] + j, lanes)) * load(gamma + j, lanes) + load(beta + j, lanes),
+              lanes);
       });
     }
   });
@@ -70,7 +72,8 @@ void layer_norm_backward(const LayerNorm& norm, const LayerNorm& gradient) {
   parallel_for(blocks, [&](int block) {
     std::fill_n(partial[block], 2 * width, 0.f);
     for (int i = block * kBlockRows; i < std::min(norm.x.rows, (block + 1) * kBlockRows); ++i)
-      backward_row(norm.x[i], norm.gamma.data, gradient.y[i], width, gradient.x[i], partial[block], partial[block] + width);
+      backward_row(norm.x[i], norm.gamma.data, gradient.y[i], width, gradient.x[i], partial[block],
+                   partial[block] + width);
   });
   for_each_vector(width, [&](int j, int lanes) {
     Vec dgamma{}, dbeta{};

@@ -33,7 +33,7 @@ void undo_finish(const Linear& layer, bool relu, const Mask& mask, const Linear&
 }  // namespace
 
 void linear_forward(const Linear& layer, bool relu, Dropout dropout) {
-  multiply(layer.x, layer.weight.transposed(), layer.y, {false, layer.bias.data, relu, dropout, layer.residual});
+  multiply(layer.x, layer.weight.transposed(), layer.y, {false, layer.bias.data, relu, dropout, layer.residual, true});
 }
 
 void linear_backward(const Linear& layer, bool relu, Dropout dropout, const Linear& gradient) {
@@ -43,6 +43,9 @@ void linear_backward(const Linear& layer, bool relu, Dropout dropout, const Line
     const View x = layer.x.row_slice(row, kBlockRows);
     const View inner = scratch.matrix(x.rows, layer.y.columns);
     undo_finish(layer, relu, mask, gradient, row, inner);
+    auto next = [&](View rows) { return rows.row_slice(row + kBlockRows, kBlockRows); };
+    expect({next(gradient.residual), relu ? next(layer.y) : View(), next(gradient.y), x,
+            gradient.x.row_slice(row, kBlockRows)});
     multiply(inner, layer.weight, gradient.x.row_slice(row, kBlockRows));
     multiply(inner.transposed(), x, gradient.weight, accumulate_if(row > 0));
   }

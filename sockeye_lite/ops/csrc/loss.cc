@@ -9,7 +9,7 @@
 namespace sl {
 namespace {
 
-constexpr int kChunkRows = 384;
+constexpr int kChunkRows = 256;
 constexpr int kBlockWords = 128;
 
 class Chunk {
@@ -58,8 +58,11 @@ class Chunk {
       const View weight = layer_.weight.row_slice(first, kBlockWords), dlogits = scratch.matrix(rows_, weight.rows);
       if (!accumulate) std::fill_n(gradient.bias.data + first, weight.rows, 0.f);
       logit_gradients(block, dlogits, gradient.bias.data + first);
+      expect({layer_.weight.row_slice(first + kBlockWords, kBlockWords),
+              exponentials_.row_slice((block + 1) * rows_, rows_), gradient.weight.row_slice(first, kBlockWords)});
       multiply(dlogits, weight, gradient.x, accumulate_if(block > 0));
-      multiply(dlogits.transposed(), layer_.x, gradient.weight.row_slice(first, kBlockWords), accumulate_if(accumulate));
+      multiply(dlogits.transposed(), layer_.x, gradient.weight.row_slice(first, kBlockWords),
+               accumulate_if(accumulate));
     }
   }
 
@@ -69,6 +72,8 @@ class Chunk {
     const int first = block * kBlockWords;
     const View weight = layer_.weight.row_slice(first, kBlockWords);
     const View logits = exponentials_.row_slice(block * rows_, rows_).column_slice(0, weight.rows);
+    expect({exponentials_.row_slice((block + 1) * rows_, rows_),
+            layer_.weight.row_slice(first + kBlockWords, kBlockWords)});
     Finish finish;
     finish.bias = layer_.bias.data + first;
     multiply(layer_.x, weight.transposed(), logits, finish);
@@ -132,7 +137,8 @@ class Chunk {
 
 }  // namespace
 
-void output_loss(const OutputLayer& layer, const int32_t* labels, float smoothing, View scores, const OutputLayer& gradient) {
+void output_loss(const OutputLayer& layer, const int32_t* labels, float smoothing, View scores,
+                 const OutputLayer& gradient) {
   // Chunks of equal size, because a small last one would still stream all the weights.
   const int size = divide_up(layer.x.rows, divide_up(layer.x.rows, kChunkRows));
   for (int row = 0; row < layer.x.rows; row += size) {

@@ -25,9 +25,7 @@ struct View {
     if (!data) return {};
     return {data + first * row_step, std::min(count, rows - first), columns, row_step, column_step};
   }
-  View column_slice(int first, int count) const {
-    return transposed().row_slice(first, count).transposed();
-  }
+  View column_slice(int first, int count) const { return transposed().row_slice(first, count).transposed(); }
 };
 
 // The rows of one sentence among packed rows.
