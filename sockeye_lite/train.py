@@ -3,13 +3,14 @@
 import argparse
 import contextlib
 import functools
+import json
 import logging
 import math
 import os
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -180,7 +181,8 @@ class _Plan:
             seed=SeedOptions.pick(args).of("data"),
             weights=args.data_weights,
         )
-        self.updates_per_epoch = math.ceil(self._iterator.batches_per_epoch() / args.update_interval)
+        self._buckets = self._iterator.survey()
+        self.updates_per_epoch = math.ceil(sum(bucket.batches for bucket in self._buckets) / args.update_interval)
         self._scheduler = create_scheduler(args, self._run_length())
 
     def _run_length(self) -> RunLength:
@@ -253,7 +255,12 @@ class _Plan:
         """What the model folder holds from the start."""
         flags = {name.replace("_", "-"): value for name, value in self._identity["options"].items()}
         decoding = ValidationOptions.pick(self.args).decoding_defaults
-        return {**describing_files(self.config, self.data.codec, decoding), C.ARGS_NAME: safe_yaml.dump(flags)}
+        account = {"pairs": sum(map(len, self.data.corpora)), "buckets": list(map(asdict, self._buckets))}
+        return {
+            **describing_files(self.config, self.data.codec, decoding),
+            C.ARGS_NAME: safe_yaml.dump(flags),
+            C.DATA_ACCOUNT_NAME: json.dumps(account, indent=1).encode(),
+        }
 
 
 def _load_parent(given: Mapping[str, Any]) -> SavedModel | None:

@@ -31,7 +31,7 @@ def plan_batches(
     """Puts each of the pair numbers in `order` into exactly one batch, and shuffles the batches."""
     if not len(order):
         return []
-    buckets = np.zeros(len(order), int) if options.no_bucketing else bucket_numbers(pairs, options.bucket_width)[order]
+    buckets = bucket_numbers(pairs, options)[order]
     batches = [batch for bucket in np.unique(buckets) for batch in cut(pairs, order[buckets == bucket], options)]
     return [batches[number] for number in random.permutation(len(batches))]
 
@@ -41,11 +41,34 @@ def by_length(pairs: Pairs, options: BatchOptions) -> list[np.ndarray]:
     return cut(pairs, np.lexsort((pairs.source.lengths, pairs.target.lengths)), options)
 
 
-def bucket_numbers(pairs: Pairs, width: int) -> np.ndarray:
-    """As in Sockeye, the longer side steps by `width` and the shorter by `width` scaled with the length ratio."""
+@dataclass(frozen=True)
+class Bucket:
+    source_length: int  # the longest
+    target_length: int
+    pairs: int
+    batches: int
+    fill: float  # real target tokens over padded ones, for the operators that pad
+
+
+def describe_buckets(pairs: Pairs, plan: list[np.ndarray], options: BatchOptions, repeats: int) -> list[Bucket]:
+    """Counts are multiplied by `repeats`."""
+    numbers, buckets = bucket_numbers(pairs, options), []
+    for number in np.unique(numbers):
+        batches = [pairs.target.lengths[batch] + 1 for batch in plan if numbers[batch[0]] == number]
+        fill = sum(each.sum() for each in batches) / sum(each.max() * len(each) for each in batches)
+        source, target = (int(side.lengths[numbers == number].max()) for side in (pairs.source, pairs.target))
+        counts = (repeats * sum(map(len, batches)), repeats * len(batches))
+        buckets.append(Bucket(source, target, *counts, round(float(fill), 3)))
+    return buckets
+
+
+def bucket_numbers(pairs: Pairs, options: BatchOptions) -> np.ndarray:
+    """As in Sockeye, the longer side steps by the width and the shorter by the width scaled with the length ratio."""
+    if options.no_bucketing:
+        return np.zeros(len(pairs), int)
     source, target = pairs.source.lengths, pairs.target.lengths
     ratio = float(np.mean((target + 1) / (source + 1)))
-    source_step, target_step = (max(1, round(width * min(1, share))) for share in (1 / ratio, ratio))
+    source_step, target_step = (max(1, round(options.bucket_width * min(1, share))) for share in (1 / ratio, ratio))
     return np.maximum(source // source_step, target // target_step)
 
 

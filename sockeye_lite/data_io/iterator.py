@@ -9,7 +9,7 @@ import numpy as np
 
 from sockeye_lite.core.seeds import generator
 from sockeye_lite.core.stateful import State, Stateful
-from sockeye_lite.data_io.batching import BatchOptions, plan_batches
+from sockeye_lite.data_io.batching import BatchOptions, Bucket, describe_buckets, plan_batches
 from sockeye_lite.data_io.codec import Codec
 from sockeye_lite.data_io.corpus import Corpus
 from sockeye_lite.data_io.pairs import Pairs
@@ -76,10 +76,11 @@ class ParallelSampleIter(BaseParallelSampleIter):
     def mix_lengths(self) -> None:
         self._switch_to(dataclasses.replace(self.options, no_bucketing=True))
 
-    def batches_per_epoch(self) -> int:
-        """An estimate from the first window, the same wherever the iterator stands."""
+    def survey(self) -> list[Bucket]:
+        """An epoch's buckets, estimated from the first window, so the same wherever the iterator stands."""
         pairs = self._load(0)
-        return len(self._make_plan(0, pairs, np.zeros(len(pairs), bool))) * self._windows
+        plan = self._make_plan(0, pairs, np.zeros(len(pairs), bool))
+        return describe_buckets(pairs, plan, self.options, self._windows)
 
     def state_dict(self) -> State:
         return {

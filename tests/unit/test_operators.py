@@ -1,0 +1,188 @@
+"""Fused operators against their stock twins, at sizes that cross every block and vector boundary."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from sockeye_lite import InputError
+from sockeye_lite.core import backend
+from sockeye_lite.core.backend import mx, to_device
+from sockeye_lite.ops import Operators, Packing, Rows, choose_operators, native
+from tests.toy import ROOT, assert_close
+
+
+@pytest.fixture(scope="module")
+def fused():
+    return choose_operators("native", mx.cpu())
+
+
+def normal(**shapes):
+    random = np.random.default_rng(0)
+    return {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+
+
+def run(symbol, values, **others):
+    """The first output, and the gradients of its product with fixed random numbers."""
+    arrays = {name: to_device(value, mx.cpu()) for name, value in values.items()}
+    for array in arrays.values():
+        array.attach_grad()
+
+    def array_for(name):
+        owner, _, part = name.partition(":")
+        return (
+            arrays[name]
+            if name in arrays
+            else to_device(getattr(others[owner], part) if part else others[name], mx.cpu())
+        )
+
+    with mx.autograd.record():
+        output = mx.nd.CachedOp(symbol)(*map(array_for, symbol.list_inputs()))
+    first = output[0] if isinstance(output, list) else output
+    first.backward(mx.nd.array(np.random.default_rng(1).standard_normal(first.shape)))
+    return {"output": first.asnumpy(), **{name: array.grad.asnumpy() for name, array in arrays.items()}}
+
+
+def assert_twins(fused, build, values, **others):
+    stock, ours = (run(build(ops, *map(mx.sym.var, values)), values, **others) for ops in (Operators(), fused))
+    for name in stock:
+        assert_close({name: stock[name]}, {name: ours[name]}, 1e-4)
+
+
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 1, 1), (7, 19, 33), (300, 144, 80), (53, 272, 601)])
+@pytest.mark.parametrize("activation", [None, "relu", "gelu", "swish1", "tanh", "sigmoid"])
+def test_linear(fused, rows, inputs, outputs, activation):
+    def build(ops, x, weight, bias, residual):
+        if activation == "relu":
+            return ops.linear(x, weight / 8, bias + 1, outputs, activation=activation) + residual
+        return ops.linear(x, weight / 8, bias, outputs, activation=activation, residual=residual)
+
+    assert_twins(
+        fused, build, normal(x=(rows, inputs), weight=(outputs, inputs), bias=outputs, residual=(rows, outputs))
+    )
+
+
+@pytest.mark.parametrize(("rows", "width"), [(1, 3), (300, 128), (5, 77)])
+def test_layer_norm(fused, rows, width):
+    assert_twins(fused, lambda ops, *inputs: ops.layer_norm(*inputs), normal(x=(rows, width), gamma=width, beta=width))
+
+
+@pytest.mark.parametrize(("heads", "size"), [(1, 3), (4, 32), (2, 72)])
+@pytest.mark.parametrize("causal", [False, True])
+def test_self_attention(fused, heads, size, causal):
+    def build(ops, x):
+        return ops.self_attention(x, Rows("rows"), heads, size**-0.5, causal=causal)
+
+    assert_twins(fused, build, normal(x=(174, 3 * heads * size)), rows=Packing(np.array([1, 16, 17, 140])))
+
+
+def test_cross_attention(fused):
+    def build(ops, x, memory):
+        return ops.cross_attention(x, Rows("rows"), memory, Rows("keys"), 2, 0.3)
+
+    layouts = {"rows": Packing(np.array([20, 1, 5])), "keys": Packing(np.array([1, 33, 4]))}
+    assert_twins(fused, build, normal(x=(26, 40), memory=(38, 80)), **layouts)
+
+
+@pytest.mark.parametrize(("rows", "words"), [(1, 5), (600, 391), (40, 256)])
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+def test_output_loss(fused, rows, words, smoothing):
+    def build(ops, x, weight, bias):
+        return ops.output_loss(x, weight, bias, mx.sym.var("labels"), words, smoothing, True)[0]
+
+    labels = np.random.default_rng(2).integers(words, size=rows, dtype=np.int32)
+    assert_twins(fused, build, normal(x=(rows, 24), weight=(words, 24), bias=words), labels=labels)
+
+
+def test_best_tokens(fused):
+    logits = mx.nd.array(normal(logits=(9, 203))["logits"])
+    stock, ours = (
+        mx.nd.CachedOp(mx.sym.Group(ops.best_tokens(mx.sym.var("x"), 7)))(logits) for ops in (Operators(), fused)
+    )
+    for expected, found in zip(stock, ours, strict=True):
+        np.testing.assert_allclose(found.asnumpy(), expected.asnumpy(), rtol=1e-5)
+
+
+def dropout_mask(ops, rows, columns, **place):
+    symbol = ops.dropout(mx.sym.var("x"), Rows("rows", training=True).dropout(0.3))
+    return run(symbol, {"x": np.ones((rows, columns), np.float32)}, rows=Packing(np.array([rows]), **place))["output"]
+
+
+def test_dropout_masks_are_fair_independent_and_blind_to_the_split(fused):
+    mask, other = (dropout_mask(fused, 400, 250, seed=seed) for seed in (1, 2))
+    np.testing.assert_allclose(np.unique(mask), [0, 1 / 0.7], rtol=1e-6)
+    assert abs(mask.mean() - 1) < 0.01
+    for neighbour in (other, np.roll(mask, 1, 0), np.roll(mask, 1, 1)):
+        assert abs(np.corrcoef(mask.ravel(), neighbour.ravel())[0, 1]) < 0.015
+    np.testing.assert_array_equal(dropout_mask(fused, 100, 250, seed=1, first_row=300), mask[300:])
+
+
+@pytest.mark.parametrize("activation", [None, "relu"])
+def test_fused_dropout_equals_stock_operators_with_the_same_mask(fused, activation):
+    def build(ops, x, weight, residual):
+        if ops is fused:
+            dropout = Rows("rows", training=True).dropout(0.3)
+            y = ops.linear(
+                x, weight, None, 70, activation=activation, dropout=dropout, residual=None if activation else residual
+            )
+            return y + residual if activation else y
+        return ops.linear(x, weight, None, 70, activation=activation) * mx.sym.var("mask") + residual
+
+    values = normal(x=(300, 20), weight=(70, 20), residual=(300, 70))
+    assert_twins(fused, build, values, rows=Packing(np.array([300]), seed=5), mask=dropout_mask(fused, 300, 70, seed=5))
+
+
+def test_attention_dropout_has_the_gradient_of_its_output(fused):
+    symbol = fused.self_attention(
+        mx.sym.var("x"), rows := Rows("rows", training=True), 2, 0.5, dropout=rows.dropout(0.4)
+    )
+    values, layout = normal(x=(23, 24), direction=(23, 24)), Packing(np.array([4, 19]), seed=3)
+    here, ahead, behind = (
+        run(symbol, {"x": values["x"] + step * values["direction"]}, rows=layout) for step in (0, 0.004, -0.004)
+    )
+    weights = np.random.default_rng(1).standard_normal((23, 8))
+    slope = ((ahead["output"] - behind["output"]) * weights).sum() / 0.008
+    assert slope == pytest.approx((here["x"] * values["direction"]).sum(), rel=0.01)
+    assert not np.allclose(
+        here["output"],
+        run(fused.self_attention(mx.sym.var("x"), Rows("rows"), 2, 0.5), {"x": values["x"]}, rows=layout)["output"],
+    )
+
+
+def test_results_do_not_depend_on_the_number_of_threads(fused):
+    x, weight, bias, labels = map(mx.sym.var, ("x", "weight", "bias", "labels"))
+    symbol = fused.output_loss(
+        fused.layer_norm(x, mx.sym.var("gamma"), mx.sym.var("beta")), weight, bias, labels, 300, 0.1, True
+    )[0]
+    results = []
+    for threads in (3, 1):
+        backend.set_operator_threads(threads)
+        results.append(
+            run(
+                symbol,
+                normal(x=(500, 40), gamma=40, beta=40, weight=(300, 40), bias=300),
+                labels=np.arange(500, dtype=np.int32) % 300,
+            )
+        )
+    np.testing.assert_equal(*results)
+
+
+@pytest.mark.parametrize("name", native.supported_instruction_sets()[1:])
+def test_the_other_instruction_sets_pass_too(name):
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "not instruction_sets"]
+    environment = {**os.environ, native.INSTRUCTION_SET_VARIABLE: name}
+    result = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stdout
+
+
+def test_without_the_library_auto_says_why_and_native_refuses(tmp_path, monkeypatch, caplog):
+    (tmp_path / "build-failure.txt").write_text("there was no C++ compiler")
+    monkeypatch.setattr(native, "_FOLDER", tmp_path)
+    monkeypatch.setattr("sockeye_lite.ops.load_library", native.load_library.__wrapped__)
+    with caplog.at_level("INFO"):
+        assert type(choose_operators("auto", mx.cpu())) is Operators
+    assert "there was no C++ compiler" in caplog.text
+    with pytest.raises(InputError, match=r"no C\+\+ compiler"):
+        choose_operators("native", mx.cpu())
