@@ -1,9 +1,10 @@
-"""Opens a model folder, or a params file inside one."""
+"""Opens a model folder, ours or Sockeye's, or a params file inside one."""
 
 from pathlib import Path
 
 from sockeye_lite import constants as C
 from sockeye_lite.checkpoints.model_folder import SavedModel, read_own_model, require_consistent
+from sockeye_lite.checkpoints.sockeye_folder import is_sockeyes, read_sockeye_model
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath
 
@@ -36,6 +37,6 @@ def load_model(path: StrPath, checkpoint: int | None = None) -> SavedModel:
     if not params.exists():
         present = sorted(each.name for each in folder.glob("params.*"))
         raise InputError(f"{params} does not exist. The folder has {', '.join(present) or 'no checkpoint yet'}.")
-    model = read_own_model(folder, params)
+    model = (read_sockeye_model if is_sockeyes(folder) else read_own_model)(folder, params)
     require_consistent(model, params)
     return model

@@ -1,5 +1,6 @@
 """Initial weights from other models. Parameters move by name, and the rows of word tables by token."""
 
+import contextlib
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ import numpy as np
 from sockeye_lite.checkpoints.loading import is_bare_file, load_model
 from sockeye_lite.checkpoints.model_folder import SavedModel, name_some, require_fit
 from sockeye_lite.checkpoints.params_file import Arrays, load_weights
+from sockeye_lite.checkpoints.sockeye_params import convert_weights, has_sockeye_names
+from sockeye_lite.checkpoints.word_tables import move_rows, vocabs_by_table
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, Pattern, option
 from sockeye_lite.data_io.codec import Codec
@@ -60,11 +63,12 @@ class PretrainedOptions(TextOptions):
 
     @property
     def name_one_exact_file(self) -> bool:
-        """True if the weights are just those of one bare file."""
-        return bool(self.params and is_bare_file(self.params)) and set(self.changed_flags()) <= {
-            "--params",
-            "--encoding",
-        }
+        """True if the weights are just those of one bare file, under our names."""
+        if not self.params or not is_bare_file(self.params) or set(self.changed_flags()) - {"--params", "--encoding"}:
+            return False
+        with contextlib.suppress(InputError):  # whoever loads the file reports that
+            return not has_sockeye_names(load_weights(self.params))
+        return True
 
 
 def warn_of_bare_file(path: str) -> None:
@@ -116,7 +120,7 @@ def pretrained_weights(
                 raise InputError("Word vectors need an iterator that knows its vocabularies.")
             start = loaded.get(table.name, fresh[table.name])
             loaded[table.name] = _with_vectors(
-                start, path, _vocabs_by_table(network, codec)[table.name], options.encoding
+                start, path, vocabs_by_table(network, codec)[table.name], options.encoding
             )
     if missing := [name for name in fresh if name not in loaded]:
         logger.info("Freshly initialised: %s.", ", ".join(missing))
@@ -135,18 +139,21 @@ class _Parent:
         self._path, self._config = path, network.config
         self._model: SavedModel | None = None if is_bare_file(path) else load_model(path)
         weights = self._model.weights if self._model else load_weights(path)
+        if has_sockeye_names(weights):
+            weights = convert_weights(weights, network.config, path)
         self.weights = {name: array for name, array in weights.items() if pattern is None or pattern.finds(name)}
         if self._model is None:
             warn_of_bare_file(path)
         elif codec:
-            old = _vocabs_by_table(Network(self._model.config), self._model.codec)
-            for name, vocab in _vocabs_by_table(network, codec).items():
+            old = vocabs_by_table(Network(self._model.config), self._model.codec)
+            for name, vocab in vocabs_by_table(network, codec).items():
                 if (
                     name in self.weights
                     and vocab != old[name]
                     and self.weights[name].shape[1:] == fresh[name].shape[1:]
                 ):
-                    self.weights[name] = _move_rows(name, self.weights[name], old[name], fresh[name], vocab)
+                    self.weights[name], kept = move_rows(self.weights[name], old[name], fresh[name], vocab)
+                    logger.info("Remapped %s by token: kept %d rows, %d are new.", name, kept, len(vocab) - kept)
 
     def require_same_arithmetic(self, *, lenient: bool) -> None:
         """Another head count or activation fits every shape, and would spoil the weights in silence."""
@@ -171,25 +178,6 @@ class _Parent:
                         f"{self._path} was trained with {each.flag} {each.plain(before)}, not {each.plain(now)}. "
                         f"Leave the flag out{way_out}."
                     )
-
-
-def _vocabs_by_table(network: Network, codec: Codec) -> dict[str, Vocab]:
-    """The vocabulary that numbers the rows of each parameter that has one."""
-    return {
-        network.source_table.name: codec.source_vocab,
-        **{table.name: vocab for table, vocab in zip(network.factor_tables, codec.factor_vocabs, strict=True)},
-        **{each.name: codec.target_vocab for each in (network.target_table, network.output_table, network.output_bias)},
-    }
-
-
-def _move_rows(name: str, trained: np.ndarray, old: Vocab, fresh: np.ndarray, new: Vocab) -> np.ndarray:
-    old_ids = {entry: number for number, entry in enumerate(old.entries)}
-    origins = np.array([old_ids.get(entry, -1) for entry in new.entries])
-    kept = origins >= 0
-    rows = fresh.copy()
-    rows[kept] = trained[origins[kept]]
-    logger.info("Remapped %s by token: kept %d rows, %d are new.", name, kept.sum(), (~kept).sum())
-    return rows
 
 
 def _with_vectors(table: np.ndarray, path: str, vocab: Vocab, encoding: str | None) -> np.ndarray:
