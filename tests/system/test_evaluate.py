@@ -1,0 +1,99 @@
+"""sockeye-lite-evaluate, and the scores that a run records."""
+
+import functools
+import gzip
+import json
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sockeye_lite.metrics import edit_distance
+from tests.toy import call, metrics_of, refusal, spawn, write_lines
+
+REFERENCES = ["the café opens at nine, they say.", "a b c d", "one two three four five"]
+HYPOTHESES = ["the café opens at ten, they say.", "a  b c d", ""]
+
+
+@pytest.fixture
+def texts(tmp_path):
+    return write_lines(tmp_path / "references", REFERENCES), write_lines(tmp_path / "hypotheses", HYPOTHESES)
+
+
+def scores(*flags):
+    result = call("evaluate", "--json", *flags)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def sacrebleu_command(references, hypotheses, *flags):
+    command = [sys.executable, "-m", "sacrebleu", references, "-i", hypotheses, "-m", "bleu", "chrf", "-w", "8", *flags]
+    return json.loads(subprocess.run(command, capture_output=True, check=True, timeout=120).stdout)
+
+
+@pytest.mark.parametrize("tokenize", ["13a", "none"])
+def test_scores_and_signatures_are_sacrebleus(texts, tokenize):
+    ours = scores("-r", texts[0], "-i", texts[1], "--tokenize", tokenize)
+    for name, theirs in zip(("bleu", "chrf"), sacrebleu_command(*texts, "-tok", tokenize), strict=True):
+        assert (ours[name], ours[f"{name}-signature"]) == (pytest.approx(theirs["score"]), theirs["signature"])
+
+
+def test_a_run_records_what_sacrebleu_gives_for_its_output(toy, tmp_path):
+    toy.train(tmp_path / "model", **{**toy.LEARNS, "max_updates": 60, "decode_and_evaluate": -1})
+    call("translate", "-m", tmp_path / "model", "-i", toy.val_source, "-o", tmp_path / "output", "--threads", 1)
+    (row,), (bleu, chrf) = metrics_of(tmp_path / "model"), sacrebleu_command(toy.val_target, tmp_path / "output")
+    assert 1 < bleu["score"] < 99
+    assert (row["bleu-val"], row["chrf-val"]) == pytest.approx((bleu["score"], chrf["score"]))
+
+
+def test_table_from_standard_input(texts):
+    rows = spawn("evaluate", "-r", texts[0], input="\n".join(HYPOTHESES) + "\n").stdout.splitlines()
+    assert "tok:13a" in rows[0]
+    # One of three lines matches. Of 16 tokens, one is replaced and five are missing.
+    assert [row.split() for row in rows[2:]] == [["exact-match", "33.33"], ["token-error-rate", "37.50"]]
+
+
+def test_each_line_is_held_against_its_nearest_reference(texts, tmp_path):
+    second = write_lines(tmp_path / "second", [HYPOTHESES[0], "x", "one two"])
+    found = scores("-r", texts[0], second, "-i", texts[1])
+    assert (found["exact-match"], found["token-error-rate"]) == pytest.approx((200 / 3, 200 / 13))
+    assert "nrefs:2" in found["bleu-signature"]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.replace("é", "e\u0301").encode(),
+        lambda text: gzip.compress(text.encode()),
+        lambda text: (text + "\n\n").encode(),
+    ],
+)
+def test_how_files_were_saved_changes_no_score(texts, save):
+    expected = scores("-r", texts[0], "-i", texts[1])
+    for path in texts:
+        path.write_bytes(save(path.read_text(encoding="utf-8")))
+        assert scores("-r", texts[0], "-i", texts[1]) == expected
+
+
+def test_bad_input_is_refused(texts, tmp_path):
+    short, empty = write_lines(tmp_path / "short", REFERENCES[:1]), write_lines(tmp_path / "empty", [])
+    assert "has 1 lines" in refusal(call("evaluate", "-r", texts[0], "-i", short))
+    assert "holds no text" in refusal(call("evaluate", "-r", empty, "-i", empty))
+    assert "Cannot read" in refusal(call("evaluate", "-r", tmp_path / "absent", "-i", short))
+    assert "standard input" in refusal(call("evaluate", "-r", "-"))
+    assert "--references is required" in refusal(call("evaluate", "-i", short))
+
+
+@given(st.text("abc", max_size=8), st.text("abc", max_size=8))
+def test_edit_distance_follows_its_definition(left, right):
+    @functools.cache
+    def distance(a, b):
+        if not (a and b):
+            return len(a + b)
+        return min(distance(a[1:], b) + 1, distance(a, b[1:]) + 1, distance(a[1:], b[1:]) + (a[0] != b[0]))
+
+    assert edit_distance(list(left), list(right)) == distance(left, right)
