@@ -1,0 +1,167 @@
+"""sockeye-lite-export, checked by running CTranslate2 on what it writes."""
+
+import sys
+
+import ctranslate2
+import numpy as np
+import pytest
+import sentencepiece
+
+from sockeye_lite import constants as C
+from sockeye_lite.checkpoints import params_file
+from sockeye_lite.checkpoints.model_folder import describing_files
+from sockeye_lite.data_io.codec import Codec
+from sockeye_lite.data_io.vocab import Vocab
+from sockeye_lite.inference import Translator
+from sockeye_lite.model import ENCODERS, ModelConfig
+from sockeye_lite.model.network import Network
+from tests.toy import SIZES, call, read_lines, refusal, reversal_pairs, snapshot
+
+POST_NORM = {"transformer_preprocess": ":", "transformer_postprocess": "drn"}
+DESIGNS = {
+    "default": {},
+    "post-norm": POST_NORM,
+    "a norm for each side": {"transformer_preprocess": "nd:", "transformer_postprocess": "r:drn"},
+    "gelu": {"transformer_activation_type": "gelu"},
+    "swish": {"transformer_activation_type": "swish1"},
+    "learned positions, overrun": {"transformer_positional_embedding_type": "learned", "max_seq_len": "8:3"},
+    "no positions": {"transformer_positional_embedding_type": "none"},
+    "unscaled sinusoids": {"transformer_scale_embeddings": False},
+    "scaled, learned": {"transformer_positional_embedding_type": "learned", "transformer_scale_embeddings": True},
+    "tied output": {"weight_tying": True},
+    "tied embeddings": {"weight_tying": True, "weight_tying_type": "src_trg"},
+    "all tied": {"weight_tying": True, "weight_tying_type": "src_trg_softmax"},
+    "attention biases": {"transformer_attention_bias": True},
+    "no source end": {"source_with_eos": False},
+    "uneven sides": {"num_layers": "3:1", "transformer_model_size": "24:32", "transformer_attention_heads": "2:8"},
+    "concatenated factor": {"factor_vocab_sizes": [14], "source_factors_num_embed": [8]},
+    "summed factor": {"factor_vocab_sizes": [14], "source_factors_combine": "sum"},
+}
+
+
+def random_model(folder, design, *, embedding_scale=0.3, special_bias=-30):
+    """Every weight is random, gains and biases too, so that none can be misplaced unnoticed."""
+    vocab = Vocab([*C.SPECIAL_SYMBOLS, *"abcdefghij"])
+    sizes = {"source_vocab_size": len(vocab), "target_vocab_size": len(vocab), "num_layers": 2}
+    config = ModelConfig.from_values({**sizes, **SIZES["transformer"], **design})
+    codec = Codec(vocab, vocab, (Vocab([*C.SPECIAL_SYMBOLS, *"jihgfedcba"]),) * len(config.data.factor_vocab_sizes))
+    random = np.random.default_rng(1)
+    weights = {
+        name: random.normal("gamma" in name, embedding_scale if "embedding" in name else 0.3, each.shape).astype("f4")
+        for name, each in Network(config).parameters.items()
+    }
+    weights["output.bias"][[C.PAD_ID, C.BOS_ID]] = special_bias
+    folder.mkdir()
+    for name, content in {**describing_files(config, codec, {}), "params.best": params_file.encode(weights)}.items():
+        (folder / name).write_bytes(content)
+    return folder
+
+
+def exported(model, folder, *flags):
+    result = call("export", "-m", model, "--format", "ctranslate2", "-o", folder, *flags)
+    assert result.returncode == 0, result.stderr
+    return ctranslate2.Translator(str(folder), intra_threads=1)
+
+
+def greedy(runtime, sources, **options):
+    results = runtime.translate_batch([line.split() for line in sources], beam_size=1, min_decoding_length=0, **options)
+    return [" ".join(result.hypotheses[0]) for result in results]
+
+
+def assert_same_scores(model, runtime, sources, targets, tolerance=2e-4):
+    tokens = [line.replace("|", "\uffe8").split() for line in sources]
+    theirs = runtime.score_batch(tokens, [line.split() for line in targets])
+    ours = Translator.load(model, threads=1).score_tokens(sources, targets)
+    np.testing.assert_allclose(
+        -np.concatenate([each.log_probs for each in theirs]), np.concatenate(ours), atol=tolerance
+    )
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_export_gives_each_token_the_same_probability(tmp_path, design):
+    model = random_model(tmp_path / "model", DESIGNS[design])
+    sources, targets = reversal_pairs(8, seed=3)
+    if "factor" in design:
+        sources = [" ".join(map("|".join, zip(line.split(), line.split()[::-1], strict=True))) for line in sources]
+    assert_same_scores(model, exported(model, tmp_path / "out"), sources, targets)
+
+
+def test_layer_norm_keeps_its_epsilon(tmp_path):
+    model = random_model(tmp_path / "model", {"transformer_positional_embedding_type": "none"}, embedding_scale=1e-3)
+    assert_same_scores(model, exported(model, tmp_path / "out"), *reversal_pairs(8, seed=3))
+
+
+def test_padding_and_start_are_never_written(tmp_path):
+    model, (sources, _) = random_model(tmp_path / "model", {}, special_bias=8), reversal_pairs(8, seed=3)
+    ours = Translator.load(model, threads=1).translate(sources, beam_size=1, max_output_length=6)
+    assert greedy(exported(model, tmp_path / "out"), sources, max_decoding_length=6) == ours
+
+
+def test_trained_model_translates_alike_and_int8_is_smaller(toy, reverser, tmp_path):
+    sources = read_lines(toy.val_source)
+    ours = Translator.load(reverser, threads=1).translate(sources, beam_size=1)
+    assert greedy(exported(reverser, tmp_path / "float32"), sources) == ours
+    quantized = exported(reverser, tmp_path / "int8", "--quantization", "int8")
+    assert quantized.compute_type.startswith("int8")
+    assert np.mean(np.array(greedy(quantized, sources)) == ours) >= 0.95
+    assert (tmp_path / "int8/model.bin").stat().st_size < (tmp_path / "float32/model.bin").stat().st_size
+
+
+def test_int8_serves_tied_matrices(tmp_path):
+    model, (sources, targets) = random_model(tmp_path / "model", DESIGNS["all tied"]), reversal_pairs(8, seed=3)
+    exported(model, tmp_path / "out", "--quantization", "int8")
+    runtime = ctranslate2.Translator(str(tmp_path / "out"), intra_threads=1, compute_type="float32")
+    assert_same_scores(model, runtime, sources, targets, tolerance=0.3)
+
+
+def test_subword_models_lie_beside_it(toy, tmp_path):
+    toy.train(tmp_path / "model", subwords=["bpe:20", "char"], max_updates=4)
+    runtime = exported(tmp_path / "model", tmp_path / "out")
+    source, target = (
+        sentencepiece.SentencePieceProcessor(str(tmp_path / "out" / f"subwords.{side}.model"))
+        for side in ("src", "trg")
+    )
+    (theirs,) = runtime.score_batch([source.encode("a b c", out_type=str)], [target.encode("c b a", out_type=str)])
+    (ours,) = Translator.load(tmp_path / "model", threads=1).score_tokens(["a b c"], ["c b a"])
+    assert -np.array(theirs.log_probs) == pytest.approx(ours, abs=0.3)  # <pad> and <s> still take a share in ours
+
+
+@pytest.mark.parametrize("name", ["transformer", "transformer-v2"])
+def test_sockeyes_transformers_keep_their_output(shared_data, tmp_path, name):
+    folder = shared_data / "sockeye-models" / name
+    runtime = exported(folder, tmp_path / "out")
+    assert greedy(runtime, read_lines(folder / "input.txt")) == read_lines(folder / "greedy.txt")
+
+
+@pytest.mark.parametrize(
+    ("design", "named"),
+    [
+        ({"transformer_postprocess": "drn"}, "encoder's --transformer-preprocess 'n' with --transformer-postprocess"),
+        ({"transformer_postprocess": "dr:d"}, "decoder's --transformer-preprocess 'n' with --transformer-postprocess"),
+        *(({"encoder": name}, f"--encoder {name}") for name in ENCODERS if name != "transformer"),
+    ],
+)
+def test_what_ctranslate2_lacks_is_refused_by_name(tmp_path, design, named):
+    model = random_model(tmp_path / "model", {**SIZES[design.get("encoder", "transformer")], **design})
+    assert named in refusal(call("export", "-m", model, "-o", tmp_path / "out"))
+    assert not (tmp_path / "out").exists()
+
+
+def test_nothing_is_overwritten(tmp_path):
+    model = random_model(tmp_path / "model", {})
+    before = snapshot(tmp_path)
+    assert "already holds config" in refusal(call("export", "-m", model, "-o", model))
+    assert "Not a directory" in refusal(call("export", "-m", model, "-o", model / "config"))
+    assert snapshot(tmp_path) == before
+
+
+def test_a_killed_export_can_be_repeated(tmp_path):
+    (tmp_path / "out/export.partial").mkdir(parents=True)
+    (tmp_path / "out/export.partial/model.bin").write_bytes(b"cut off")
+    exported(random_model(tmp_path / "model", {}), tmp_path / "out")
+    assert not (tmp_path / "out/export.partial").exists()
+
+
+def test_missing_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ctranslate2.specs", None)
+    assert "[export]" in refusal(call("export", "-m", random_model(tmp_path / "model", {}), "-o", tmp_path / "out"))
