@@ -1,6 +1,7 @@
 """Updates, the loop around them, and all that extends it."""
 
 from sockeye_lite.training.extension import EXTENSIONS, Extension, Priority
+from sockeye_lite.training.extensions.tensorboard import TensorBoard
 from sockeye_lite.training.limits import Limits
 from sockeye_lite.training.optimizers import OPTIMIZERS, Optimizer, StepSettings
 from sockeye_lite.training.trainer import Trainer
@@ -18,6 +19,7 @@ __all__ = [
     "Priority",
     "StepReport",
     "StepSettings",
+    "TensorBoard",
     "Trainer",
     "TrainingModel",
     "at_checkpoint",
