@@ -1,0 +1,49 @@
+"""sockeye-lite-cross-validate"""
+
+import logging
+import statistics
+import sys
+from collections.abc import Iterator, Sequence
+
+from sockeye_lite import cross_validation
+from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, log_to_stderr, results_stream
+from sockeye_lite.cli.progress import TrainingProgress
+from sockeye_lite.cli.train import read_options
+from sockeye_lite.cross_validation import FoldOptions, FoldResult
+
+DESCRIPTION = "Trains and tests on each of K folds. The same command starts it and continues it."
+
+GROUPS = (FoldOptions,)  # beside those of train
+
+
+def _table(results: Sequence[FoldResult]) -> Iterator[str]:
+    names = list(results[0].scores)
+    rows = [["fold", "pairs", *names]]
+    for number, result in enumerate(results, 1):
+        rows.append([str(number), str(result.pairs), *(f"{result.scores[name]:.2f}" for name in names)])
+    for title, summary in (("mean", statistics.mean), ("deviation", statistics.stdev)):
+        rows.append([title, "-", *(f"{summary([each.scores[name] for each in results]):.2f}" for name in names)])
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for title, *cells in rows:
+        yield "  ".join([title.ljust(first), *map(str.rjust, cells, widths)])
+
+
+def _cross_validate(arguments: Arguments) -> int:
+    options = read_options("cross-validate", DESCRIPTION, arguments, GROUPS)
+    exit_on_signals()
+    quiet = options.pop("quiet")
+    log_to_stderr(logging.WARNING if quiet else logging.INFO)
+    outcome = cross_validation.run(options, extensions=lambda: [TrainingProgress(live=not quiet)])
+    if outcome.signal:
+        return 128 + outcome.signal
+    with results_stream(None) as output:
+        print(*_table(outcome.results), sep="\n", file=output)
+    return 0
+
+
+def main(arguments: Arguments = None) -> int:
+    return execute("cross-validate", lambda: _cross_validate(arguments))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,47 @@
+"""sockeye-lite-report"""
+
+import logging
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from sockeye_lite.cli import flags
+from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
+from sockeye_lite.core.options import Options, option
+from sockeye_lite.report import Run, render
+
+logger = logging.getLogger("sockeye_lite.cli")
+
+DESCRIPTION = "Writes one self-contained page about runs, live or finished: curves, speed, settings and samples."
+
+
+@dataclass(frozen=True)
+class ReportOptions(Options):
+    """Output"""
+
+    output: str | None = option(None, "An HTML file. Default: standard output.", aliases=("-o",), path=True)
+
+
+GROUPS = (ReportOptions,)
+
+
+def _report(arguments: Arguments) -> None:
+    parser = flags.Parser("report", DESCRIPTION, GROUPS)
+    parser.usage = "%(prog)s MODEL... [options]"
+    parser.add_argument("models", nargs="+", metavar="MODEL", help="the folders of runs")
+    values = parser.read(arguments)
+    exit_on_signals()
+    page, path = render([Run.read(name) for name in values["models"]]), ReportOptions.pick(values).output
+    files_of_runs = [str(each) for name in values["models"] for each in Path(name).rglob("*") if each.suffix != ".html"]
+    with results_stream(path, files_of_runs) as output:
+        output.write(page)
+    if path:
+        logger.info("Wrote %s.", path)
+
+
+def main(arguments: Arguments = None) -> int:
+    return execute("report", lambda: _report(arguments))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

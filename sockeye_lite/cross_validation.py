@@ -1,0 +1,263 @@
+"""K-fold cross-validation. Each fold is an ordinary run in a folder of its own, so it resumes as any run does."""
+
+import contextlib
+import json
+import logging
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sockeye_lite import constants as C
+from sockeye_lite import metrics, train
+from sockeye_lite.checkpoints.model_folder import name_some
+from sockeye_lite.checkpoints.run_folder import FolderLock
+from sockeye_lite.core import files
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.options import Options, option, options_by_name
+from sockeye_lite.core.workers import DeviceOptions
+from sockeye_lite.data_io.folds import Columns, GroupedText, fingerprint
+from sockeye_lite.data_io.parallel_text import ParallelOptions
+from sockeye_lite.inference import Translator
+from sockeye_lite.inference.translator import FACTOR_SEPARATOR
+from sockeye_lite.training import Extension, Limits, run_options
+from sockeye_lite.training.communicator import connect
+from sockeye_lite.training.extensions.saving import SaveOptions
+from sockeye_lite.training.extensions.validation import ValidationOptions
+from sockeye_lite.training.run_data import RunDataOptions
+
+logger = logging.getLogger(__name__)
+
+FORMAT = 1
+_IDENTITY_NAME, _RESULT_NAME, _MODEL_NAME, _FINAL_NAME = "cross-validation.json", "result.json", "model", "final"
+_PART_NAME = re.compile(rf"fold-\d+|{_FINAL_NAME}")
+# Each fold's own files take the place of these.
+_TEXT_OPTIONS = (
+    *("source", "target", "parallel", "source_factors", "validation_split"),
+    *("validation_source", "validation_target", "validation_parallel", "validation_source_factors"),
+)
+_HARMLESS = ("monitor", "plugin", "reset_optimizer")  # to change on resume
+
+
+@dataclass(frozen=True)
+class FoldOptions(Options):
+    """Cross-validation"""
+
+    folds: int = option(5, "Each fold is tested by a model that was trained on the others.", minimum=2, common=True)
+    groups: str | None = option(
+        None, "One label for each pair. Pairs with the same label share a fold.", path=True, common=True
+    )
+    fold_seed: int = option(0, "For dealing the pairs. No other seed changes the folds.")
+    final_model: bool = option(False, "End with one more model, from all the folds.", common=True)
+
+
+@dataclass(frozen=True)
+class FoldResult:
+    pairs: int
+    scores: dict[str, float]
+
+
+@dataclass
+class Outcome:
+    results: list[FoldResult] = field(default_factory=list)
+    signal: int = 0  # the one that stopped it early
+
+
+def run(options: Mapping[str, Any], *, extensions: Callable[[], Iterable[Extension]] = tuple) -> Outcome:
+    """Starts or resumes as sockeye-lite-cross-validate does. `extensions` gives new ones for each fold."""
+    own = options_by_name([FoldOptions])
+    plan = _Plan(FoldOptions.pick(options), {name: value for name, value in options.items() if name not in own})
+    if plan.overwrite:
+        plan.rehearse()
+    outcome = Outcome()
+    with _claimed(plan.output, plan.identity(), overwrite=plan.overwrite):
+        for name, tested in plan.parts():
+            folder = plan.output / name
+            result = _stored_result(folder, plan.limits)
+            if result is None:
+                logger.info("Training %s.", folder)
+                outcome.signal = train.run(plan.prepare(folder, tested), extensions=extensions()).signal
+                if outcome.signal:
+                    break
+            if tested.any():
+                outcome.results.append(result or plan.test(folder, tested))
+    return outcome
+
+
+class _Plan:
+    def __init__(self, options: FoldOptions, given: Mapping[str, Any]) -> None:
+        self._options, self._given = options, run_options.parse(given)
+        if not self._given.get("output"):
+            raise InputError("--output is required: the folder for the folds.")
+        if self._given.get("prepared_data"):
+            raise InputError("--prepared-data has a vocabulary from all of its pairs. Give the text itself.")
+        if self._given.get("dry_run"):
+            raise InputError("--dry-run is for sockeye-lite-train. Give it the same flags, without those of the folds.")
+        if connect().size > 1:
+            raise InputError("Cross-validation runs as one process. Start it without mpiexec.")
+        self.output, self.overwrite = Path(self._given.pop("output")), self._given.pop("overwrite_output", False)
+        self.limits = Limits.pick(self._given)
+        self._data = RunDataOptions.pick(self._given)
+        validation = self._data.validation_text()
+        self._validation = validation.columns() if validation else None
+        self._text = GroupedText.read(self._data.text(), options.groups)
+        self._folds = self._text.deal(options.folds, options.fold_seed)
+        for _, tested in self.parts():  # what would stop a later fold is refused now
+            self._split(tested)
+
+    def identity(self) -> dict[str, Any]:
+        """What all folds must share to be comparable, by its name in a message."""
+        free = {*options_by_name([Limits, DeviceOptions, SaveOptions, ParallelOptions]), *_TEXT_OPTIONS, *_HARMLESS}
+        flags = {
+            each.flag: replace(each, path=False).plain(self._given[name])  # as typed, so that folders may move
+            for name, each in options_by_name(run_options.all_groups()).items()
+            if name in self._given.keys() - free and self._given[name] != each.parse(each.default)
+        }
+        return {
+            "--folds": self._options.folds,
+            "--fold-seed": self._options.fold_seed,
+            "the training data": fingerprint(self._text.columns),
+            "the validation data": self._validation and fingerprint(self._validation),
+            "--groups": self._options.groups and fingerprint([self._text.groups.tolist()]),
+            "--validation-split": self._data.validation_split,
+            **flags,
+        }
+
+    def parts(self) -> Iterator[tuple[str, np.ndarray]]:
+        """The name of each run, and a mask of the pairs that it must not see."""
+        for number in range(self._options.folds):
+            yield f"fold-{number + 1}", self._folds == number
+        if self._options.final_model:
+            yield _FINAL_NAME, np.full(len(self._text), False)
+
+    def rehearse(self) -> None:
+        """Makes the first fold's checks elsewhere, so that a bad flag costs no earlier results."""
+        if (params := self._given.get("params")) and Path(params).resolve().is_relative_to(self.output.resolve()):
+            raise InputError("--overwrite-output would remove --params, which lies in --output. Choose a new --output.")
+        with tempfile.TemporaryDirectory() as folder:
+            train.dry_run(self.prepare(Path(folder), self._folds == 0))
+
+    def _split(self, tested: np.ndarray) -> tuple[Columns, Columns]:
+        """The text for training and for validation."""
+        if self._validation:
+            return self._text.take(~tested), self._validation
+        held = self._text.hold_out(~tested, self._data.validation_split, self._options.fold_seed)
+        return self._text.take(~tested & ~held), self._text.take(held)
+
+    def prepare(self, folder: Path, tested: np.ndarray) -> dict[str, Any]:
+        """Writes a run's text, and returns its options."""
+        options = {name: value for name, value in self._given.items() if name not in _TEXT_OPTIONS}
+        files.make_folder(folder)
+        files.remove(folder / _RESULT_NAME)
+        parts = zip(("train", "validation"), ("", "validation_"), self._split(tested), strict=True)
+        for name, prefix, columns in parts:
+            source, target, *factors = _write_columns(folder, name, columns)
+            options |= {f"{prefix}source": source, f"{prefix}target": target, f"{prefix}source_factors": factors}
+        return {**options, "output": folder / _MODEL_NAME}
+
+    def test(self, folder: Path, tested: np.ndarray) -> FoldResult:
+        """Measures the checkpoint that validation chose."""
+        words, references, *factors = columns = self._text.take(tested)
+        sources = list(map(_with_factors, words, *factors)) if factors else words
+        translator = Translator.load(folder / _MODEL_NAME, **DeviceOptions.pick(self._given).plain())
+        outputs, surprise = translator.translate(sources), np.concatenate(translator.score_tokens(sources, references))
+        scores = metrics.text_scores(outputs, references, tokenize=ValidationOptions.pick(self._given).bleu_tokenizer)
+        values = {name: score.value for name, score in scores.items()}
+        result = FoldResult(len(sources), {"perplexity": metrics.perplexity(surprise.sum(), len(surprise)), **values})
+        _write_columns(folder, "test", columns)
+        _write_lines(folder / "test.output", outputs)
+        _write_json(folder / _RESULT_NAME, {"limits": self.limits.plain(), **vars(result)})
+        logger.info("Tested %s: %s", folder, " ".join(f"{name}={value:.4g}" for name, value in result.scores.items()))
+        return result
+
+
+def _with_factors(*lines: str) -> str:
+    return " ".join(map(FACTOR_SEPARATOR.join, zip(*map(str.split, lines), strict=True)))
+
+
+def _stored_result(folder: Path, limits: Limits) -> FoldResult | None:
+    """Under other limits a fold may have more to train."""
+    with contextlib.suppress(InputError, KeyError):  # it is measured again
+        stored = _read_json(folder / _RESULT_NAME)
+        if stored["limits"] == limits.plain():
+            return FoldResult(stored["pairs"], stored["scores"])
+    return None
+
+
+@contextlib.contextmanager
+def _claimed(output: Path, identity: dict[str, Any], *, overwrite: bool) -> Iterator[None]:
+    """Locks the folder for one cross-validation. If a new one is refused by its first fold, nothing is left."""
+    marker, lock = output / _IDENTITY_NAME, FolderLock(output)
+    try:
+        with files.reading(output):
+            names = sorted(set(os.listdir(output)) - {".lock", "lost+found", _IDENTITY_NAME + files.PARTIAL_SUFFIX})
+        if names and _IDENTITY_NAME not in names:
+            raise InputError(f"{output} holds {name_some(names)}, but no cross-validation. Choose another --output.")
+        if _has_begun(output) and not overwrite:
+            _require_same(_read_json(marker), identity)
+        else:
+            _clear(output)
+        _write_json(marker, {"identity": identity})
+        try:
+            yield
+        except InputError:
+            if not _has_begun(output):
+                _clear(output)
+            raise
+    finally:
+        lock.release(undo=not marker.exists())
+
+
+def _has_begun(output: Path) -> bool:
+    return any(output.glob(f"*/{_MODEL_NAME}/{C.TRAINING_STATE_DIRNAME}*")) or any(output.glob(f"*/{_RESULT_NAME}"))
+
+
+def _clear(output: Path) -> None:
+    for path in [*(path for path in output.iterdir() if _PART_NAME.fullmatch(path.name)), output / _IDENTITY_NAME]:
+        files.remove(path)
+
+
+def _require_same(stored: Mapping[str, Any], identity: Mapping[str, Any]) -> None:
+    earlier = stored.get("identity", {})
+    for name in {**identity, **earlier}:
+        old, new = (each.get(name) for each in (earlier, identity))
+        if old != new:
+            raise InputError(
+                f"The cross-validation in --output cannot be resumed: {name} was {_shown(old)} and is now "
+                f"{_shown(new)}. Restore it, or choose another --output."
+            )
+
+
+def _shown(value: object) -> object:
+    return "not given" if value is None else value
+
+
+def _write_columns(folder: Path, name: str, columns: Columns) -> list[Path]:
+    sides = ["source", "target", *(f"factor-{number}" for number in range(1, len(columns) - 1))]
+    return [_write_lines(folder / f"{name}.{side}", lines) for side, lines in zip(sides, columns, strict=True)]
+
+
+def _write_lines(path: Path, lines: Iterable[str]) -> Path:
+    files.write_if_changed(path, "".join(line + "\n" for line in lines).encode())
+    return path
+
+
+def _write_json(path: Path, values: Mapping[str, Any]) -> None:
+    _write_lines(path, [json.dumps({"format": FORMAT, **values}, indent=1)])
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    stored = None
+    content = files.read_bytes(path)
+    with contextlib.suppress(ValueError):
+        stored = json.loads(content)
+    if not isinstance(stored, dict) or "format" not in stored:
+        raise InputError(f"{path} is damaged. Choose another --output, or begin again with --overwrite-output.")
+    if stored["format"] != FORMAT:
+        raise InputError(f"{path} has format {stored['format']}, not {FORMAT}. Upgrade sockeye-lite.")
+    return stored
