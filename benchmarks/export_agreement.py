@@ -17,7 +17,7 @@ from sockeye_lite import metrics
 from sockeye_lite.data_io.text import read_lines
 
 LEAST_AGREEMENT = 99.0  # percent of the lines, in float32
-MOST_BLEU_LOST = 0.3  # in int8
+BLEU_TOLERANCE = 0.3  # in int8
 MAX_TOKENS = 100  # the two programs have different defaults, which would cut a looping output at different places
 
 RUNTIME = f"""
@@ -70,7 +70,7 @@ def main():
     print(f"{'':8} same output   BLEU")
     for name in outputs:
         print(f"{name:8} {same[name]:10.1f}% {bleu[name]:6.2f}")
-    return int(same["float32"] < LEAST_AGREEMENT or bleu["ours"] - bleu["int8"] > MOST_BLEU_LOST)
+    return int(same["float32"] < LEAST_AGREEMENT or abs(bleu["ours"] - bleu["int8"]) > BLEU_TOLERANCE)
 
 
 if __name__ == "__main__":
