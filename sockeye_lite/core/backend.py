@@ -31,7 +31,7 @@ _loading = threading.Lock()
 def prepare_for_mxnet() -> None:
     """Makes `import mxnet` work on today's Python and NumPy, and chooses settings that it reads only once."""
     vars(np).setdefault("bool", bool)
-    if "distutils" not in sys.modules and importlib.util.find_spec("distutils") is None:
+    if sys.version_info >= (3, 12) and importlib.util.find_spec("setuptools") is None:  # which would bring distutils
         _provide_distutils_version()
     # The threaded engine runs extension operators one at a time. This one runs each in the thread that calls it.
     os.environ.setdefault("MXNET_ENGINE_TYPE", "NaiveEngine")
@@ -96,6 +96,19 @@ class _LazyMXNet:
 
 
 mx: Any = _LazyMXNet()
+
+
+def load_extension(library: str) -> None:
+    """`mx.library.load`, without the second that it spends on wrapping all of MXNet's own operators again."""
+    mx.base.check_call(mx.base._LIB.MXLoadLib(os.fsencode(library), ctypes.c_uint(0)))
+
+
+@functools.cache
+def extension_operator(name: str) -> Any:
+    """The function that makes a symbol of this operator."""
+    handle = ctypes.c_void_p()
+    mx.base.check_call(mx.base._LIB.NNGetOpHandle(name.encode(), ctypes.byref(handle)))
+    return mx.symbol.register._make_symbol_function(handle, name, name)
 
 
 def engine_is_synchronous() -> bool:

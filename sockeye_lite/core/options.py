@@ -112,7 +112,8 @@ class Option:
             raise InputError(f"{self.flag} takes {error}, not '{item}'.") from None
         if self.choices is not None and value not in self.choices:
             listed = ", ".join(self.choices)
-            raise InputError(f"{self.flag} takes one of {listed}, not '{value}'.{suggestion(value, self.choices)}")
+            advice = suggestion(value, self.choices) or getattr(self.choices, "advice", "")
+            raise InputError(f"{self.flag} takes one of {listed}, not '{value}'.{advice}")
         for bound, words, holds in (
             (self.minimum, "at least", lambda bound: value >= bound),
             (self.above, "above", lambda bound: value > bound),

@@ -13,6 +13,8 @@ Part = TypeVar("Part", bound=Callable[..., Any])
 class Registry(Mapping[str, T]):
     """A part brings flags of its own by naming an `Options` class in its attribute `options_type`."""
 
+    advice = " If a module of yours adds it, name that with --plugin."
+
     def __init__(self, kind: str) -> None:
         self._kind = kind
         self._parts: dict[str, Any] = {}
@@ -28,10 +30,7 @@ class Registry(Mapping[str, T]):
 
     def __getitem__(self, name: str) -> T:
         if name not in self._parts:
-            raise InputError(
-                f"There is no {self._kind} '{name}'.{suggestion(name, self)} "
-                f"Choose from {', '.join(self)}, or name the module that adds it with --plugin."
-            )
+            raise InputError(f"There is no {self._kind} '{name}'.{suggestion(name, self) or self.advice}")
         part: T = self._parts[name]
         return part
 

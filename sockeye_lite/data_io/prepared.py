@@ -19,10 +19,9 @@ from sockeye_lite.data_io.encoding import CorpusOptions, encode_text
 
 FORMAT = 1
 _SUMMARY_NAME = "data.yaml"
+_UNFINISHED_NAME = _SUMMARY_NAME + files.PARTIAL_SUFFIX  # marks an interrupted attempt as ours
 _INDEX_NAME = "index"
-_OWN_NAMES = re.compile(
-    r"(data\.yaml|index|lengths|(source|target)\.ids|vocab\..+\.json|subwords\..+\.model)(\.partial)?"
-)
+_OWN_NAMES = re.compile(r"data\.yaml\.partial|index|lengths|(source|target)\.ids|vocab\..+\.json|subwords\..+\.model")
 
 
 @dataclass(frozen=True)
@@ -38,15 +37,11 @@ def prepare(options: CorpusOptions, folder: Path, codec: Codec | None = None) ->
     text = options.text()
     with files.reading(folder):
         present = os.listdir(folder) if folder.exists() else []
-    if (
-        _SUMMARY_NAME in present
-        or (present and _INDEX_NAME not in present)
-        or not all(map(_OWN_NAMES.fullmatch, present))
-    ):
+    if present and (_UNFINISHED_NAME not in present or not all(map(_OWN_NAMES.fullmatch, present))):
         raise InputError(f"{folder} is not empty. Choose another --output, or remove it first.")
     files.make_folder(folder)
-    files.write_flushed(folder / _INDEX_NAME, b"")  # marks an interrupted attempt as ours
-    for name in set(present) - {_INDEX_NAME}:
+    files.write_flushed(folder / _UNFINISHED_NAME, b"")
+    for name in set(present) - {_UNFINISHED_NAME}:
         files.remove(folder / name)
     try:
         with files.writing(folder), contextlib.ExitStack() as stack:
@@ -56,7 +51,7 @@ def prepare(options: CorpusOptions, folder: Path, codec: Codec | None = None) ->
                 array.flush()
                 os.fsync(array.fileno())
     except InputError:
-        for name in (*ARRAY_NAMES, _INDEX_NAME):
+        for name in (*ARRAY_NAMES, _UNFINISHED_NAME):
             files.remove(folder / name)
         raise
     for name, content in {_INDEX_NAME: encoded.index.tobytes(), **encoded.codec.to_files()}.items():

@@ -60,10 +60,12 @@ class GradientSum(Stateful):
             self._fetch()
         else:
             self._sum_contexts()
-        if self._compressor:
+        if not self._compressor:
+            self._communicator.sum(self._blocks[0])
+        elif self._all_finite():  # one NaN would silence its place in a residual for good
             self._exchange(self._compressor)
         else:
-            self._communicator.sum(self._blocks[0])
+            return np.full(self._layout.size, np.nan, np.float32)
         return self._blocks[0].reshape(-1)
 
     def _fetch(self) -> None:
@@ -83,15 +85,14 @@ class GradientSum(Stateful):
         elif len(self._blocks) > 1:
             self._workers.share(add, self._spans)
 
+    def _all_finite(self) -> bool:
+        def broken(span: slice) -> bool:
+            return not all(np.isfinite(np.vdot(each[span], each[span])) for each in self._blocks[: self._local_senders])
+
+        return not self._communicator.sum(np.array([sum(self._workers.share(broken, self._spans))]))[0]
+
     def _exchange(self, compressor: Compressor) -> None:
         senders, total = self._blocks[: self._local_senders], self._blocks[0]
-        # One NaN would silence its place in a residual for good.
-        broken = self._workers.share(
-            lambda span: not all(np.isfinite(np.vdot(g[span], g[span])) for g in senders), self._spans
-        )
-        if self._communicator.sum(np.array([sum(broken)]))[0]:
-            total[:] = np.nan
-            return
         messages = np.empty((len(senders), len(total), compressor.bytes_per_block), np.uint8)
 
         def encode(span: slice) -> None:

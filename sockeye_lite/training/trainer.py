@@ -121,6 +121,7 @@ class Trainer(Stateful):
                 self._agree_on(time.perf_counter() - origin, signals.received)
                 self._run_extensions()
                 if self.signal or self.finished:
+                    self.signal = self.signal or signals.received  # a caller with more to do must hear of a late one
                     return
                 if not self.stop_reason:
                     self._update()

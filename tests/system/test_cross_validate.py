@@ -216,3 +216,12 @@ def test_folds_are_even_and_validation_leaves_something_to_train_on(sizes, folds
     held = text.hold_out(dealt != 0, None, seed=0)
     assert 0 < held.sum() < (dealt != 0).sum()
     assert not held[dealt == 0].any()
+
+
+def test_a_signal_during_a_folds_last_validation_stops_it(task, tmp_path, monkeypatch):
+    def send_signal(_, trainer):
+        if trainer.finished:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    monkeypatch.setattr("sockeye_lite.cli.progress.TrainingProgress.__call__", send_signal)
+    assert task.run(tmp_path / "folds").returncode == 143
