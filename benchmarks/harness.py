@@ -1,0 +1,66 @@
+"""What the benchmarks share: the corpus, and running a command under a clock."""
+
+import gzip
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+
+def multi30k(split, form, language):
+    if "SOCKEYE_LITE_DATA" not in os.environ:
+        sys.exit("Set SOCKEYE_LITE_DATA to a folder with multi30k/SPLIT.FORM.LANGUAGE.gz: see docs/performance.md.")
+    return Path(os.environ["SOCKEYE_LITE_DATA"], "multi30k", f"{split}.{form}.{language}.gz").resolve()
+
+
+def lines_of(split, form, language):
+    with gzip.open(multi30k(split, form, language), "rt", encoding="utf-8", newline="\n") as file:
+        return [line.rstrip("\n") for line in file]
+
+
+def write_lines(path, lines):
+    path.write_text("".join(line + "\n" for line in lines), encoding="utf-8")
+    return path
+
+
+def data_flags(form):
+    splits = {"-s": ("train", "en"), "-t": ("train", "de"), "-vs": ("val", "en"), "-vt": ("val", "de")}
+    return [word for flag, (split, language) in splits.items() for word in (flag, multi30k(split, form, language))]
+
+
+def program(name):
+    """One that is installed beside this Python."""
+    return Path(sys.executable).with_name(name)
+
+
+def ours(command, *flags, ranks=1):
+    return [*([program("mpiexec"), "-n", ranks] if ranks > 1 else []), program(f"sockeye-lite-{command}"), *flags]
+
+
+@dataclass
+class Measured:
+    seconds: float
+    megabytes: float  # the peak of the largest process
+    output: str  # stdout and stderr
+
+
+def measure(command, timeout=7200, **environment):
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        started = time.perf_counter()
+        process = subprocess.Popen(
+            ["timeout", str(timeout), *map(str, command)],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            env={**os.environ, **environment},
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        log.seek(0)
+        output = log.read()
+    if status:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{output[-3000:]}")
+    return Measured(seconds, usage.ru_maxrss / 1024, output)
