@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from sockeye_lite import metrics
 from sockeye_lite.core.errors import InputError, RunError
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.core.seeds import generator
 from sockeye_lite.data_io.held_out import HeldOut
 from sockeye_lite.data_io.pairs import Sentences
+from sockeye_lite.metrics import BLEU_TOKENIZERS, METRICS, bleu, chrf, exact_match
 from sockeye_lite.training.extension import Extension
 from sockeye_lite.training.trainer import Trainer
 from sockeye_lite.training.triggers import Interval, Trigger, at_checkpoint
@@ -37,22 +37,20 @@ class ValidationOptions(Options):
         common=True,
     )
     validate_first: bool = option(False, "Validate before the first update too, as checkpoint 0.")
-    optimized_metric: str = option(
-        "perplexity", "Chooses the best checkpoint, and steers plateaus.", choices=metrics.METRICS
-    )
+    optimized_metric: str = option("perplexity", "Chooses the best checkpoint, and steers plateaus.", choices=METRICS)
     metrics: tuple[str, ...] = option(
         ("perplexity",), "Accepted for Sockeye's sake: both are always recorded.", choices=("perplexity", "accuracy")
     )
     decode_and_evaluate: int = option(
         500, "Validation sentences to translate for BLEU, chrF and exact match; -1 is all.", minimum=-1
     )
-    bleu_tokenizer: str = option("13a", "sacreBLEU's tokenizer.", choices=metrics.BLEU_TOKENIZERS)
+    bleu_tokenizer: str = option("13a", "sacreBLEU's tokenizer.", choices=BLEU_TOKENIZERS)
     decode_beam_size: int = option(5, "For validation, and the model's default in translate.", minimum=1)
     decode_length_penalty_alpha: float = option(1.0, "For validation, and the model's default in translate.", minimum=0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if metrics.METRICS[self.optimized_metric].on_text and not self.decode_and_evaluate:
+        if METRICS[self.optimized_metric].on_text and not self.decode_and_evaluate:
             raise InputError(f"--optimized-metric {self.optimized_metric} needs --decode-and-evaluate other than 0.")
 
     @property
@@ -96,9 +94,9 @@ class Validation(Extension):
     def _text_metrics(self, outputs: Sequence[str]) -> dict[str, float]:
         references = [self._data.references[number] for number in self._decoded]
         return {
-            "bleu": metrics.bleu(outputs, references, self.options.bleu_tokenizer),
-            "chrf": metrics.chrf(outputs, references),
-            "exact-match": metrics.exact_match(outputs, references),
+            "bleu": bleu(outputs, references, self.options.bleu_tokenizer),
+            "chrf": chrf(outputs, references),
+            "exact-match": exact_match(outputs, references),
         }
 
     def _show_samples(self, trainer: Trainer, outputs: Sequence[str]) -> None:
