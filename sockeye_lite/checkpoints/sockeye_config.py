@@ -8,7 +8,7 @@ from sockeye_lite.core.safe_yaml import TAG_KEY
 
 Values = dict[str, Any]
 
-_UNSET = (None, "false", "0", [])
+_UNSET: tuple[Any, ...] = (None, "false", "0", [])
 # Fields that change the arithmetic, wherever they stand, and the values at which they do not.
 _SUPPORTED: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(

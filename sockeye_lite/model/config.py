@@ -114,7 +114,7 @@ class ModelConfig:
             raise InputError("Tied source and target embeddings need one vocabulary and one --num-embed.")
         for number, name in enumerate((options.encoder, options.decoder)):
             needed, width = self._needed_width(number), self.side(number).embedding_width
-            if needed not in (None, width):
+            if needed not in (None, width, self.word_widths[number]):
                 raise InputError(
                     f"The {name} {('encoder', 'decoder')[number]} is {needed} wide, "
                     f"but --num-embed and any source factors give it {width}. Make them equal."
@@ -122,10 +122,7 @@ class ModelConfig:
 
     @property
     def word_widths(self) -> tuple[int, int]:
-        """Concatenated factors take their room from the words, unless --num-embed says otherwise."""
-        source, target = self._needed_width(0), self._needed_width(1)
-        source = source and max(1, source - sum(self.options.source_factors_num_embed))
-        return self.options.num_embed or (source or 512, target or 512)
+        return self.options.num_embed or (self._needed_width(0) or 512, self._needed_width(1) or 512)
 
     @property
     def factor_widths(self) -> tuple[int, ...]:

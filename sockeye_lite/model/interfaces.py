@@ -32,7 +32,10 @@ class Coder(ABC):
 
     @classmethod
     def embedding_width(cls, options: Any, side: int) -> int | None:
-        """The width that its input must have, if it needs a certain one. `side` is 0 for encoders, 1 for decoders."""
+        """The width that its input must have, if it needs a certain one. `side` is 0 for encoders, 1 for decoders.
+
+        Concatenated source factors may come on top, as in Sockeye. `Side.embedding_width` includes them.
+        """
         return None
 
 

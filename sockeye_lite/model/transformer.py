@@ -75,11 +75,17 @@ class _Design:
     postprocess: str
 
     @classmethod
-    def of(cls, options: TransformerOptions, side: int) -> "_Design":
+    def of(cls, options: TransformerOptions, side: int, width: int) -> "_Design":
+        heads = options.transformer_attention_heads[side]
+        if width % heads or (width % 2 and options.transformer_positional_embedding_type == "fixed"):
+            raise InputError(
+                f"--source-factors-num-embed widens the encoder to {width}, "
+                f"which must be even and a multiple of its {heads} heads."
+            )
         return cls(
             options,
-            options.transformer_model_size[side],
-            options.transformer_attention_heads[side],
+            width,
+            heads,
             options.transformer_feed_forward_num_hidden[side],
             options.transformer_preprocess[side],
             options.transformer_postprocess[side],
@@ -212,7 +218,7 @@ class _Stack(Coder):
 @ENCODERS.register("transformer")
 class TransformerEncoder(_Stack, Encoder):
     def __init__(self, scope: Scope, side: Side) -> None:
-        design = _Design.of(side.options, 0)
+        design = _Design.of(side.options, 0, side.embedding_width)
         super().__init__(scope, side, design)
         self._layers = [
             (_SelfAttention(layer / "self_attention", design), _FeedForward(layer / "ffn", design))
@@ -229,7 +235,7 @@ class TransformerEncoder(_Stack, Encoder):
 @DECODERS.register("transformer")
 class TransformerDecoder(_Stack, Decoder):
     def __init__(self, scope: Scope, side: Side, memory_width: int) -> None:
-        design = _Design.of(side.options, 1)
+        design = _Design.of(side.options, 1, side.embedding_width)
         super().__init__(scope, side, design)
         self._layers = [
             (
