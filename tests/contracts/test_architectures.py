@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from sockeye_lite.checkpoints.model_folder import SavedModel
-from sockeye_lite.core.backend import host_view, mx
+from sockeye_lite.core.backend import host_view, mx, set_operator_threads
 from sockeye_lite.data_io import read_corpus
 from sockeye_lite.inference import Translator
 from sockeye_lite.model import DECODERS, ENCODERS, ModelConfig
@@ -82,6 +82,7 @@ def random_model(corpus, variant, dropout=0):
 
 
 def backpropagate(model, kernels, batch, parts):
+    set_operator_threads(1)  # on a busy machine, more threads only wait for each other
     network = Network(model.config, choose_operators(kernels, mx.cpu()))
     layout = Layout(network.parameters.values())
     weights = Weights(layout, [mx.cpu()])
