@@ -29,7 +29,8 @@ def main():
                 saved.findall(trained.output)[-1],
             )
             print(
-                f"{pairs:>10,} pairs: prepared in {prepared.seconds:.1f} s ({pairs / prepared.seconds:,.0f} per second, "
+                f"{pairs:>10,} pairs: prepared in {prepared.seconds:.1f} s "
+                f"({pairs / prepared.seconds:,.0f} per second, "
                 f"{prepared.megabytes:.0f} MB); training peaks at {trained.megabytes:.0f} MB, "
                 f"saves in {save} s and resumes in {resumed.seconds:.1f} s",
                 flush=True,

@@ -1,20 +1,34 @@
+# A good Transformer in minutes on two cores. It suits 10,000 to 200,000 pairs of short sentences or words.
+# With more data, raise max-updates to about eight epochs. With less, lower it and raise the dropout.
+
+# A small joint vocabulary keeps the output layer cheap, and one matrix serves it and both embeddings.
 subwords: bpe:4000
+weight-tying: true
+weight-tying-type: src_trg_softmax
+
 num-layers: "3:2"
 transformer-model-size: 128
 transformer-attention-heads: 4
 transformer-feed-forward-num-hidden: 256
-weight-tying: true
-weight-tying-type: src_trg_softmax
 weight-init: small
-dropout: 0.15
+dropout: 0.1
+
+# The fused operators never pad, so lengths may mix freely.
 batch-size: 2048
 no-bucketing: true
+
+# Three Newton-Schulz iterations in place of five: at this batch size they are a large part of an update.
 optimizer: muon
-initial-learning-rate: 0.008
+muon-steps: 3
 adam-beta2: 0.98
-weight-decay: 0.05
-learning-rate-scheduler-type: linear-decay
+weight-decay: 0.1
+initial-learning-rate: 0.01
 learning-rate-warmup: 60
+learning-rate-scheduler-type: linear-decay
+learning-rate-decay-fraction: 0.9
 max-updates: 1800
+
 checkpoint-interval: 600
 decode-and-evaluate: 0
+# With 1, this model's output is a few percent too short.
+decode-length-penalty-alpha: 1.3

@@ -227,7 +227,8 @@ class _Plan:
         args, communicator = argparse.Namespace(**vars(self.args)), self._communicator
         if communicator.rank:
             vars(args).update(vars(PretrainedOptions()))
-        args.threads = self.args.threads = args.threads or communicator.own_cores()
+        own_cores = communicator.own_cores()  # all ranks take part, also those that were given --threads
+        args.threads = self.args.threads = args.threads or own_cores
         contexts = DeviceOptions.pick(args).contexts()
         model = create_training_model(
             self.config,

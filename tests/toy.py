@@ -92,7 +92,7 @@ class ToyTask:
         }
         return {name: value for name, value in options.items() if value is not None}
 
-    def train(self, output, extensions=(), **overrides):
+    def train(self, output, extensions=(), /, **overrides):
         return train.run(self.options(output, **overrides), extensions=extensions)
 
     def flags(self, output, **overrides):

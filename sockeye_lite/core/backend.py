@@ -141,8 +141,12 @@ def host_view(array: NDArray) -> np.ndarray:
 
 
 def to_device(values: np.ndarray, context: Context) -> NDArray:
-    """Keeps the type: left to itself, MXNet turns integers into float32."""
-    return mx.nd.array(values, ctx=context, dtype=values.dtype)
+    """Keeps the type, where `mx.nd.array` would turn integers into float32, and is several times faster."""
+    mxnet, values = _mxnet(), np.ascontiguousarray(values)
+    array = mxnet.nd.NDArray(mxnet.nd.ndarray._new_alloc_handle(values.shape, context, False, values.dtype))
+    source, size = ctypes.c_void_p(values.ctypes.data), ctypes.c_size_t(values.size)
+    mxnet.base.check_call(mxnet.base._LIB.MXNDArraySyncCopyFromCPU(array.handle, source, size))
+    return array
 
 
 def visible_gpus() -> int:

@@ -84,7 +84,7 @@ def search(
         forbidden = [*_NEVER_WRITTEN, *([C.EOS_ID] if live.length < options.min_output_length else [])]
         if options.sample is None:
             scores, ids, ending = stepper.best_tokens(live, min(stepper.words, options.beam_size + len(forbidden)))
-            scores[np.isin(ids, forbidden)] = -np.inf
+            scores[(ids[:, :, None] == forbidden).any(axis=2)] = -np.inf
         else:
             draws = np.array([generators[sentence].random() for sentence in live.sentences])
             scores, ids, ending = _sample(stepper.log_probabilities(live), forbidden, options.sample, draws)

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.core import _multiarray_umath
 
-from sockeye_lite.core.backend import Symbol, mx
+from sockeye_lite.core.backend import Symbol, extension_operator, load_extension, mx
 from sockeye_lite.ops.reference import Operators
 from sockeye_lite.ops.rows import Dropout, Rows
 
@@ -38,7 +38,7 @@ def load_library() -> str:
         reason = failure.read_text(encoding="utf-8") if failure.exists() else "pip did not install this copy"
         raise Unavailable(f"the fused operators were not built: {reason}. Install g++, then reinstall sockeye-lite")
     try:
-        mx.library.load(str(library.resolve()), verbose=False)
+        load_extension(str(library.resolve()))
     except mx.MXNetError as error:
         raise Unavailable(f"{library} does not load: {str(error).strip().splitlines()[-1]}") from error
     return name
@@ -49,7 +49,7 @@ def _node(name: str, inputs: dict[str, Symbol | None], dropout: Dropout | None =
     if dropout:
         present["noise"] = dropout.noise
         attributes.update(dropout=dropout.rate, site=dropout.site)
-    return getattr(mx.sym, f"sl_{name}")(*present.values(), inputs=" ".join(present), **attributes)
+    return extension_operator(f"sl_{name}")(*present.values(), inputs=" ".join(present), **attributes)
 
 
 class NativeOperators(Operators):

@@ -14,6 +14,7 @@ import numpy as np
 
 from sockeye_lite.checkpoints import params_file
 from sockeye_lite.checkpoints.model_folder import name_some, require_fit
+from sockeye_lite.checkpoints.sockeye_params import our_name
 from sockeye_lite.core import files
 from sockeye_lite.core.backend import Context
 from sockeye_lite.core.errors import InputError, RunError, suggestion
@@ -82,7 +83,8 @@ class UpdateOptions(Options):
     )
 
     def frozen(self, names: Sequence[str]) -> set[str]:
-        for name in self.fixed_param_names:
+        fixed = [name if name in names else our_name(name) for name in self.fixed_param_names]
+        for name in fixed:
             if name not in names:
                 raise InputError(f"--fixed-param-names: the model has no {name}.{suggestion(name, names)}")
         for pattern in self.freeze:
@@ -90,9 +92,7 @@ class UpdateOptions(Options):
                 raise InputError(
                     f"--freeze '{pattern}' matches no parameter. Names look like {name_some(list(names))}."
                 )
-        frozen = {
-            name for name in names if name in self.fixed_param_names or any(each.finds(name) for each in self.freeze)
-        }
+        frozen = {name for name in names if name in fixed or any(each.finds(name) for each in self.freeze)}
         if len(frozen) == len(names):
             raise InputError("--freeze and --fixed-param-names leave no parameter to train.")
         return frozen

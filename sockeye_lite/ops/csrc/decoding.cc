@@ -64,7 +64,7 @@ void best_tokens(View logits, View best, int32_t* all_ids, float* normalizers) {
     std::fill_n(values, count, -INFINITY);
     std::fill_n(ids, count, 0);
     for_each_vector(logits.columns, [&](int first, int lanes) {
-      if (max_lane(fill_after(lanes, load(row + first, lanes), -INFINITY)) <= values[count - 1]) return;
+      if (!any_above(load(row + first, lanes), values[count - 1])) return;
       for (int id = first; id < first + lanes; ++id) {
         if (!(row[id] > values[count - 1])) continue;
         int place = count - 1;

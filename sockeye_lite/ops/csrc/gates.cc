@@ -11,7 +11,9 @@ struct Units {
   int row, column, lanes, width;
 
   ALWAYS_INLINE Vec get(View view, int gate = 0) const { return load(view[row] + gate * width + column, lanes); }
-  ALWAYS_INLINE void set(View view, int gate, Vec value) const { store(view[row] + gate * width + column, value, lanes); }
+  ALWAYS_INLINE void set(View view, int gate, Vec value) const {
+    store(view[row] + gate * width + column, value, lanes);
+  }
 };
 
 template <class Visit>

@@ -20,7 +20,8 @@ struct DropoutOp : SameShape {
     const Dropout whole = t.dropout();
     if (t.input("rows") < 0) return dropout(x, whole, y);
     const int32_t* rows = t.integers("rows");
-    for (int i = 0; i < x.rows; ++i) dropout(x.row_slice(i, 1), {whole.rate, whole.key, whole.first_row + rows[i]}, y.row_slice(i, 1));
+    for (int i = 0; i < x.rows; ++i)
+      dropout(x.row_slice(i, 1), {whole.rate, whole.key, whole.first_row + rows[i]}, y.row_slice(i, 1));
   }
   static void forward(const Tensors& t) { apply(t, t.in("x"), t.out()); }
   static void backward(const Tensors& t, const Tensors& d) { apply(t, d.out(), d.in("x")); }
@@ -36,7 +37,9 @@ struct ActivationOp : SameShape {
     return kinds.at(node.text("kind"));
   }
   static void forward(const Tensors& t) { activation_forward(kind(t), t.in("x"), t.out()); }
-  static void backward(const Tensors& t, const Tensors& d) { activation_backward(kind(t), t.in("x"), d.out(), d.in("x")); }
+  static void backward(const Tensors& t, const Tensors& d) {
+    activation_backward(kind(t), t.in("x"), d.out(), d.in("x"));
+  }
 };
 
 struct LinearOp : Operator {
@@ -48,7 +51,9 @@ struct LinearOp : Operator {
   }
   static Linear parts(const Tensors& t) { return {t.in("x"), t.in("weight"), t.in("bias"), t.in("residual"), t.out()}; }
   static void forward(const Tensors& t) { linear_forward(parts(t), t.integer("relu"), t.dropout()); }
-  static void backward(const Tensors& t, const Tensors& d) { linear_backward(parts(t), t.integer("relu"), t.dropout(), parts(d)); }
+  static void backward(const Tensors& t, const Tensors& d) {
+    linear_backward(parts(t), t.integer("relu"), t.dropout(), parts(d));
+  }
 };
 
 struct LayerNormOp : Operator {
@@ -65,20 +70,24 @@ struct LayerNormOp : Operator {
 struct AttentionOp : Operator {
   static Shapes shapes(const Node& node, const Shapes& in) {
     const int memory = node.input("memory");
-    require(memory < 0 || in[memory].at(1) == 2 * in[0].at(1), "attention: the memory must be twice as wide as the queries");
+    require(memory < 0 || in[memory].at(1) == 2 * in[0].at(1),
+            "attention: the memory must be twice as wide as the queries");
     return {{in[0].at(0), memory < 0 ? in[0].at(1) / 3 : in[0][1]}};
   }
   static Attention parts(const Tensors& t) {
     const int width = t.out().columns;
     const View memory = t.in("memory") ? t.in("memory") : t.in("x").column_slice(width, 2 * width);
-    return {t.in("x").column_slice(0, width), memory.column_slice(0, width), memory.column_slice(width, width), t.out()};
+    return {t.in("x").column_slice(0, width), memory.column_slice(0, width), memory.column_slice(width, width),
+            t.out()};
   }
   static AttentionLayout layout(const Tensors& t) {
     return {spans(t, "query_spans"), spans(t, "key_spans"), t.in("query_spans").rows,
             t.integer("heads"),      t.real("scale"),       t.integer("causal") != 0};
   }
   static void forward(const Tensors& t) { attention_forward(parts(t), layout(t), t.dropout()); }
-  static void backward(const Tensors& t, const Tensors& d) { attention_backward(parts(t), layout(t), t.dropout(), parts(d)); }
+  static void backward(const Tensors& t, const Tensors& d) {
+    attention_backward(parts(t), layout(t), t.dropout(), parts(d));
+  }
 };
 
 struct AttentionStepOp : Operator {
@@ -97,9 +106,13 @@ struct GlanceOp : Operator {
     require(in[0].at(1) == in[1].at(1) && in[1][0] == in[2].at(0), "glance: queries, keys and values do not fit");
     return {{in[0][0], in[2].at(1)}};
   }
-  static Glance parts(const Tensors& t) { return {t.in("queries"), t.in("keys"), t.in("values"), t.in("scorer"), t.out()}; }
+  static Glance parts(const Tensors& t) {
+    return {t.in("queries"), t.in("keys"), t.in("values"), t.in("scorer"), t.out()};
+  }
   static void forward(const Tensors& t) { glance_forward(parts(t), t.integers("sentences"), spans(t, "spans")); }
-  static void backward(const Tensors& t, const Tensors& d) { glance_backward(parts(t), t.integers("sentences"), spans(t, "spans"), parts(d)); }
+  static void backward(const Tensors& t, const Tensors& d) {
+    glance_backward(parts(t), t.integers("sentences"), spans(t, "spans"), parts(d));
+  }
 };
 
 struct GluOp : Operator {
@@ -117,10 +130,13 @@ struct Gated : Operator {
 struct CellOp : Gated {
   static int output_count(const Node& node) { return is_lstm(node) ? 2 : 1; }
   static Shapes shapes(const Node& node, const Shapes& in) {
-    require(in[0] == in[1] && in[0] == Shape{in[2].at(0), gates(node) * in[2].at(1)}, "cell: the gates do not fit the state");
+    require(in[0] == in[1] && in[0] == Shape{in[2].at(0), gates(node) * in[2].at(1)},
+            "cell: the gates do not fit the state");
     return Shapes(output_count(node), in[2]);
   }
-  static Cell parts(const Tensors& t) { return {t.in("inputs"), t.in("recurrent"), t.in("carry"), t.out(), is_lstm(t) ? t.out(1) : View()}; }
+  static Cell parts(const Tensors& t) {
+    return {t.in("inputs"), t.in("recurrent"), t.in("carry"), t.out(), is_lstm(t) ? t.out(1) : View()};
+  }
   static void forward(const Tensors& t) { cell_forward(kind(t), parts(t)); }
   static void backward(const Tensors& t, const Tensors& d) { cell_backward(kind(t), parts(t), parts(d)); }
 };
@@ -135,8 +151,12 @@ struct RecurrenceOp : Gated {
   static Recurrence parts(const Tensors& t) {
     return {t.in("inputs"), t.in("weight"), t.in("bias"), t.in("state_mask"), t.out(0), t.out(1), t.out(2), t.out(3)};
   }
-  static void forward(const Tensors& t) { recurrence_forward(kind(t), parts(t), spans(t, "spans"), t.in("spans").rows); }
-  static void backward(const Tensors& t, const Tensors& d) { recurrence_backward(kind(t), parts(t), spans(t, "spans"), t.in("spans").rows, parts(d)); }
+  static void forward(const Tensors& t) {
+    recurrence_forward(kind(t), parts(t), spans(t, "spans"), t.in("spans").rows);
+  }
+  static void backward(const Tensors& t, const Tensors& d) {
+    recurrence_backward(kind(t), parts(t), spans(t, "spans"), t.in("spans").rows, parts(d));
+  }
 };
 
 struct BestTokensOp : Operator {

@@ -28,7 +28,8 @@ struct Schedule {
 
 Cell cell_at(const Recurrence& layer, CellKind kind, int step, int row, int slot) {
   // Before the first step, `previous` is the zero state that an LSTM needs too.
-  const View carry = kind == CellKind::kLstm && step ? layer.carries.row_slice(row - 1, 1) : layer.previous.row_slice(slot, 1);
+  const View carry =
+      kind == CellKind::kLstm && step ? layer.carries.row_slice(row - 1, 1) : layer.previous.row_slice(slot, 1);
   return {layer.inputs.row_slice(row, 1), layer.recurrent.row_slice(slot, 1), carry, layer.outputs.row_slice(row, 1),
           layer.carries.row_slice(row, 1)};
 }
@@ -63,12 +64,14 @@ void recurrence_forward(CellKind kind, const Recurrence& layer, const Span* span
     }
     multiply(previous, layer.weight.transposed(), schedule.slots(layer.recurrent, step), with_bias);
     parallel_for(previous.rows, [&](int k) {
-      cell_forward(kind, cell_at(layer, kind, step, spans[schedule.order[k]].first + step, schedule.first_slot[step] + k));
+      cell_forward(kind,
+                   cell_at(layer, kind, step, spans[schedule.order[k]].first + step, schedule.first_slot[step] + k));
     });
   }
 }
 
-void recurrence_backward(CellKind kind, const Recurrence& layer, const Span* spans, int sentences, const Recurrence& gradient) {
+void recurrence_backward(CellKind kind, const Recurrence& layer, const Span* spans, int sentences,
+                         const Recurrence& gradient) {
   thread_local Scratch gate_memory, output_memory, carry_memory;
   const Schedule schedule(spans, sentences);
   const int width = layer.outputs.columns;

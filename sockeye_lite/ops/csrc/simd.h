@@ -80,6 +80,16 @@ ALWAYS_INLINE Vec fill_after(int count, Vec value, float filler) {
 ALWAYS_INLINE Vec max(Vec a, Vec b) { return a > b ? a : b; }
 ALWAYS_INLINE Vec min(Vec a, Vec b) { return a < b ? a : b; }
 
+ALWAYS_INLINE bool any_above(Vec value, float bound) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_ps_mask(value, splat(bound), _CMP_GT_OQ);
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps((__m256)(value > bound));
+#else
+  return value[0] > bound || value[1] > bound || value[2] > bound || value[3] > bound;
+#endif
+}
+
 template <class Combine>
 ALWAYS_INLINE float fold_lanes(Vec value, Combine combine) {
   typedef float Quad __attribute__((vector_size(16)));
