@@ -171,6 +171,10 @@ def test_the_log_names_what_is_frozen(tune, reverser):
     assert "Frozen: output.weight, output.bias." in log_of(tune(params=reverser, freeze="^output"))
 
 
+def test_sockeyes_names_freeze_too(tune, reverser):
+    assert "Frozen: output.bias." in log_of(tune(params=reverser, fixed_param_names="target_output_bias"))
+
+
 def test_a_fine_tuned_run_resumes_without_its_parent(tune, child, reverser, tmp_path):
     parent = shutil.copytree(reverser, tmp_path / "parent")
     options = {"params": parent, "extend_vocab": True, "checkpoint_interval": 2}

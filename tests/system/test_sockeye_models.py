@@ -126,8 +126,13 @@ def test_a_pickled_vocabulary_is_refused(tmp_path):
         "--decode-and-evaluate 5 --use-cpu",
     ],
 )
-def test_command_lines_in_the_style_of_sockeyes_tutorials_run(toy, tmp_path, flags):
-    data = ["-s", toy.source, "-t", toy.target, "-vs", toy.val_source, "-vt", toy.val_target]
-    result = call("train", *data, *flags.split(), "-o", tmp_path, "--max-updates", 1, "--threads", 1)
+@pytest.mark.parametrize("prepared", [False, True])
+def test_command_lines_in_the_style_of_sockeyes_tutorials_run(toy, tmp_path, flags, prepared):
+    data = ["-s", toy.source, "-t", toy.target]
+    if prepared:
+        call("prepare-data", *data, "-o", tmp_path / "data")
+        data = ["-d", tmp_path / "data"]
+    data += ["-vs", toy.val_source, "-vt", toy.val_target]
+    result = call("train", *data, *flags.split(), "-o", tmp_path / "run", "--max-updates", 1, "--threads", 1)
     assert result.returncode == 0, result.stderr
-    assert load_model(tmp_path).config.decoder_options.rnn_attention_type == "dot"
+    assert load_model(tmp_path / "run").config.decoder_options.rnn_attention_type == "dot"
