@@ -5,6 +5,7 @@ import functools
 import math
 import os
 import re
+import sys
 import types
 import typing
 from collections.abc import Collection, Iterable, Mapping
@@ -110,6 +111,8 @@ class Option:
             raise
         except ValueError as error:
             raise InputError(f"{self.flag} takes {error}, not '{item}'.") from None
+        if self.path and sys.getfilesystemencoding() == "ascii":
+            value = os.fsdecode(_as_utf8(value))
         if self.choices is not None and value not in self.choices:
             listed = ", ".join(self.choices)
             advice = suggestion(value, self.choices) or getattr(self.choices, "advice", "")
@@ -129,7 +132,7 @@ class Option:
 
         def plain_item(item: Any) -> Any:
             if self.path:
-                return os.path.abspath(item)
+                return _as_utf8(os.path.abspath(item)).decode("utf-8", "surrogateescape")
             return item if isinstance(item, bool | int | float) else str(item)
 
         if value is None:
@@ -137,6 +140,11 @@ class Option:
         if self.is_pair:
             return plain_item(value[0]) if value[0] == value[1] else f"{value[0]}:{value[1]}"
         return [plain_item(item) for item in value] if self.is_list else plain_item(value)
+
+
+def _as_utf8(path: str) -> bytes:
+    """In a plain C locale, Python holds a path's accents as escaped bytes, while a config holds them as text."""
+    return path.encode("utf-8", "surrogateescape")
 
 
 def _truth(text: str) -> bool:

@@ -42,7 +42,8 @@ def test_a_plain_locale_and_accented_paths_make_no_difference(toy, tmp_path):
     result = spawn("train", *toy.flags(folder / "run", **files(folder)), env=plain)
     assert (result.returncode, result.stdout) == (0, ""), result.stderr
     assert outcome(folder / "run") == outcome(tmp_path / "here")
-    assert call("train", "--config", folder / "run" / "args.yaml").returncode == 0
+    assert "größe" in (folder / "run" / "args.yaml").read_text(encoding="utf-8")
+    assert "Already finished" in spawn("train", "--config", folder / "run" / "args.yaml", env=plain).stderr
     result = spawn("translate", "-m", folder / "run", "--output-type", "json", input="é a\n", env=plain)
     assert json.loads(result.stdout)["text"] == "é a"
 
