@@ -93,6 +93,7 @@ def search(
         scores[must_end] = -np.inf
         scores[must_end, 0], ids[must_end, 0] = ending[must_end], C.EOS_ID
         beam.advance(scores, ids, stepper.alignment)
+        beam.drop_settled(max_lengths)
     return beam.results()
 
 
@@ -158,6 +159,13 @@ class _Beam:
             )
             latest = np.pad(alignment, ((0, 0), (0, earlier.shape[3] - alignment.shape[1])))[self._rows]
             self._alignments = np.concatenate([earlier[origin], latest[:, :, None]], axis=2)
+
+    def drop_settled(self, max_lengths: np.ndarray) -> None:
+        """Ends a sentence once no live hypothesis could enter its n-best list, even by going on for free."""
+        live, wanted = self._live, self._options.nbest_size
+        to_beat = np.sort(np.where(live, np.inf, self._costs()), axis=1)[:, wanted - 1]
+        at_best = np.where(live, self._surprise, np.inf).min(axis=1) / self._options.penalty(max_lengths + 1)
+        self._surprise[live & (at_best > to_beat)[:, None]] = np.inf
 
     def results(self) -> list[list[Found]]:
         def found(sentence: int, place: int) -> Found:
