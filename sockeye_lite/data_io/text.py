@@ -88,7 +88,7 @@ def read_line_groups(path: StrPath, encoding: str | None = None) -> Iterator[lis
                 )
             if lines:
                 done += len(lines)
-                yield [normalize(line) for line in lines]
+                yield normalize("\n".join(lines)).split("\n")
     except _Unreadable as problem:
         done += 0 if line_end else pending.count("\r")
         raise InputError(f"{name}, line {done + 1}: {problem}.") from None
@@ -115,9 +115,11 @@ def _decode(path: StrPath, encoding: str | None) -> Iterator[str]:
             yield decoder.decode(block, final=not block)
         except UnicodeError:
             decoder.setstate(before)
+            readable = []
             with contextlib.suppress(UnicodeError):
                 for place in range(len(block)):
-                    yield decoder.decode(block[place : place + 1])
+                    readable.append(decoder.decode(block[place : place + 1]))
+            yield "".join(readable)
             raise _Unreadable(
                 f"not valid {codec.upper()}. If the file has another encoding, name it, as in --encoding latin-1"
             ) from None

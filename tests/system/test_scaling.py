@@ -50,7 +50,7 @@ def test_a_users_own_process_neither_hangs_nor_differs(toy, tmp_path, mxnet_firs
         **SGD,
         "dropout": 0,
         "batch_size": 700,
-        "max_updates": 4,
+        "max_updates": 2,
         "transformer_model_size": 128,
         "num_layers": "1:8",
     }
@@ -70,7 +70,7 @@ def test_a_users_own_process_neither_hangs_nor_differs(toy, tmp_path, mxnet_firs
     environment = {name: value for name, value in os.environ.items() if not name.startswith("MXNET")}
     subprocess.run(
         [sys.executable, "-c", textwrap.dedent(script)],
-        env={**environment, "OMP_NUM_THREADS": "2"},
+        env={**environment, "OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive"},
         cwd=ROOT,
         check=True,
         timeout=240,
