@@ -102,14 +102,14 @@ def main():
     parser.add_argument("model", type=Path, help="a model of the preset quick")
     parser.add_argument("--peers", type=Path, help="the environment that holds Sockeye 3 and CTranslate2")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--memory", action="store_true", help="translate 10,000 and 100,000 lines")
+    parser.add_argument("--memory", action="store_true", help="translate 10,000 and 100,000 lines greedily")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         if args.peers:
             compare(args.model, Path(name), args.peers / "bin/python", args.repeats)
         for count in (10_000, 100_000) if args.memory else ():
             source = write_lines(Path(name, "long"), (lines_of("train", "tok", "en") * 4)[:count])
-            run = measure(ours("translate", "-m", args.model, *SEARCH, "-i", source, "-o", os.devnull))
+            run = measure(ours("translate", "-m", args.model, "--beam-size", 1, "-i", source, "-o", os.devnull))
             print(f"{count:,} lines: {run.megabytes:.0f} MB", flush=True)
 
 
