@@ -41,7 +41,6 @@ class _Decoding:
         feed: Feed = {
             "source": self._source.select(sentences),
             "hypotheses": Packing(counts),
-            "sentences": live.sentences.astype(np.int32),
             "parents": live.parents.astype(np.int32),
             "last_ids": live.last_ids.astype(np.int32),
             "position": np.array([live.length], np.float32),
@@ -57,9 +56,7 @@ class _Decoding:
 
     def _build_step(self) -> Sequence[list[Symbol]]:
         var = mx.sym.var
-        step = Step(
-            Rows("source"), Rows("hypotheses"), var("sentences"), var("parents"), var("position"), self._aligned
-        )
+        step = Step(Rows("source"), Rows("hypotheses"), var("parents"), var("position"), self._aligned)
         output = self._network.decoder.step(
             self._network.embed_target(var("last_ids"), step.hypotheses),
             [var(f"constant.{number}") for number in range(len(self._constants))],

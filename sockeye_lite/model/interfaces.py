@@ -54,7 +54,6 @@ class Step:
 
     source: Rows  # the live sentences' rows among all S
     hypotheses: Rows  # one "sentence" per live sentence, with a row for each of its hypotheses
-    sentences: Symbol  # (H,): each hypothesis's sentence among all B
     parents: Symbol  # (H,): the row of the previous state that each hypothesis continues
     position: Symbol  # (1,): how many tokens precede this one
     aligned: bool  # whether the attention weights are wanted

@@ -55,10 +55,6 @@ class Network:
         )
         self.output_bias = (scope / "output").vector("bias", data.target_vocab_size)
 
-    @property
-    def tokens_per_pass(self) -> int:
-        return self.ops.tokens_per_pass
-
     def encode(self, source: Rows) -> Symbol:
         """The memory (S, encoder width) for the inputs of `source_feed`."""
         tables = [self.source_table, *self.factor_tables]

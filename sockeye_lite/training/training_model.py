@@ -258,7 +258,7 @@ class TrainingModel(Stateful):
 
     def _passes(self, batch: Pairs, share: np.ndarray, seed: int) -> list[Feed]:
         tokens = int(batch.target.lengths[share].sum()) + len(share)
-        parts = split_evenly(batch, share, math.ceil(tokens / self._network.tokens_per_pass))
+        parts = split_evenly(batch, share, math.ceil(tokens / self._network.ops.tokens_per_pass))
         return [self._network.pairs_feed(batch, part, seed=seed) for part in parts if len(part)]
 
     def _note_skip(self, report: StepReport) -> None:
