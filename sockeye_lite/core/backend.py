@@ -163,9 +163,12 @@ def host_view(array: NDArray) -> np.ndarray:
 def to_device(values: np.ndarray, context: Context) -> NDArray:
     """Keeps the type, where `mx.nd.array` would turn integers into float32, and is several times faster."""
     mxnet, values = _mxnet(), np.ascontiguousarray(values)
-    array = mxnet.nd.NDArray(mxnet.nd.ndarray._new_alloc_handle(values.shape, context, False, values.dtype))
+    library, handle, shape = mxnet.base._LIB, ctypes.c_void_p(), (ctypes.c_uint * values.ndim)(*values.shape)
+    kind, device = mxnet.nd.ndarray._DTYPE_NP_TO_MX[values.dtype.type], (context.device_typeid, context.device_id)
+    mxnet.base.check_call(library.MXNDArrayCreateEx(shape, values.ndim, *device, False, kind, ctypes.byref(handle)))
+    array = mxnet.nd.NDArray(handle)
     source, size = ctypes.c_void_p(values.ctypes.data), ctypes.c_size_t(values.size)
-    mxnet.base.check_call(mxnet.base._LIB.MXNDArraySyncCopyFromCPU(array.handle, source, size))
+    mxnet.base.check_call(library.MXNDArraySyncCopyFromCPU(handle, source, size))
     return array
 
 

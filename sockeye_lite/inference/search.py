@@ -6,6 +6,7 @@ No sentence's result depends on its neighbours.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -77,23 +78,25 @@ def search(
     stepper: Stepper, max_lengths: np.ndarray, options: SearchOptions, seeds: Sequence[int]
 ) -> list[list[Found]]:
     """Each sentence's hypotheses, the best first. `seeds` serve sampling, one per sentence."""
-    beam = _Beam(len(max_lengths), options)
+    beam = _Beam(max_lengths, options)
     generators = [] if options.sample is None else [np.random.default_rng(seed) for seed in seeds]
+    lowest_limit = max_lengths.min()
     while live := beam.live():
-        must_end = live.length >= max_lengths[live.sentences]
         forbidden = [*_NEVER_WRITTEN, *([C.EOS_ID] if live.length < options.min_output_length else [])]
         if options.sample is None:
             scores, ids, ending = stepper.best_tokens(live, min(stepper.words, options.beam_size + len(forbidden)))
-            scores[(ids[:, :, None] == forbidden).any(axis=2)] = -np.inf
+            for word in forbidden:
+                scores[ids == word] = -np.inf
         else:
-            draws = np.array([generators[sentence].random() for sentence in live.sentences])
+            draws = np.array([generators[sentence].random() for sentence in live.sentences.repeat(live.counts)])
             scores, ids, ending = _sample(stepper.log_probabilities(live), forbidden, options.sample, draws)
         if not np.isfinite(ending).all():
             raise RunError("The model's output is not finite, so it cannot be decoded.")
-        scores[must_end] = -np.inf
-        scores[must_end, 0], ids[must_end, 0] = ending[must_end], C.EOS_ID
+        if live.length >= lowest_limit:
+            must_end = (live.length >= max_lengths[live.sentences]).repeat(live.counts)
+            scores[must_end] = -np.inf
+            scores[must_end, 0], ids[must_end, 0] = ending[must_end], C.EOS_ID
         beam.advance(scores, ids, stepper.alignment)
-        beam.drop_settled(max_lengths)
     return beam.results()
 
 
@@ -110,76 +113,87 @@ def _sample(
     return np.take_along_axis(scores, ids, axis=1), ids, scores[:, C.EOS_ID]
 
 
+class _Choice(NamedTuple):
+    """What one step put into each place of the beam."""
+
+    origins: np.ndarray  # (B x K,): the place that it came from
+    ids: np.ndarray  # (B x K,): padding once it has finished
+    alignment: np.ndarray | None  # (B x K, the longest source that was live)
+
+
 class _Beam:
-    def __init__(self, sentences: int, options: SearchOptions) -> None:
-        shape = (sentences, options.beam_size)
+    """Each array is (B x K,), with an entry for each place."""
+
+    def __init__(self, max_lengths: np.ndarray, options: SearchOptions) -> None:
         self._options = options
-        self._surprise = np.full(shape, np.inf)  # infinite where a place is empty
-        self._surprise[:, : 1 if options.sample is None else None] = 0
-        self._lengths = np.zeros(shape, int)  # with </s>; 0 while unfinished
-        self._rows = np.broadcast_to(np.arange(sentences)[:, None], shape)  # in the decoder's state
-        self._ids = np.full((*shape, 1), C.BOS_ID)
-        self._alignments: np.ndarray | None = None  # (B, K, steps, source length)
-
-    @property
-    def _live(self) -> np.ndarray:
-        return np.isfinite(self._surprise) & (self._lengths == 0)
-
-    def _costs(self) -> np.ndarray:
-        """Only finished hypotheses are normalised for length."""
-        return self._surprise / self._options.penalty(np.maximum(self._lengths, 1))
+        self._shape = len(max_lengths), options.beam_size
+        self._places = np.arange(len(max_lengths) * options.beam_size)
+        self._largest_penalty = options.penalty(max_lengths + 1)
+        self._rows, ranks = np.divmod(self._places, options.beam_size)  # rows of the decoder's state
+        self._live = (ranks == 0) | (options.sample is not None)
+        self._surprise = np.zeros(len(self._places))
+        self._costs = np.where(self._live, 0, np.inf)  # surprise, over the penalty once finished. Infinite if empty
+        self._last_ids = np.full(len(self._places), C.BOS_ID)
+        self._choices: list[_Choice] = []
 
     def live(self) -> Hypotheses | None:
-        live = self._live
-        if not live.any():
+        counts = self._live.reshape(self._shape).sum(axis=1)
+        (sentences,) = counts.nonzero()
+        if not len(sentences):
             return None
-        return Hypotheses(live.nonzero()[0], self._rows[live], self._ids[live, -1], self._ids.shape[2] - 1)
+        rows, last_ids = self._rows[self._live], self._last_ids[self._live]
+        return Hypotheses(sentences, counts[sentences], rows, last_ids, len(self._choices))
 
     def advance(self, scores: np.ndarray, ids: np.ndarray, alignment: np.ndarray | None) -> None:
         """Keeps the K cheapest of the finished hypotheses and the live ones' candidates, `scores` and `ids` (H, C)."""
-        live = self._live
-        (sentences, size), width = live.shape, scores.shape[1]
-        costs = np.full((sentences, size, width), np.inf)
-        costs[:, :, 0] = self._costs()
-        costs[live] = self._surprise[live, None] - scores
-        chosen = np.argsort(costs.reshape(sentences, -1), axis=1, kind="stable")[:, :size]
-        origin, candidate = (np.arange(sentences)[:, None], chosen // width), chosen % width
-        cost, grows = costs[(*origin, candidate)], live[origin]
+        (sentences, size), width, live = self._shape, scores.shape[1], self._live
+        offers = np.full((len(live), width), np.inf)
+        offers[:, 0] = self._costs
+        offers[live] = self._costs[live, None] - scores
+        cheapest = offers.reshape(sentences, -1).argsort(axis=1, kind="stable")[:, :size]
+        chosen = (cheapest + self._places[::size, None] * width).ravel()
+        origins, candidates = np.divmod(chosen, width)
+        costs, grows = offers.take(chosen), live[origins]
 
-        self._rows = (np.cumsum(live) - 1).reshape(live.shape)[origin]
-        new_ids = np.where(grows, ids[self._rows, candidate], C.PAD_ID)
-        self._surprise = np.where(grows | np.isinf(cost), cost, self._surprise[origin])
-        self._lengths = np.where(new_ids == C.EOS_ID, self._ids.shape[2], self._lengths[origin])
-        self._ids = np.concatenate([self._ids[origin], new_ids[:, :, None]], axis=2)
-        if alignment is not None:
-            earlier = (
-                np.zeros((sentences, size, 0, alignment.shape[1]), np.float32)
-                if self._alignments is None
-                else self._alignments
-            )
-            latest = np.pad(alignment, ((0, 0), (0, earlier.shape[3] - alignment.shape[1])))[self._rows]
-            self._alignments = np.concatenate([earlier[origin], latest[:, :, None]], axis=2)
+        self._rows = live.cumsum()[origins] - 1
+        self._last_ids = np.where(grows, ids[self._rows, candidates], C.PAD_ID)
+        self._choices.append(_Choice(origins, self._last_ids, None if alignment is None else alignment[self._rows]))
+        ends = self._last_ids == C.EOS_ID
+        self._surprise = np.where(grows, costs, self._surprise[origins])
+        self._costs = np.where(ends, costs / self._options.penalty(len(self._choices)), costs)
+        self._live = grows & ~ends & (costs < np.inf)
+        if not self._live.all():
+            self._drop_settled()
 
-    def drop_settled(self, max_lengths: np.ndarray) -> None:
+    def _drop_settled(self) -> None:
         """Ends a sentence once no live hypothesis could enter its n-best list, even by going on for free."""
-        live, wanted = self._live, self._options.nbest_size
-        to_beat = np.sort(np.where(live, np.inf, self._costs()), axis=1)[:, wanted - 1]
-        at_best = np.where(live, self._surprise, np.inf).min(axis=1) / self._options.penalty(max_lengths + 1)
-        self._surprise[live & (at_best > to_beat)[:, None]] = np.inf
+        live, costs = self._live.reshape(self._shape), self._costs.reshape(self._shape)
+        to_beat = np.sort(np.where(live, np.inf, costs))[:, self._options.nbest_size - 1]
+        at_best = np.where(live, costs, np.inf).min(axis=1) / self._largest_penalty
+        hopeless = live & (at_best > to_beat)[:, None]
+        live[hopeless], costs[hopeless] = False, np.inf
 
     def results(self) -> list[list[Found]]:
-        def found(sentence: int, place: int) -> Found:
-            tokens = self._lengths[sentence, place] - 1
-            alignment = None if self._alignments is None else self._alignments[sentence, place, :tokens].copy()
-            return Found(
-                self._ids[sentence, place, 1 : tokens + 1].tolist(), float(self._surprise[sentence, place]), alignment
-            )
+        ranks = self._costs.reshape(self._shape).argsort(axis=1, kind="stable")[:, : self._options.nbest_size]
+        best = ranks + self._places.reshape(self._shape)[:, :1]
+        ids, alignments = self._trace(best)
 
-        return [
-            [
-                found(sentence, place)
-                for place in np.argsort(costs, kind="stable")[: self._options.nbest_size]
-                if costs[place] < np.inf
-            ]
-            for sentence, costs in enumerate(self._costs())
-        ]
+        def found(sentence: int, rank: int) -> Found:
+            tokens = ids[sentence, rank].tolist()
+            length = tokens.index(C.EOS_ID)
+            alignment = None if alignments is None else alignments[sentence, rank, :length].copy()
+            return Found(tokens[:length], float(self._surprise[best[sentence, rank]]), alignment)
+
+        counts = np.isfinite(self._costs[best]).sum(axis=1)
+        return [[found(sentence, rank) for rank in range(count)] for sentence, count in enumerate(counts)]
+
+    def _trace(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Follows `places` (B, N) back to the start: their ids (B, N, steps) and alignments (B, N, steps, source)."""
+        ids, first = np.empty((*places.shape, len(self._choices)), int), self._choices[0].alignment
+        alignments = None if first is None else np.zeros((*ids.shape, first.shape[1]), np.float32)
+        for step, choice in reversed(list(enumerate(self._choices))):
+            ids[:, :, step] = choice.ids[places]
+            if alignments is not None and choice.alignment is not None:
+                alignments[:, :, step, : choice.alignment.shape[1]] = choice.alignment[places]
+            places = choice.origins[places]
+        return ids, alignments

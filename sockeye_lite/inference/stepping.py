@@ -18,11 +18,12 @@ from sockeye_lite.ops import Packing, Rows
 
 @dataclass(frozen=True)
 class Hypotheses:
-    """The live ones, sentence by sentence. Each array is (H,)."""
+    """The live ones, sentence by sentence."""
 
-    sentences: np.ndarray
-    parents: np.ndarray  # their rows in the previous step, and at first their sentences
-    last_ids: np.ndarray
+    sentences: np.ndarray  # those that have any
+    counts: np.ndarray  # how many each of these has
+    parents: np.ndarray  # (H,): their rows in the previous step, and at first their sentences
+    last_ids: np.ndarray  # (H,)
     length: int
 
 
@@ -33,16 +34,18 @@ class _Decoding:
         self._replica, self._network, self._aligned = replica, replica.network, aligned
         feed = self._network.source_feed(source)
         self._source: Packing = feed["source"]
+        self._live_source = self._source
         self._longest = self._network.unrolled_lengths(feed)[0]
         self._constants, self._state = replica.run_groups(("start", self._longest), self._build_start, feed)
         self.alignment: np.ndarray | None = None  # (H, L), of the latest step
 
     def step(self, live: Hypotheses, best: int | None = None) -> list[NDArray]:
         """The logits (H, V) or, if only the `best` few are wanted, the results of `Network.best_tokens`."""
-        sentences, counts = np.unique(live.sentences, return_counts=True)
+        if len(live.sentences) < len(self._live_source.lengths):
+            self._live_source = self._source.select(live.sentences)
         feed: Feed = {
-            "source": self._source.select(sentences),
-            "hypotheses": Packing(counts, step=live.length),
+            "source": self._live_source,
+            "hypotheses": Packing(live.counts, step=live.length),
             "parents": live.parents.astype(np.int32),
             "last_ids": live.last_ids.astype(np.int32),
             "position": np.array([live.length], np.float32),

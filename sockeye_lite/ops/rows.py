@@ -7,7 +7,7 @@ Shapes: B sentences, T tokens, L the longest sentence.
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -29,6 +29,11 @@ def sinusoids(positions: np.ndarray, width: int) -> np.ndarray:
     """(N,) to (N, width): all the sines, then all the cosines."""
     angles = positions[:, None] / 10000 ** (np.arange(width // 2) * 2 / width)
     return np.hstack([np.sin(angles), np.cos(angles)]).astype(np.float32)
+
+
+@lru_cache(maxsize=1024)
+def _sinusoids_at(position: int, width: int) -> np.ndarray:
+    return sinusoids(np.array([position]), width)
 
 
 class Rows:
@@ -86,8 +91,7 @@ class Packing:
         In a search, the rows are hypotheses, and `step` is the position of them all.
         """
         self.lengths = lengths.astype(np.int32)
-        self.starts = (np.cumsum(lengths) - lengths if starts is None else starts).astype(np.int32)
-        self.longest = int(lengths.max())
+        self.starts = (lengths.cumsum() - lengths if starts is None else starts).astype(np.int32)
         self._seed = seed
         self._first_row = first_row
         self._step = step
@@ -100,6 +104,10 @@ class Packing:
         name, *arguments = key.split(".")
         found: np.ndarray = getattr(self, name)(*map(int, arguments)) if arguments else getattr(self, name)
         return found
+
+    @cached_property
+    def longest(self) -> int:
+        return int(self.lengths.max())
 
     @cached_property
     def ends(self) -> np.ndarray:
@@ -142,7 +150,7 @@ class Packing:
     @cached_property
     def spans(self) -> np.ndarray:
         """(B, 2): each sentence's first row and length."""
-        return np.stack([self.starts, self.lengths], axis=1)
+        return np.array([self.starts, self.lengths]).T.copy()
 
     @cached_property
     def positions(self) -> np.ndarray:
@@ -160,7 +168,7 @@ class Packing:
 
     def step_sinusoids(self, width: int) -> np.ndarray:
         """(1, width)."""
-        return sinusoids(np.array([self._step]), width)
+        return _sinusoids_at(self._step, width)
 
     @cached_property
     def mask(self) -> np.ndarray:

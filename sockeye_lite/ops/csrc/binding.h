@@ -7,6 +7,7 @@
 #include <locale>
 #include <sstream>
 #include <stdexcept>
+#include <string_view>
 
 #include "kernels.h"
 #include "runtime.h"
@@ -21,9 +22,15 @@ using Shapes = std::vector<Shape>;
 
 class Node {
  public:
-  explicit Node(const Attributes& attributes) : attributes_(attributes) {}
+  explicit Node(const Attributes& attributes) : attributes_(attributes), names_(text("inputs")) {}
 
-  const std::string& text(const char* name) const { return attributes_.at(name); }
+  // A scan of the few attributes is faster than `at`, which would allocate its key.
+  const std::string& text(std::string_view name) const {
+    for (const auto& [key, value] : attributes_)
+      if (key == name) return value;
+    throw std::out_of_range("an operator lacks the attribute " + std::string(name));
+  }
+
   int integer(const char* name) const { return std::stoi(text(name)); }
 
   float real(const char* name) const {
@@ -34,20 +41,22 @@ class Node {
     return value;
   }
 
-  int input_count() const { return place_in_inputs(text("inputs").size()) + 1; }
+  int input_count() const { return std::count(names_.begin(), names_.end(), ' ') + 1; }
 
   // The input's place, or -1 if this node lacks it.
-  int input(const std::string& name) const {
-    const size_t found = (' ' + text("inputs") + ' ').find(' ' + name + ' ');
-    return found == std::string::npos ? -1 : place_in_inputs(found);
+  int input(std::string_view name) const {
+    std::string_view rest = names_;
+    for (int place = 0;; ++place) {
+      const size_t end = rest.find(' ');
+      if (rest.substr(0, end) == name) return place;
+      if (end == rest.npos) return -1;
+      rest.remove_prefix(end + 1);
+    }
   }
 
  private:
-  int place_in_inputs(size_t offset) const {
-    return std::count(text("inputs").begin(), text("inputs").begin() + offset, ' ');
-  }
-
   const Attributes& attributes_;
+  std::string_view names_;  // of the inputs
 };
 
 // A node's inputs and outputs, or their gradients.

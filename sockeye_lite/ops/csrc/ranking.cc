@@ -43,37 +43,62 @@ struct Leaders {
 };
 
 // Follows one vector of rows through the vocabulary. With a row in each lane, no step works across lanes.
-struct LaneRanking {
-  Vec largest = splat(kNever), total{}, watched{};
-  Vec to_beat = splat(INFINITY);
-
-  void start(const Ranking& ranking, int first_row, int rows) {
-    for (int lane = 0; lane < rows; ++lane) {
-      Leaders(ranking, first_row + lane).clear();
-      to_beat[lane] = -INFINITY;
-    }
+class LaneRanking {
+ public:
+  // `memory` holds 2 x `count` vectors.
+  void start(int count, float* memory) {
+    count_ = count;
+    values_ = reinterpret_cast<Vec*>(memory);
+    ids_ = reinterpret_cast<IntVec*>(values_ + count);
+    std::fill_n(values_, count, splat(-INFINITY));
+    std::fill_n(ids_, count, IntVec{});
   }
 
   // `products` is (words of this block, lanes), still without `bias`.
-  void add(const Ranking& ranking, int first_row, View products, const float* bias, int first_word, int watched_id) {
-    Vec top = largest;
+  void add(View products, const float* bias, int first_word, int watched_id) {
+    Vec to_beat = values_[count_ - 1];
     for (int i = 0; i < products.rows; ++i) {
       const Vec logits = load(products[i]) + bias[i];
-      top = max(top, logits);
-      if (first_word + i == watched_id) watched = logits;
-      if (!any_above(logits, to_beat)) continue;
-      for (int lane = 0; lane < kLanes; ++lane) {
-        if (!(logits[lane] > to_beat[lane])) continue;
-        const Leaders leaders(ranking, first_row + lane);
-        leaders.offer(logits[lane], first_word + i);
-        to_beat[lane] = leaders.lowest();
-      }
+      if (first_word + i == watched_id) watched_ = logits;
+      if (any_above(logits, to_beat)) to_beat = insert(logits, first_word + i);
     }
+    const Vec top = max(largest_, values_[0]);
     Vec sum{};
     for (int i = 0; i < products.rows; ++i) sum += exp(load(products[i]) + bias[i] - top);
-    total = total * exp(largest - top) + sum;
-    largest = top;
+    total_ = total_ * exp(largest_ - top) + sum;
+    largest_ = top;
   }
+
+  // Returns the log-probability of the watched id.
+  float finish(int lane, const Leaders& leaders) const {
+    const float normalizer = largest_[lane] + std::log(total_[lane]);
+    for (int place = 0; place < count_; ++place) {
+      leaders.values[place] = values_[place][lane] - normalizer;
+      leaders.ids[place] = ids_[place][lane];
+    }
+    return watched_[lane] - normalizer;
+  }
+
+ private:
+  // `Leaders::offer` in all lanes at once. Returns the new lowest values.
+  Vec insert(Vec logits, int word) {
+    Vec value = logits;
+    IntVec id = IntVec{} + word;
+    for (int place = 0; place < count_; ++place) {
+      const Vec old_value = values_[place];
+      const IntVec old_id = ids_[place], moves = logits > old_value;
+      values_[place] = moves ? value : old_value;
+      ids_[place] = moves ? id : old_id;
+      value = moves ? old_value : value;
+      id = moves ? old_id : id;
+    }
+    return values_[count_ - 1];
+  }
+
+  Vec largest_ = splat(kNever), total_{}, watched_{};
+  Vec* values_;
+  IntVec* ids_;
+  int count_;
 };
 
 }  // namespace
@@ -99,7 +124,7 @@ void best_tokens(View logits, const Ranking& ranking, float* normalizers) {
 // Multiplies weight by x^T rather than x by weight^T: so only the few rows of x are copied, and no weight is.
 void best_outputs(const OutputLayer& layer, int watched_id, const Ranking& ranking, float* watched) {
   parallel_for(divide_up(layer.x.rows, kChunkRows), [&](int chunk) {
-    thread_local Scratch for_columns, for_products;
+    thread_local Scratch for_columns, for_products, for_leaders;
     const int first_row = chunk * kChunkRows, rows = std::min(kChunkRows, layer.x.rows - first_row);
     const int width = round_up(rows, kLanes), depth = layer.x.columns;
     const View columns(for_columns.floats(depth * width), depth, width);
@@ -107,22 +132,19 @@ void best_outputs(const OutputLayer& layer, int watched_id, const Ranking& ranki
       for (int i = 0; i < width; ++i) columns[k][i] = i < rows ? layer.x[first_row + i][k] : 0;
 
     LaneRanking groups[kChunkRows / kLanes];
-    for_each_vector(rows, [&](int i, int lanes) { groups[i / kLanes].start(ranking, first_row + i, lanes); });
+    const int count = ranking.best.columns;
+    float* const leaders = for_leaders.floats(2L * count * width);
+    for (int i = 0; i < rows; i += kLanes) groups[i / kLanes].start(count, leaders + 2L * count * i);
     for (int word = 0; word < layer.weight.rows; word += kBlockWords) {
       const View weight = layer.weight.row_slice(word, kBlockWords);
       const View products(for_products.floats(kBlockWords * width), weight.rows, width);
       expect({layer.weight.row_slice(word + kBlockWords, kBlockWords)});
       multiply(weight, columns, products);
       for (int i = 0; i < rows; i += kLanes)
-        groups[i / kLanes].add(ranking, first_row + i, products.column_slice(i, kLanes), layer.bias.data + word, word,
-                               watched_id);
+        groups[i / kLanes].add(products.column_slice(i, kLanes), layer.bias.data + word, word, watched_id);
     }
-    for (int i = 0; i < rows; ++i) {
-      const LaneRanking& group = groups[i / kLanes];
-      const float normalizer = group.largest[i % kLanes] + std::log(group.total[i % kLanes]);
-      Leaders(ranking, first_row + i).normalize(normalizer);
-      watched[first_row + i] = group.watched[i % kLanes] - normalizer;
-    }
+    for (int i = 0; i < rows; ++i)
+      watched[first_row + i] = groups[i / kLanes].finish(i % kLanes, Leaders(ranking, first_row + i));
   });
 }
 
