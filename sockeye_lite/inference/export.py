@@ -13,7 +13,7 @@ from sockeye_lite.core import files
 from sockeye_lite.core.errors import InputError, RunError, import_extra
 from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.network import Network
-from sockeye_lite.model.transformer import TransformerOptions
+from sockeye_lite.model.transformer import ROTARY_BASE, TransformerOptions
 from sockeye_lite.ops.reference import LAYER_NORM_EPSILON
 from sockeye_lite.ops.rows import sinusoids
 
@@ -126,10 +126,15 @@ class _Converter:
             **arguments,
         )
         spec.scale_embeddings = options.scales_embeddings
-        spec.position_encodings.encodings = self._positions(scope, side)
+        if not options.rotates:
+            spec.position_encodings.encodings = self._positions(scope, side)
         if pre_norm:
             self._fill_norm(spec.layer_norm, f"{scope}.final_norm")
         for number, layer in enumerate(spec.layer):
+            if options.rotates:  # set by layer, because the encoder's own argument is newer than CTranslate2 4.5
+                layer.self_attention = self._specs.attention_spec.MultiHeadAttentionSpec(
+                    self_attention=True, rotary_dim=0, rotary_interleave=False, rotary_base=ROTARY_BASE
+                )
             self._fill_layer(layer, f"{scope}.layers.{number}", "pre_norm" if pre_norm else "post_norm")
         return spec
 

@@ -12,6 +12,8 @@ from sockeye_lite.model.layers import LayerNorm, Linear, Positions, zeros_per_se
 from sockeye_lite.model.parameters import Scope
 from sockeye_lite.ops import Rows
 
+ROTARY_BASE = 100  # the usual 10,000 has frequencies that hardly turn within a sentence
+
 
 @dataclass(frozen=True)
 class TransformerOptions(Options):
@@ -26,7 +28,10 @@ class TransformerOptions(Options):
         "relu", "Activation of the feed-forward layers.", choices=("relu", "gelu", "swish1"), fixed=True
     )
     transformer_positional_embedding_type: str = option(
-        "fixed", "Sinusoids, a learned table or nothing.", choices=("fixed", "learned", "none"), fixed=True
+        "fixed",
+        "Add sinusoids, a learned table or nothing, or rotate the queries and keys of self-attention.",
+        choices=("fixed", "learned", "none", "rotary"),
+        fixed=True,
     )
     transformer_preprocess: tuple[str, str] = option(
         "n", "Steps before each sublayer: n normalises, d drops out. ':' is none.", fixed=True
@@ -36,7 +41,7 @@ class TransformerOptions(Options):
     )
     transformer_attention_bias: bool = option(False, "Biases in attention, as Sockeye had up to 1.17.0.", fixed=True)
     transformer_scale_embeddings: bool | None = option(
-        None, "Multiply embeddings by the root of the width. Default: with fixed positions only.", fixed=True
+        None, "Multiply embeddings by the root of the width. Default: with fixed or rotary positions.", fixed=True
     )
     transformer_dropout_attention: float = option(0.1, "Dropout on attention weights.", minimum=0, below=1)
     transformer_dropout_act: float = option(0.1, "Dropout inside the feed-forward layers.", minimum=0, below=1)
@@ -49,6 +54,8 @@ class TransformerOptions(Options):
                 raise InputError(f"--transformer-attention-heads {heads} must divide --transformer-model-size {width}.")
             if width % 2 and self.transformer_positional_embedding_type == "fixed":
                 raise InputError(f"Fixed positions need an even --transformer-model-size, not {width}.")
+            if self.rotates and width // heads % 2:
+                raise InputError(f"Rotary positions need heads of an even size, not {width} / {heads}.")
         for flag, letters, both in (
             ("pre", "nd", self.transformer_preprocess),
             ("post", "ndr", self.transformer_postprocess),
@@ -58,9 +65,13 @@ class TransformerOptions(Options):
                     raise InputError(f"--transformer-{flag}process takes letters from '{letters}', not '{steps}'.")
 
     @property
+    def rotates(self) -> bool:
+        return self.transformer_positional_embedding_type == "rotary"
+
+    @property
     def scales_embeddings(self) -> bool:
         chosen = self.transformer_scale_embeddings
-        return self.transformer_positional_embedding_type == "fixed" if chosen is None else chosen
+        return self.transformer_positional_embedding_type in ("fixed", "rotary") if chosen is None else chosen
 
 
 @dataclass(frozen=True)
@@ -77,10 +88,12 @@ class _Design:
     @classmethod
     def of(cls, options: TransformerOptions, side: int, width: int) -> "_Design":
         heads = options.transformer_attention_heads[side]
-        if width % heads or (width % 2 and options.transformer_positional_embedding_type == "fixed"):
+        kind = options.transformer_positional_embedding_type
+        unit = {"fixed": math.lcm(2, heads), "rotary": 2 * heads}.get(kind, heads)
+        if width % unit:
             raise InputError(
                 f"--source-factors-num-embed widens the encoder to {width}, "
-                f"which must be even and a multiple of its {heads} heads."
+                f"but its {heads} heads and {kind} positions need a multiple of {unit}."
             )
         return cls(
             options,
@@ -158,6 +171,10 @@ class _SelfAttention(_Attention):
         super().__init__(scope, design)
         self._qkv = Linear(scope / "qkv", design.width, 3 * design.width, bias=self._bias)
 
+    def _turns(self, rows: Rows, array: str) -> Symbol | None:
+        design = self._design
+        return rows.input(array, design.width // design.heads, ROTARY_BASE) if design.options.rotates else None
+
     def __call__(self, x: Symbol, rows: Rows, *, causal: bool) -> Symbol:
         context = self._ops.self_attention(
             self._qkv(self._pre(x, rows)),
@@ -166,12 +183,16 @@ class _SelfAttention(_Attention):
             self._scale,
             causal=causal,
             dropout=rows.dropout(self._rate),
+            turns=self._turns(rows, "sinusoids"),
         )
         return self._post.after(self._out, context, rows, x)
 
     def step(self, x: Symbol, history: Symbol, step: Step) -> tuple[Symbol, Symbol]:
         projected = self._qkv(self._pre(x, step.hypotheses))
-        context, history = self._ops.attention_step(projected, history, step.parents, self._heads, self._design.width)
+        turn = self._turns(step.hypotheses, "step_sinusoids")
+        context, history = self._ops.attention_step(
+            projected, history, step.parents, self._heads, self._design.width, turn
+        )
         return self._post.after(self._out, context, step.hypotheses, x), history
 
 
@@ -206,7 +227,7 @@ class _Stack(Coder):
         self.width = design.width
         self._positions = Positions(
             scope / "positions",
-            design.options.transformer_positional_embedding_type,
+            "none" if design.options.rotates else design.options.transformer_positional_embedding_type,
             side.max_length,
             design.width,
             embedding_scale=math.sqrt(design.width) if design.options.scales_embeddings else 1,

@@ -95,10 +95,18 @@ class NativeOperators(Operators):
         return _node("layer_norm", {"x": x, "gamma": gamma, "beta": beta})
 
     def self_attention(
-        self, x: Symbol, rows: Rows, heads: int, scale: float, *, causal: bool = False, dropout: Dropout | None = None
+        self,
+        x: Symbol,
+        rows: Rows,
+        heads: int,
+        scale: float,
+        *,
+        causal: bool = False,
+        dropout: Dropout | None = None,
+        turns: Symbol | None = None,
     ) -> Symbol:
         inputs = {"x": x, "query_spans": rows.input("spans"), "key_spans": rows.input("spans")}
-        return _node("attention", inputs, dropout, heads=heads, scale=scale, causal=int(causal))
+        return _node("attention", {**inputs, "turns": turns}, dropout, heads=heads, scale=scale, causal=int(causal))
 
     def cross_attention(
         self,
@@ -115,9 +123,10 @@ class NativeOperators(Operators):
         return _node("attention", inputs, dropout, heads=heads, scale=scale, causal=0)
 
     def attention_step(
-        self, x: Symbol, history: Symbol, parents: Symbol, heads: int, width: int
+        self, x: Symbol, history: Symbol, parents: Symbol, heads: int, width: int, turn: Symbol | None = None
     ) -> tuple[Symbol, Symbol]:
-        context, history = _node("attention_step", {"x": x, "history": history, "parents": parents}, heads=heads)
+        inputs = {"x": x, "history": history, "parents": parents, "turn": turn}
+        context, history = _node("attention_step", inputs, heads=heads)
         return context, history
 
     def glance(

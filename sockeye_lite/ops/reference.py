@@ -68,10 +68,23 @@ class Operators:
         return centred * mx.sym.dot(inverse_deviation, _as_row(gamma)) + _for_each_row(x, beta)
 
     def self_attention(
-        self, x: Symbol, rows: Rows, heads: int, scale: float, *, causal: bool = False, dropout: Dropout | None = None
+        self,
+        x: Symbol,
+        rows: Rows,
+        heads: int,
+        scale: float,
+        *,
+        causal: bool = False,
+        dropout: Dropout | None = None,
+        turns: Symbol | None = None,
     ) -> Symbol:
-        """(T, 3D) as [queries, keys, values] to (T, D)."""
+        """(T, 3D) as [queries, keys, values] to (T, D).
+
+        `turns` (L, D / heads) are the sinusoids of rotary positions, by which queries and keys turn.
+        """
         queries, keys, values = rows.split_heads(x, heads, parts=3)
+        if turns is not None:
+            queries, keys = _rotated(queries, turns), _rotated(keys, turns)
         weights = _attention_weights(queries, keys, rows.input("visible", heads, int(causal)), scale)
         return rows.join_heads(mx.sym.batch_dot(self.dropout(weights, dropout), values), heads)
 
@@ -96,13 +109,17 @@ class Operators:
         return rows.unpad(mx.sym.mean(mx.sym.reshape(weights, (-4, -1, heads, 0, 0)), axis=1))
 
     def attention_step(
-        self, x: Symbol, history: Symbol, parents: Symbol, heads: int, width: int
+        self, x: Symbol, history: Symbol, parents: Symbol, heads: int, width: int, turn: Symbol | None = None
     ) -> tuple[Symbol, Symbol]:
         """Causal self-attention for one more token, x (H, 3D). Returns (H, D) and the longer history.
 
         Hypothesis i continues row `parents[i]` of `history` (earlier H, 1 + steps, 2D).
-        Its first slot is unused, because MXNet has no empty arrays.
+        It starts as one slot of zeros, because MXNet has no empty arrays. Only this operator can read it.
+        `turn` is this position's row of the `turns` of `self_attention`.
         """
+        if turn is not None:
+            queries_keys = mx.sym.reshape(mx.sym.slice_axis(x, 1, 0, 2 * width), (0, 2 * heads, -1))
+            x = mx.sym.concat(mx.sym.flatten(_rotated(queries_keys, turn)), mx.sym.slice_axis(x, 1, 2 * width, None))
         x = mx.sym.expand_dims(x, 1)
         history = mx.sym.concat(mx.sym.take(history, parents), mx.sym.slice_axis(x, 2, width, None), dim=1)
         keys, values = (
@@ -214,6 +231,13 @@ def _row_maxima(x: Symbol) -> Symbol:
 def _split_heads(x: Symbol, heads: int) -> Symbol:
     """(H, L, D) to (H x heads, L, D / heads)."""
     return mx.sym.reshape(mx.sym.transpose(mx.sym.reshape(x, (0, 0, heads, -1)), (0, 2, 1, 3)), (-3, 0, 0))
+
+
+def _rotated(heads: Symbol, turns: Symbol) -> Symbol:
+    """Turns each of `heads` (N, L, size), as points (column j, column j + size / 2), by `turns` (L or 1, size)."""
+    (x, y), (sines, cosines) = mx.sym.split(heads, 2, axis=2), mx.sym.split(mx.sym.expand_dims(turns, 0), 2, axis=2)
+    times = mx.sym.broadcast_mul
+    return mx.sym.concat(times(x, cosines) - times(y, sines), times(y, cosines) + times(x, sines), dim=2)
 
 
 def _attention_weights(queries: Symbol, keys: Symbol, visible: Symbol, scale: float) -> Symbol:

@@ -14,6 +14,8 @@ import numpy as np
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.core.seeds import derive_seed
 
+SINUSOID_BASE = 10000
+
 
 @dataclass(frozen=True)
 class Dropout:
@@ -25,15 +27,15 @@ class Dropout:
     rows: Symbol | None = None  # if it acts on a selection of the packed rows: their numbers
 
 
-def sinusoids(positions: np.ndarray, width: int) -> np.ndarray:
-    """(N,) to (N, width): all the sines, then all the cosines."""
-    angles = positions[:, None] / 10000 ** (np.arange(width // 2) * 2 / width)
+def sinusoids(positions: np.ndarray, width: int, base: int = SINUSOID_BASE) -> np.ndarray:
+    """(N,) to (N, width): all the sines, then all the cosines. Their frequencies fall from 1 to about 1 / `base`."""
+    angles = positions[:, None] / base ** (np.arange(width // 2) * 2 / width)
     return np.hstack([np.sin(angles), np.cos(angles)]).astype(np.float32)
 
 
 @lru_cache(maxsize=1024)
-def _sinusoids_at(position: int, width: int) -> np.ndarray:
-    return sinusoids(np.array([position]), width)
+def _sinusoids_at(position: int, width: int, base: int) -> np.ndarray:
+    return sinusoids(np.array([position]), width, base)
 
 
 class Rows:
@@ -162,13 +164,13 @@ class Packing:
         """(L,): 0, 1, 2 and so on."""
         return np.arange(self.longest, dtype=np.float32)
 
-    def sinusoids(self, width: int) -> np.ndarray:
+    def sinusoids(self, width: int, base: int = SINUSOID_BASE) -> np.ndarray:
         """(L, width): those of each position."""
-        return sinusoids(self.ramp, width)
+        return sinusoids(self.ramp, width, base)
 
-    def step_sinusoids(self, width: int) -> np.ndarray:
+    def step_sinusoids(self, width: int, base: int = SINUSOID_BASE) -> np.ndarray:
         """(1, width)."""
-        return _sinusoids_at(self._step, width)
+        return _sinusoids_at(self._step, width, base)
 
     @cached_property
     def mask(self) -> np.ndarray:

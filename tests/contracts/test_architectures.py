@@ -34,6 +34,7 @@ VARIANTS = {
         "weight_tying": True,
         "weight_tying_type": "src_trg_softmax",
     },
+    "rotary": {"transformer_positional_embedding_type": "rotary", "transformer_model_size": "24:160"},
     "odd-sizes": {
         "transformer_model_size": "18:21",
         "transformer_attention_heads": "2:3",

@@ -29,6 +29,7 @@ DESIGNS = {
     "swish": {"transformer_activation_type": "swish1"},
     "learned positions, overrun": {"transformer_positional_embedding_type": "learned", "max_seq_len": "8:3"},
     "no positions": {"transformer_positional_embedding_type": "none"},
+    "rotary positions": {"transformer_positional_embedding_type": "rotary", "transformer_attention_heads": "2:4"},
     "unscaled sinusoids": {"transformer_scale_embeddings": False},
     "scaled, learned": {"transformer_positional_embedding_type": "learned", "transformer_scale_embeddings": True},
     "tied output": {"weight_tying": True},

@@ -94,6 +94,22 @@ def test_output_loss(fused, rows, words, smoothing):
     assert_twins(fused, build, normal(x=(rows, 24), weight=(words, 24), bias=words), labels=labels)
 
 
+@pytest.mark.parametrize(("heads", "width"), [(1, 2), (2, 40)])  # the first outlasts the room for sharing
+def test_attention_step_follows_any_ancestry(fused, heads, width):
+    random, inputs = np.random.default_rng(3), [mx.sym.var(name) for name in ("x", "history", "parents")]
+    symbols = [mx.sym.Group(ops.attention_step(*inputs, heads, width)) for ops in (Operators(), fused)]
+    histories = [mx.nd.zeros((3, 1, 2 * width))] * 2
+    for rows in (9, 9, 12, 7, 7, 7, 1, 4, 4):
+        x = mx.nd.array(random.standard_normal((rows, 3 * width)))
+        parents = to_device(random.integers(len(histories[0]), size=rows, dtype=np.int32), mx.cpu())
+        contexts = []
+        for place, symbol in enumerate(symbols):
+            values = {"x": x, "history": histories[place], "parents": parents}
+            context, histories[place] = mx.nd.CachedOp(symbol)(*map(values.get, symbol.list_inputs()))
+            contexts.append(context.asnumpy())
+        np.testing.assert_allclose(*contexts, atol=1e-5)
+
+
 def test_best_tokens(fused):
     logits = mx.nd.array(normal(logits=(9, 203))["logits"])
     stock, ours = (

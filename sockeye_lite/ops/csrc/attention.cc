@@ -1,6 +1,7 @@
 // Multi-head attention over packed sentences.
 // Scores are kept as (keys, queries): with one query per lane, a softmax needs no work across lanes.
 #include "gemm.h"
+#include "rotary.h"
 #include "runtime.h"
 
 namespace sl {
@@ -13,6 +14,21 @@ Attention head_of(const Attention& all, const AttentionLayout& layout, int sente
   };
   const Span queries = layout.query_spans[sentence], keys = layout.key_spans[sentence];
   return {part(all.queries, queries), part(all.keys, keys), part(all.values, keys), part(all.context, queries)};
+}
+
+View rotate_rows(View from, View turns, float direction, View to) {
+  for (int position = 0; position < from.rows; ++position)
+    rotate(from[position], turns[position], from.columns, direction, to[position]);
+  return to;
+}
+
+// The head with its queries and keys turned, in scratch memory.
+Attention rotated(Attention head, View turns) {
+  if (!turns) return head;
+  thread_local Scratch queries, keys;
+  head.queries = rotate_rows(head.queries, turns, 1, queries.matrix(head.queries.rows, turns.columns));
+  head.keys = rotate_rows(head.keys, turns, 1, keys.matrix(head.keys.rows, turns.columns));
+  return head;
 }
 
 View probabilities(const Attention& head, const AttentionLayout& layout) {
@@ -75,7 +91,7 @@ void for_each_head(const AttentionLayout& layout, Dropout dropout, Visit visit) 
 
 void attention_forward(const Attention& all, const AttentionLayout& layout, Dropout dropout) {
   for_each_head(layout, dropout, [&](int sentence, int number, const Mask& mask) {
-    const Attention head = head_of(all, layout, sentence, number);
+    const Attention head = rotated(head_of(all, layout, sentence, number), layout.turns);
     const View weights = probabilities(head, layout);
     drop(weights, mask);
     multiply(weights.transposed(), head.values, head.context);
@@ -86,7 +102,7 @@ void attention_backward(const Attention& all, const AttentionLayout& layout, Dro
                         const Attention& gradients) {
   for_each_head(layout, dropout, [&](int sentence, int number, const Mask& mask) {
     thread_local Scratch scratch;
-    const Attention head = head_of(all, layout, sentence, number),
+    const Attention head = rotated(head_of(all, layout, sentence, number), layout.turns),
                     gradient = head_of(gradients, layout, sentence, number);
     const View weights = probabilities(head, layout), dscores = scratch.matrix(weights.rows, weights.columns);
     multiply(head.values, gradient.context.transposed(), dscores);
@@ -96,6 +112,8 @@ void attention_backward(const Attention& all, const AttentionLayout& layout, Dro
     multiply(weights, gradient.context, gradient.values);
     multiply(dscores, head.queries, gradient.keys);
     multiply(dscores.transposed(), head.keys, gradient.queries);
+    if (layout.turns)
+      for (View part : {gradient.queries, gradient.keys}) rotate_rows(part, layout.turns, -1, part);
   });
 }
 

@@ -1,50 +1,98 @@
 // Self-attention for one more token of each hypothesis.
 #include <cmath>
+#include <vector>
 
 #include "kernels.h"
+#include "rotary.h"
 #include "runtime.h"
 #include "simd.h"
 
 namespace sl {
 namespace {
 
-// One query against `keys` and `values` (steps, head size). `weights` is scratch for one number per step.
-void attend(const float* query, View keys, View values, float* weights, float* context) {
-  const float scale = 1 / std::sqrt(static_cast<float>(keys.columns));
+// A row has a slot of [keys, values] for each step, after a first slot. A beam's hypotheses have most of their past in
+// common, so only one of them fills such a slot. The first slot names that owner, for as many steps as it has room.
+class History {
+ public:
+  History(View rows, int slot_size) : rows_(rows), slot_size_(slot_size) {}
+
+  int steps() const { return rows_.columns / slot_size_ - 1; }
+  bool can_share(int step) const { return step < slot_size_; }
+  int owner(int row, int step) const { return can_share(step) ? rows_[row][step] : row; }
+  float* slot(int row, int step) const { return rows_[owner(row, step)] + (step + 1L) * slot_size_; }
+
+  void set_owner(int row, int step, int owner) const {
+    if (can_share(step)) rows_[row][step] = owner;
+  }
+
+ private:
+  View rows_;
+  int slot_size_;
+};
+
+// Each old slot goes to the first row that descends from it.
+void choose_owners(const History& old, int old_rows, const int32_t* parents, const History& next, int rows) {
+  std::vector<int> heirs(old_rows);
+  for (int step = 0; step < old.steps(); ++step) {
+    std::fill(heirs.begin(), heirs.end(), -1);
+    for (int row = 0; row < rows; ++row) {
+      int& heir = heirs[old.owner(parents[row], step)];
+      if (heir < 0) heir = row;
+      next.set_owner(row, step, heir);
+    }
+  }
+  for (int row = 0; row < rows; ++row) next.set_owner(row, old.steps(), row);
+}
+
+// One head of one row: the columns from `first` on, `size` of them. `weights` is scratch for one number per slot.
+void attend(const float* queries, const std::vector<const float*>& slots, int width, int first, int size,
+            float* weights, float* context) {
+  const int steps = slots.size();
+  const float scale = 1 / std::sqrt(static_cast<float>(size));
   float largest = kNever;
-  for (int step = 0; step < keys.rows; ++step) {
+  for (int step = 0; step < steps; ++step) {
     Vec products{};
-    for_each_vector(keys.columns,
-                    [&](int j, int lanes) { products += load(query + j, lanes) * load(keys[step] + j, lanes); });
+    for_each_vector(size, [&](int j, int lanes) {
+      products += load(queries + first + j, lanes) * load(slots[step] + first + j, lanes);
+    });
     weights[step] = sum_lanes(products) * scale;
     largest = std::max(largest, weights[step]);
   }
   Vec total{};
-  for_each_vector(keys.rows, [&](int step, int lanes) {
+  for_each_vector(steps, [&](int step, int lanes) {
     Vec weight = fill_after(lanes, exp(load(weights + step, lanes) - largest), 0);
     store(weights + step, weight, lanes);
     total += weight;
   });
   const float share = 1 / sum_lanes(total);
-  for_each_vector(values.columns, [&](int j, int lanes) {
+  for_each_vector(size, [&](int j, int lanes) {
     Vec sum{};
-    for (int step = 0; step < values.rows; ++step) sum += weights[step] * load(values[step] + j, lanes);
-    store(context + j, sum * share, lanes);
+    for (int step = 0; step < steps; ++step) sum += weights[step] * load(slots[step] + width + first + j, lanes);
+    store(context + first + j, sum * share, lanes);
   });
 }
 
 }  // namespace
 
-void attention_step(View projected, View history, const int32_t* parents, int heads, View context, View new_history) {
-  const int width = context.columns, size = width / heads, steps = history.columns / (2 * width);
-  parallel_for(projected.rows, [&](int row) {
-    thread_local Scratch weights;
-    float* const latest = std::copy_n(history[parents[row]], history.columns, new_history[row]);
-    std::copy_n(projected[row] + width, 2 * width, latest);
-    const View past(new_history[row] + 2 * width, steps, 2 * width);
+void attention_step(const AttentionStep& io, const int32_t* parents, int heads) {
+  const int width = io.context.columns, size = width / heads;
+  const History old(io.history, 2 * width), next(io.new_history, 2 * width);
+  choose_owners(old, io.history.rows, parents, next, io.context.rows);
+  parallel_for(io.context.rows, [&](int row) {
+    thread_local Scratch latest, weights;
+    thread_local std::vector<const float*> slots;
+    float* const projected = latest.floats(3 * width);
+    std::copy_n(io.projected[row], 3 * width, projected);
+    if (io.turn)
+      for (float* head = projected; head < projected + 2 * width; head += size)
+        rotate(head, io.turn.data, size, 1, head);
+    slots.resize(next.steps());
+    for (int step = 0; step < next.steps(); ++step) {
+      slots[step] = step < old.steps() ? old.slot(parents[row], step) : projected + width;
+      if (next.owner(row, step) == row) std::copy_n(slots[step], 2 * width, next.slot(row, step));
+    }
     for (int first = 0; first < width; first += size)
-      attend(projected[row] + first, past.column_slice(first, size), past.column_slice(width + first, size),
-             weights.floats(steps), context[row] + first);
+      attend(projected, slots, width, first, size, weights.floats(slots.size()), io.context[row]);
   });
 }
 

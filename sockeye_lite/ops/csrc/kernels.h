@@ -46,13 +46,18 @@ struct AttentionLayout {
   int sentences, heads;
   float scale;
   bool causal;
+  View turns;  // (positions, head size) for rotary positions, or absent
 };
 
 void attention_forward(const Attention&, const AttentionLayout&, Dropout);
 void attention_backward(const Attention&, const AttentionLayout&, Dropout, const Attention& gradient);
 
-// One decoding step of self-attention. A history row holds [keys, values] per step, after one unused slot.
-void attention_step(View projected, View history, const int32_t* parents, int heads, View context, View new_history);
+// One decoding step of self-attention. A history has the shape of its stock twin, but a layout of its own.
+struct AttentionStep {
+  View projected, history, turn, context, new_history;
+};
+
+void attention_step(const AttentionStep&, const int32_t* parents, int heads);
 
 // One query each looks at the rows of its sentence. The score is query . key, or scorer . tanh(query + key).
 struct Glance {

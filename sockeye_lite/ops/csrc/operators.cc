@@ -81,8 +81,9 @@ struct AttentionOp : Operator {
             t.out()};
   }
   static AttentionLayout layout(const Tensors& t) {
-    return {spans(t, "query_spans"), spans(t, "key_spans"), t.in("query_spans").rows,
-            t.integer("heads"),      t.real("scale"),       t.integer("causal") != 0};
+    return {
+        spans(t, "query_spans"),  spans(t, "key_spans"), t.in("query_spans").rows, t.integer("heads"), t.real("scale"),
+        t.integer("causal") != 0, t.in("turns")};
   }
   static void forward(const Tensors& t) { attention_forward(parts(t), layout(t), t.dropout()); }
   static void backward(const Tensors& t, const Tensors& d) {
@@ -97,7 +98,8 @@ struct AttentionStepOp : Operator {
     return {{rows, width}, {rows, in[1].at(1) + 1, 2 * width}};
   }
   static void forward(const Tensors& t) {
-    attention_step(t.in("x"), t.in("history"), t.integers("parents"), t.integer("heads"), t.out(0), t.out(1));
+    attention_step({t.in("x"), t.in("history"), t.in("turn"), t.out(0), t.out(1)}, t.integers("parents"),
+                   t.integer("heads"));
   }
 };
 
