@@ -13,6 +13,7 @@ from sockeye_lite.data_io.pairs import Pairs, Sentences
 from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.interfaces import DECODERS, ENCODERS
 from sockeye_lite.model.parameters import Parameter, Scope
+from sockeye_lite.model.shortlist import Shortlist
 from sockeye_lite.ops import Operators, Packing, Rows
 
 # A graph's inputs by name: arrays, and a `Packing` for each `Rows`.
@@ -75,18 +76,22 @@ class Network:
         weight, bias = self.output_table.symbol, self.output_bias.symbol
         return list(self.ops.best_outputs(hidden, weight, bias, self.output_bias.size, count, C.EOS_ID))
 
-    def loss(self, *, training: bool, smoothing: float, longest: tuple[int | None, int | None]) -> Symbol:
-        """The outputs of `Operators.output_loss` for the inputs of `pairs_feed`."""
+    def loss(
+        self, *, training: bool, smoothing: float, longest: tuple[int | None, int | None], shortlisted: int = 0
+    ) -> Symbol:
+        """The outputs of `Operators.output_loss` for the inputs of `pairs_feed`, with a shortlist of that size."""
         source = Rows("source", training=training, longest=longest[0])
         target = Rows("target", training=training, longest=longest[1])
         hidden = self.decoder(
             self.embed_target(mx.sym.var("previous_ids"), target), target, self.encode(source), source
         )
-        weight, bias = self.output_table.symbol, self.output_bias.symbol
-        outputs = self.ops.output_loss(
-            hidden, weight, bias, mx.sym.var("labels"), self.output_bias.size, smoothing, training
+        weight, bias, words = self.output_table.symbol, self.output_bias.symbol, shortlisted or self.output_bias.size
+        if shortlisted:
+            chosen = mx.sym.var("shortlist")
+            weight, bias = _look_up(self.output_table, chosen), mx.sym.take(bias, chosen) + mx.sym.var("log_weights")
+        return mx.sym.Group(
+            self.ops.output_loss(hidden, weight, bias, mx.sym.var("labels"), words, smoothing, training)
         )
-        return mx.sym.Group(outputs)
 
     def unrolled_lengths(self, feed: Feed) -> tuple[int | None, int | None]:
         """The longest source and target of a feed, for each side whose graph depends on it."""
@@ -102,17 +107,24 @@ class Network:
         packing = Packing(source.lengths + marked, seed=derive_seed(seed, "source"), first_row=first_row)
         return {"source": packing, **{f"source_ids.{number}": column for number, column in enumerate(ids.T)}}
 
-    def pairs_feed(self, batch: Pairs, numbers: np.ndarray, *, seed: int = 0) -> Feed:
+    def pairs_feed(
+        self, batch: Pairs, numbers: np.ndarray, *, seed: int = 0, shortlist: Shortlist | None = None
+    ) -> Feed:
         """The inputs for some of a batch's pairs."""
         pairs, first = batch.take(numbers), int(numbers[0])
         source_row = batch.source.starts[first] + first * self.config.data.source_with_eos
         target, words = pairs.target, pairs.target.ids[:, 0]
-        return {
+        feed = {
             **self.source_feed(pairs.source, seed=seed, first_row=source_row),
             "target": Packing(target.lengths + 1, seed=seed, first_row=batch.target.starts[first] + first),
             "previous_ids": np.insert(words, target.starts, C.BOS_ID),
             "labels": np.insert(words, target.starts + target.lengths, C.EOS_ID),
         }
+        if shortlist:
+            feed.update(
+                labels=shortlist.places(feed["labels"]), shortlist=shortlist.words, log_weights=shortlist.log_weights
+            )
+        return feed
 
 
 def _look_up(table: Parameter, ids: Symbol) -> Symbol:

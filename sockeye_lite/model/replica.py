@@ -79,6 +79,7 @@ class Replica:
             "training": training,
             "smoothing": smoothing,
             "longest": self.network.unrolled_lengths(feed),
+            "shortlisted": len(feed.get("shortlist", ())),
         }
         return self.run(tuple(settings.values()), lambda: self.network.loss(**settings), feed, record=training)
 

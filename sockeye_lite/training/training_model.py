@@ -31,6 +31,7 @@ from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.network import Feed, Network
 from sockeye_lite.model.parameters import InitOptions, Parameter, initial_value
 from sockeye_lite.model.replica import Replica
+from sockeye_lite.model.shortlist import Shortlist
 from sockeye_lite.model.weights import Layout, Weights
 from sockeye_lite.ops import choose_operators
 from sockeye_lite.training.communicator import Communicator
@@ -73,6 +74,9 @@ class UpdateOptions(Options):
     """Optimizer"""
 
     label_smoothing: float = option(0.1, "Probability that is spread over the other words.", minimum=0, below=1)
+    softmax_samples: int | None = option(
+        None, "Train the output layer on a batch's own words and this many others. Default: on all.", minimum=1
+    )
     update_interval: int = option(1, "Batches whose gradients make one update.", minimum=1)
     kvstore: _StoreType | None = option(
         None, "Sum over contexts in MXNet's store: device or local. Default: device on GPUs, shared memory on the CPU."
@@ -262,7 +266,9 @@ class TrainingModel(Stateful):
     def _passes(self, batch: Pairs, share: np.ndarray, seed: int) -> list[Feed]:
         tokens = int(batch.target.lengths[share].sum()) + len(share)
         parts = split_evenly(batch, share, math.ceil(tokens / self._network.ops.tokens_per_pass))
-        return [self._network.pairs_feed(batch, part, seed=seed) for part in parts if len(part)]
+        samples = self._options.softmax_samples
+        shortlist = Shortlist.draw(batch, self.config.data.target_vocab_size, samples, seed) if samples else None
+        return [self._network.pairs_feed(batch, part, seed=seed, shortlist=shortlist) for part in parts if len(part)]
 
     def _note_skip(self, report: StepReport) -> None:
         self._skipped_in_a_row = self._skipped_in_a_row + 1 if report.skipped else 0
