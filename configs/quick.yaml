@@ -1,16 +1,18 @@
 # A good Transformer in minutes on two cores. It suits 10,000 to 200,000 pairs of short sentences or words.
 # With more data, raise max-updates to about eight epochs. With less, lower it and raise the dropout.
-# `small` takes four times as long, for a better model.
+# `small` takes five times as long, for a better model.
 
-# A small joint vocabulary keeps the output layer cheap, and one matrix serves it and both embeddings.
-subwords: bpe:4000
+# One matrix serves the output layer and both embeddings. Sampling makes its 8,000 rows as cheap to train as 1,100.
+subwords: bpe:8000
 weight-tying: true
 weight-tying-type: src_trg_softmax
+softmax-samples: 256
 
 num-layers: "3:2"
 transformer-model-size: 128
 transformer-attention-heads: 4
 transformer-feed-forward-num-hidden: 256
+transformer-positional-embedding-type: rotary
 weight-init: small
 dropout: 0.1
 
@@ -27,9 +29,9 @@ initial-learning-rate: 0.01
 learning-rate-warmup: 60
 learning-rate-scheduler-type: linear-decay
 learning-rate-decay-fraction: 0.9
-max-updates: 2100
+max-updates: 2000
 
-checkpoint-interval: 600
+checkpoint-interval: 500
 decode-and-evaluate: 0
 # With 1, this model's output is a few percent too short.
 decode-length-penalty-alpha: 1.3

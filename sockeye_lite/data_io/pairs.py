@@ -8,6 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
+from sockeye_lite import constants as C
+
 
 @dataclass(frozen=True, eq=False)
 class Sentences:
@@ -34,6 +36,10 @@ class Sentences:
         lengths = self.lengths[numbers]
         shifts = self.starts[numbers] - (np.cumsum(lengths) - lengths)
         return Sentences(self.ids[np.repeat(shifts, lengths) + np.arange(lengths.sum())], lengths)
+
+    def blanked(self, rate: float, random: np.random.Generator) -> "Sentences":
+        """With about this share of the words, and their factors, replaced by <unk>."""
+        return Sentences(np.where(random.random((len(self.ids), 1)) < rate, np.int32(C.UNK_ID), self.ids), self.lengths)
 
     def words(self, number: int) -> list[int]:
         start = self.starts[number]

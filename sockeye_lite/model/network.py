@@ -108,17 +108,22 @@ class Network:
         return {"source": packing, **{f"source_ids.{number}": column for number, column in enumerate(ids.T)}}
 
     def pairs_feed(
-        self, batch: Pairs, numbers: np.ndarray, *, seed: int = 0, shortlist: Shortlist | None = None
+        self,
+        batch: Pairs,
+        numbers: np.ndarray,
+        *,
+        seed: int = 0,
+        shown: Pairs | None = None,
+        shortlist: Shortlist | None = None,
     ) -> Feed:
-        """The inputs for some of a batch's pairs."""
-        pairs, first = batch.take(numbers), int(numbers[0])
+        """The inputs for some of a batch's pairs. The model reads `shown`, a noisy copy, and predicts `batch`."""
+        inputs, target, first = (shown or batch).take(numbers), batch.target.take(numbers), int(numbers[0])
         source_row = batch.source.starts[first] + first * self.config.data.source_with_eos
-        target, words = pairs.target, pairs.target.ids[:, 0]
         feed = {
-            **self.source_feed(pairs.source, seed=seed, first_row=source_row),
+            **self.source_feed(inputs.source, seed=seed, first_row=source_row),
             "target": Packing(target.lengths + 1, seed=seed, first_row=batch.target.starts[first] + first),
-            "previous_ids": np.insert(words, target.starts, C.BOS_ID),
-            "labels": np.insert(words, target.starts + target.lengths, C.EOS_ID),
+            "previous_ids": np.insert(inputs.target.ids[:, 0], target.starts, C.BOS_ID),
+            "labels": np.insert(target.ids[:, 0], target.starts + target.lengths, C.EOS_ID),
         }
         if shortlist:
             feed.update(

@@ -19,7 +19,7 @@ from sockeye_lite.core import files
 from sockeye_lite.core.backend import Context, share_one_heap
 from sockeye_lite.core.errors import InputError, RunError, suggestion
 from sockeye_lite.core.options import Options, Pattern, option
-from sockeye_lite.core.seeds import derive_seed
+from sockeye_lite.core.seeds import derive_seed, generator
 from sockeye_lite.core.stateful import State, Stateful
 from sockeye_lite.core.workers import DeviceOptions, Workers
 from sockeye_lite.data_io.batching import BatchOptions, by_length, split_evenly
@@ -74,6 +74,9 @@ class UpdateOptions(Options):
     """Optimizer"""
 
     label_smoothing: float = option(0.1, "Probability that is spread over the other words.", minimum=0, below=1)
+    word_dropout: tuple[float, float] = option(
+        0.0, "Share of the source and target words that the model reads as <unk>.", minimum=0, below=1
+    )
     softmax_samples: int | None = option(
         None, "Train the output layer on a batch's own words and this many others. Default: on all.", minimum=1
     )
@@ -266,9 +269,14 @@ class TrainingModel(Stateful):
     def _passes(self, batch: Pairs, share: np.ndarray, seed: int) -> list[Feed]:
         tokens = int(batch.target.lengths[share].sum()) + len(share)
         parts = split_evenly(batch, share, math.ceil(tokens / self._network.ops.tokens_per_pass))
-        samples = self._options.softmax_samples
+        samples, rates, random = self._options.softmax_samples, self._options.word_dropout, generator(seed, "words")
+        shown = Pairs(batch.source.blanked(rates[0], random), batch.target.blanked(rates[1], random))
         shortlist = Shortlist.draw(batch, self.config.data.target_vocab_size, samples, seed) if samples else None
-        return [self._network.pairs_feed(batch, part, seed=seed, shortlist=shortlist) for part in parts if len(part)]
+        return [
+            self._network.pairs_feed(batch, part, seed=seed, shown=shown, shortlist=shortlist)
+            for part in parts
+            if len(part)
+        ]
 
     def _note_skip(self, report: StepReport) -> None:
         self._skipped_in_a_row = self._skipped_in_a_row + 1 if report.skipped else 0

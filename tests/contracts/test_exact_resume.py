@@ -37,6 +37,7 @@ CASES = {
     "fixed threshold": {"gradient_compression_type": "2bit", "gradient_compression_threshold": 0.5, "threads": 2},
     "stock on two contexts": {"kernels": "reference", "threads": 2},
     "one context on two threads": {"device_ids": [0], "threads": 2},
+    "word dropout": {"word_dropout": 0.2},
     "moving average": {"ema_decay": 0.9},
     "momentum schedule": {"optimizer": "sgd", "momentum_schedule": ["0:0.5", "10:0.9"]},
     "across epochs": {"batch_size": 1500, "update_interval": 2, "checkpoint_interval": "1epoch"},

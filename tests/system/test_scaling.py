@@ -24,6 +24,7 @@ needs_mpi = pytest.mark.skipif(MPIEXEC is None, reason="the extra mpi is not ins
         {},
         {"update_interval": 3, "batch_size": 50},
         {"batch_size": 1},
+        {"word_dropout": 0.3},
         {"kernels": "reference", "dropout": 0, "batch_size": 1300},
         {"kvstore": "device"},
         {"kvstore": "local"},
