@@ -24,7 +24,8 @@ from matplotlib.figure import Figure
 
 from sockeye_lite.data_io import read_corpus
 
-# The shape, subwords, batch size, dropout and schedule of `quick`. Sockeye has no Muon.
+# The shape, batch size, dropout and schedule of `quick`. Sockeye has no Muon, rotary positions or sampled softmax.
+# Without the last, it gets half the subwords.
 SOCKEYE_RECIPE = f"""--num-layers 3:2 --transformer-model-size 128 --transformer-attention-heads 4
     --transformer-feed-forward-num-hidden 256 --shared-vocab --batch-size {2048 // CORES} --use-cpu
     --transformer-dropout-prepost 0.1 --transformer-dropout-attention 0 --transformer-dropout-act 0

@@ -5,6 +5,7 @@ Speed is the lines of test2016, given several times over, by the time of that ru
 
 import argparse
 import os
+import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
@@ -49,6 +50,8 @@ translator.translate_file(sys.argv[2], sys.argv[3], max_batch_size=32, read_batc
 def as_sockeye_3(model, model_folder, folder, python):
     """Lets Sockeye 3 make a model of this shape, then puts our weights into it. For tied, pre-norm Transformers."""
     options, spaced = model.config.encoder_options, model.codec.source_splitter.spaced
+    if options.transformer_positional_embedding_type != "fixed":
+        sys.exit("Sockeye 3 has no rotary positions. Train with --transformer-positional-embedding-type fixed.")
     # Real text, because Sockeye limits its output by the length ratio that it saw in training.
     source, target = (
         write_lines(folder / language, spaced(lines_of("val", "tok", language))) for language in ("en", "de")
@@ -104,7 +107,7 @@ def compare(model_folder, folder, python, repeats, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path, help="a model of the preset quick")
+    parser.add_argument("model", type=Path, help="a model of the preset quick; for --peers, with fixed positions")
     parser.add_argument("--peers", type=Path, help="the environment that holds Sockeye 3 and CTranslate2")
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)

@@ -2,11 +2,11 @@
 # With more data, raise max-updates to about eight epochs. With less, lower it and raise the dropout.
 # `small` takes five times as long, for a better model.
 
-# One matrix serves the output layer and both embeddings. Sampling makes its 8,000 rows as cheap to train as 1,100.
+# One matrix serves the output layer and both embeddings. Sampling makes its 8,000 rows as cheap to train as 1,600.
 subwords: bpe:8000
 weight-tying: true
 weight-tying-type: src_trg_softmax
-softmax-samples: 256
+softmax-samples: 768
 
 num-layers: "3:2"
 transformer-model-size: 128
@@ -15,6 +15,7 @@ transformer-feed-forward-num-hidden: 256
 transformer-positional-embedding-type: rotary
 weight-init: small
 dropout: 0.1
+word-dropout: 0.08
 
 # The fused operators never pad, so lengths may mix freely.
 batch-size: 2048
@@ -29,7 +30,7 @@ initial-learning-rate: 0.01
 learning-rate-warmup: 60
 learning-rate-scheduler-type: linear-decay
 learning-rate-decay-fraction: 0.9
-max-updates: 2000
+max-updates: 2500
 
 checkpoint-interval: 500
 decode-and-evaluate: 0

@@ -43,7 +43,9 @@ def main(folder, *flags):
     folder.mkdir(parents=True, exist_ok=True)
     print("Data: the CMU Pronouncing Dictionary, by Carnegie Mellon University.")
     test = write_data(folder)
-    recipe = "--config quick --subwords char none --dropout 0 --max-updates 800 --checkpoint-interval 400"
+    recipe = (
+        "--config quick --subwords char none --dropout 0 --word-dropout 0 --max-updates 800 --checkpoint-interval 400"
+    )
     run(folder, f"sockeye-lite-train {recipe} --parallel train.tsv -o model {shlex.join(flags)}")
     run(folder, "sockeye-lite-translate -m model -i test.words -o test.output")
     print(f"\nWords that the model has never seen:\n\n{'word':16}{'model':32}dictionary")

@@ -5,9 +5,10 @@ import itertools
 import numpy as np
 import pytest
 
+from sockeye_lite import constants as C
 from sockeye_lite.checkpoints.model_folder import SavedModel
 from sockeye_lite.core.backend import host_view, mx, set_operator_threads
-from sockeye_lite.data_io import read_corpus
+from sockeye_lite.data_io import Pairs, read_corpus
 from sockeye_lite.inference import Translator
 from sockeye_lite.model import DECODERS, ENCODERS, ModelConfig
 from sockeye_lite.model.network import Network
@@ -121,6 +122,18 @@ def test_fused_dropout_ignores_how_a_batch_is_split(corpus, variant):
     plain_scores, _ = backpropagate(random_model(corpus, variant), "native", batch, [np.arange(12)])
     assert_close(whole, parts, 1e-4)
     assert whole_scores[0] != pytest.approx(plain_scores[0], rel=1e-4)
+
+
+def test_word_dropout_hides_inputs_but_no_labels_or_markers(corpus):
+    network, batch, numbers = Network(random_model(corpus, "rotary").config), corpus.block(0), np.arange(100, 900)
+    random = np.random.default_rng(0)
+    shown = Pairs(batch.source.blanked(0.1, random), batch.target.blanked(0.4, random))
+    plain, noisy = network.pairs_feed(batch, numbers), network.pairs_feed(batch, numbers, shown=shown)
+    np.testing.assert_array_equal(noisy["labels"], plain["labels"])
+    for name, rate in (("source_ids.0", 0.1), ("previous_ids", 0.4)):
+        changed, words = noisy[name] != plain[name], plain[name] > C.EOS_ID
+        assert set(noisy[name][changed]) == {C.UNK_ID} and not changed[~words].any()
+        assert changed[words].mean() == pytest.approx(rate, abs=0.03)
 
 
 @pytest.mark.parametrize("variant", ["rnn-rnn", "gru-dot", "cnn-cnn"])

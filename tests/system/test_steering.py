@@ -190,3 +190,18 @@ def test_the_python_example_learns(toy, tmp_path):
     before, after = (float(line.split()[-1]) for line in output.splitlines())
     assert after < before / 3
     assert "output.weight" in mx.nd.load(str(tmp_path / "params"))
+
+
+@pytest.mark.parametrize("rates", ["0.5:0", "0:0.5"])
+def test_word_dropout_trains_the_unknown_word_of_its_side(toy, tmp_path, rates):
+    before, after = (toy.train(tmp_path / each, word_dropout=each).model.params for each in ("0", rates))
+    moved = [
+        not np.array_equal(before[name][constants.UNK_ID], after[name][constants.UNK_ID])
+        for name in ("embedding.source.weight", "embedding.target.weight")
+    ]
+    assert moved == [float(rate) > 0 for rate in rates.split(":")]
+
+
+def test_rotary_positions_refuse_heads_of_odd_size(toy, tmp_path):
+    flags = toy.flags(tmp_path / "run", transformer_model_size=28, transformer_positional_embedding_type="rotary")
+    assert "even size" in refusal(call("train", *flags))
