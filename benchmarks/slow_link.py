@@ -41,13 +41,13 @@ def bytes_sent():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False, epilog="Further flags go to the trainer.")
     parser.add_argument("--megabits", type=int, default=100)
     parser.add_argument("--updates", type=int, default=40)
-    args = parser.parse_args()
+    args, further = parser.parse_known_args()
     with two_hosts(args.megabits), tempfile.TemporaryDirectory() as folder:
         for compression in ("none", "bf16", "2bit"):
-            flags = ["--config", "quick", *data_flags("tok"), "--max-updates", args.updates, "--threads", 1]
+            flags = ["--config", "quick", *data_flags("tok"), "--max-updates", args.updates, "--threads", 1, *further]
             train = ours("train", *flags, "--gradient-compression-type", compression, "-o", Path(folder, compression))
             first, second = (["ip", "netns", "exec", host] for host in HOSTS)
             before = bytes_sent()

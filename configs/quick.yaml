@@ -1,6 +1,6 @@
 # A good Transformer in minutes on two cores. It suits 10,000 to 200,000 pairs of short sentences or words.
 # With more data, raise max-updates to about eight epochs. With less, lower it and raise the dropout.
-# `small` takes five times as long, for a better model.
+# `small` takes four times as long, for a better model.
 
 # One matrix serves the output layer and both embeddings. Sampling makes its 8,000 rows as cheap to train as 1,600.
 subwords: bpe:8000

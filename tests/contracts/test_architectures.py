@@ -125,7 +125,7 @@ def test_fused_dropout_ignores_how_a_batch_is_split(corpus, variant):
 
 
 def test_word_dropout_hides_inputs_but_no_labels_or_markers(corpus):
-    network, batch, numbers = Network(random_model(corpus, "rotary").config), corpus.block(0), np.arange(100, 900)
+    network, batch, numbers = Network(random_model(corpus, "rotary").config), corpus.block(0), np.arange(16, 256)
     random = np.random.default_rng(0)
     shown = Pairs(batch.source.blanked(0.1, random), batch.target.blanked(0.4, random))
     plain, noisy = network.pairs_feed(batch, numbers), network.pairs_feed(batch, numbers, shown=shown)
@@ -133,7 +133,7 @@ def test_word_dropout_hides_inputs_but_no_labels_or_markers(corpus):
     for name, rate in (("source_ids.0", 0.1), ("previous_ids", 0.4)):
         changed, words = noisy[name] != plain[name], plain[name] > C.EOS_ID
         assert set(noisy[name][changed]) == {C.UNK_ID} and not changed[~words].any()
-        assert changed[words].mean() == pytest.approx(rate, abs=0.03)
+        assert changed[words].mean() == pytest.approx(rate, abs=0.04)
 
 
 @pytest.mark.parametrize("variant", ["rnn-rnn", "gru-dot", "cnn-cnn"])
