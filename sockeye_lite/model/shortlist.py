@@ -1,4 +1,4 @@
-"""Sampled softmax (Jean et al., 2015): an update scores its labels against a shortlist, not the whole vocabulary."""
+"""Sampled softmax: an update scores its labels against a shortlist, not the whole vocabulary."""
 
 import math
 from dataclasses import dataclass

@@ -12,7 +12,8 @@ from sockeye_lite.model.layers import LayerNorm, Linear, Positions, zeros_per_se
 from sockeye_lite.model.parameters import Scope
 from sockeye_lite.ops import Rows
 
-ROTARY_BASE = 100  # the usual 10,000 has frequencies that hardly turn within a sentence
+# Saved models depend on it. The usual 10,000 has frequencies that hardly turn within a sentence.
+ROTARY_BASE = 100
 
 
 @dataclass(frozen=True)
