@@ -14,7 +14,6 @@ from sockeye_lite.core.errors import InputError, RunError, import_extra
 from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.transformer import ROTARY_BASE, TransformerOptions
-from sockeye_lite.ops.reference import LAYER_NORM_EPSILON
 from sockeye_lite.ops.rows import sinusoids
 
 QUANTIZATIONS = ("float32", "int8")
@@ -88,7 +87,7 @@ class _Converter:
 
     def convert(self) -> Any:
         spec, codec = self._specs.TransformerSpec(self._encoder(), self._decoder()), self._codec
-        spec.config.layer_norm_epsilon = LAYER_NORM_EPSILON
+        spec.config.layer_norm_epsilon = self._config.encoder_options.transformer_norm_epsilon
         spec.config.add_source_eos = self._config.data.source_with_eos
         for vocab in (codec.source_vocab, *codec.factor_vocabs):
             spec.register_source_vocabulary(vocab.entries)

@@ -103,7 +103,7 @@ class Stepper:
         """The best log-probabilities (H, count), their ids, and the log-probability of </s> (H,)."""
 
         def build() -> Symbol:
-            return mx.sym.Group(self._replica.network.ops.best_and_watched(mx.sym.var("logits"), count, C.EOS_ID))
+            return mx.sym.Group(self._replica.network.ops.top_k_and_eos(mx.sym.var("logits"), count, C.EOS_ID))
 
         if len(self._decodings) == 1 and self._temperature == 1:
             results = self._decodings[0].step(live, count)

@@ -6,6 +6,7 @@ from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.model.interfaces import Step
 from sockeye_lite.model.parameters import Scope
 from sockeye_lite.ops import Dropout, Rows
+from sockeye_lite.ops.reference import DEFAULT_EPSILON
 
 
 class Linear:
@@ -36,13 +37,14 @@ class Linear:
 
 
 class LayerNorm:
-    def __init__(self, scope: Scope, width: int) -> None:
+    def __init__(self, scope: Scope, width: int, *, epsilon: float = DEFAULT_EPSILON) -> None:
         self._ops = scope.ops
+        self._epsilon = epsilon
         self._gamma = scope.vector("gamma", width, np.ones)
         self._beta = scope.vector("beta", width)
 
     def __call__(self, x: Symbol) -> Symbol:
-        return self._ops.layer_norm(x, self._gamma.symbol, self._beta.symbol)
+        return self._ops.layer_norm(x, self._gamma.symbol, self._beta.symbol, self._epsilon)
 
 
 class Positions:

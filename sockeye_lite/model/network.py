@@ -74,7 +74,7 @@ class Network:
     def best_tokens(self, hidden: Symbol, count: int) -> list[Symbol]:
         """The best log-probabilities (T, count), their ids, and the log-probability of </s> (T, 1)."""
         weight, bias = self.output_table.symbol, self.output_bias.symbol
-        return list(self.ops.best_outputs(hidden, weight, bias, self.output_bias.size, count, C.EOS_ID))
+        return list(self.ops.output_top_k(hidden, weight, bias, self.output_bias.size, count, C.EOS_ID))
 
     def loss(
         self, *, training: bool, smoothing: float, longest: tuple[int | None, int | None], shortlisted: int = 0

@@ -63,7 +63,7 @@ class Replica:
                     self.gradient.copy() if earlier is None else mx.nd.elemwise_add(earlier, self.gradient, out=earlier)
                 )
             if self.network.ops.draws_random_numbers:
-                mx.random.seed(feed["target"].stock_seed, self._context)
+                mx.random.seed(feed["target"].reference_seed, self._context)
             loss, scores = self._loss(feed, training=True, smoothing=smoothing)
             loss.backward()
             totals += scores.asnumpy().sum(axis=0, dtype=np.float64)

@@ -207,7 +207,9 @@ class RnnDecoder(Decoder):
         state, queries = self._advance(embedded, state, constants, step.source, sentences, masks, None)
         if not step.aligned:
             return StepOutput(state[0], state)
-        weights = self._ops.glance_weights(queries, sentences, constants[0], step.source, self._attention.scorer)
+        weights = self._ops.single_query_attention_weights(
+            queries, sentences, constants[0], step.source, self._attention.scorer
+        )
         return StepOutput(state[0], state, weights)
 
     def _summary(self, memory: Symbol, source: Rows) -> Symbol:
@@ -236,6 +238,6 @@ class RnnDecoder(Decoder):
             x = x + own[0] if self._options.is_residual(number) else own[0]
             layers += own
         queries, (keys, memory) = self._attention.queries(word, x), constants
-        context = self._ops.glance(queries, sentences, keys, memory, source, self._attention.scorer)
+        context = self._ops.single_query_attention(queries, sentences, keys, memory, source, self._attention.scorer)
         hidden = self._hidden(self._ops.dropout(mx.sym.concat(x, context), dropout), activation="tanh")
         return [hidden, *layers], queries

@@ -7,10 +7,11 @@ from typing import Any
 
 from numpy.core import _multiarray_umath
 
+from sockeye_lite.core.aliases import keyword_aliases
 from sockeye_lite.core.backend import Symbol, extension_operator, load_extension, mx
-from sockeye_lite.ops.reference import Operators
+from sockeye_lite.ops.reference import DEFAULT_EPSILON, Operators
 from sockeye_lite.ops.rows import Dropout, Rows
-from sockeye_lite.ops.updates import FusedUpdates
+from sockeye_lite.ops.updates import NativeUpdates
 
 INSTRUCTION_SET_VARIABLE = "SOCKEYE_LITE_INSTRUCTION_SET"
 _NEEDED_FEATURES = {"avx512": ["AVX512_SKX"], "avx2": ["AVX2", "FMA3"], "portable": []}
@@ -65,7 +66,7 @@ class NativeOperators(Operators):
     unrolls_recurrence = False
 
     def __init__(self) -> None:
-        self.updates = FusedUpdates(_library(load_library()))
+        self.updates = NativeUpdates(_library(load_library()))
 
     def dropout(self, x: Symbol, dropout: Dropout | None) -> Symbol:
         return _node("dropout", {"x": x, "rows": dropout.rows}, dropout) if dropout else x
@@ -89,11 +90,12 @@ class NativeOperators(Operators):
         inputs = {"x": x, "weight": weight, "bias": bias}
         if activation is None or (activation == "relu" and residual is None):
             return _node("linear", {**inputs, "residual": residual}, dropout, relu=int(activation == "relu"))
-        return self._finish(_node("linear", inputs, relu=0), activation, dropout, residual)
+        return self._epilogue(_node("linear", inputs, relu=0), activation, dropout, residual)
 
-    def layer_norm(self, x: Symbol, gamma: Symbol, beta: Symbol) -> Symbol:
-        return _node("layer_norm", {"x": x, "gamma": gamma, "beta": beta})
+    def layer_norm(self, x: Symbol, gamma: Symbol, beta: Symbol, epsilon: float = DEFAULT_EPSILON) -> Symbol:
+        return _node("layer_norm", {"x": x, "gamma": gamma, "beta": beta}, epsilon=epsilon)
 
+    @keyword_aliases(turns="rotary")
     def self_attention(
         self,
         x: Symbol,
@@ -103,10 +105,10 @@ class NativeOperators(Operators):
         *,
         causal: bool = False,
         dropout: Dropout | None = None,
-        turns: Symbol | None = None,
+        rotary: Symbol | None = None,
     ) -> Symbol:
         inputs = {"x": x, "query_spans": rows.input("spans"), "key_spans": rows.input("spans")}
-        return _node("attention", {**inputs, "turns": turns}, dropout, heads=heads, scale=scale, causal=int(causal))
+        return _node("attention", {**inputs, "rotary": rotary}, dropout, heads=heads, scale=scale, causal=int(causal))
 
     def cross_attention(
         self,
@@ -122,18 +124,19 @@ class NativeOperators(Operators):
         inputs = {"x": x, "memory": memory, "query_spans": rows.input("spans"), "key_spans": memory_rows.input("spans")}
         return _node("attention", inputs, dropout, heads=heads, scale=scale, causal=0)
 
+    @keyword_aliases(history="cache", turn="rotary")
     def attention_step(
-        self, x: Symbol, history: Symbol, parents: Symbol, heads: int, width: int, turn: Symbol | None = None
+        self, x: Symbol, cache: Symbol, parents: Symbol, heads: int, width: int, rotary: Symbol | None = None
     ) -> tuple[Symbol, Symbol]:
-        inputs = {"x": x, "history": history, "parents": parents, "turn": turn}
-        context, history = _node("attention_step", inputs, heads=heads)
-        return context, history
+        inputs = {"x": x, "cache": cache, "parents": parents, "rotary": rotary}
+        context, cache = _node("attention_step", inputs, heads=heads)
+        return context, cache
 
-    def glance(
+    def single_query_attention(
         self, queries: Symbol, sentences: Symbol, keys: Symbol, values: Symbol, rows: Rows, scorer: Symbol | None
     ) -> Symbol:
         inputs = {"queries": queries, "keys": keys, "values": values, "scorer": scorer}
-        return _node("glance", {**inputs, "sentences": sentences, "spans": rows.input("spans")})
+        return _node("single_query_attention", {**inputs, "sentences": sentences, "spans": rows.input("spans")})
 
     def cell(self, kind: str, inputs: Symbol, recurrent: Symbol, state: list[Symbol]) -> list[Symbol]:
         return list(_node("cell", {"inputs": inputs, "recurrent": recurrent, "carry": state[-1]}, kind=kind))
@@ -144,16 +147,17 @@ class NativeOperators(Operators):
         parts = {"inputs": inputs, "weight": weight, "bias": bias, "state_mask": state_mask}
         return _node("recurrence", {**parts, "spans": rows.input("spans")}, kind=kind)[0]
 
-    def best_tokens(self, logits: Symbol, count: int) -> tuple[Symbol, Symbol, Symbol]:
-        best, ids, normalizers = _node("best_tokens", {"logits": logits}, count=count)
+    def top_k(self, logits: Symbol, count: int) -> tuple[Symbol, Symbol, Symbol]:
+        best, ids, normalizers = _node("top_k", {"logits": logits}, count=count)
         return best, ids, normalizers
 
-    def best_outputs(
-        self, x: Symbol, weight: Symbol, bias: Symbol, words: int, count: int, watched: int
+    @keyword_aliases(watched="eos_id")
+    def output_top_k(
+        self, x: Symbol, weight: Symbol, bias: Symbol, words: int, count: int, eos_id: int
     ) -> tuple[Symbol, Symbol, Symbol]:
         inputs = {"x": x, "weight": weight, "bias": bias}
-        best, ids, of_watched = _node("best_outputs", inputs, count=count, watched=watched)
-        return best, ids, of_watched
+        best, ids, of_eos = _node("output_top_k", inputs, count=count, eos_id=eos_id)
+        return best, ids, of_eos
 
     def output_loss(
         self, x: Symbol, weight: Symbol, bias: Symbol, labels: Symbol, words: int, smoothing: float, training: bool

@@ -8,11 +8,12 @@ Shapes: T rows, D width, B sentences, L the longest of them, H hypotheses, V voc
 
 import math
 
+from sockeye_lite.core.aliases import alias, keyword_aliases
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.ops.rows import Dropout, Rows
 from sockeye_lite.ops.updates import Updates
 
-LAYER_NORM_EPSILON = 1e-6
+DEFAULT_EPSILON = 1e-6
 GATES = {"lstm": 4, "gru": 3}
 _MASKED = -1e30
 
@@ -50,13 +51,13 @@ class Operators:
     ) -> Symbol:
         """(T, inputs) to (T, outputs): dropout(activation(x weight^T + bias)) + residual."""
         y = mx.sym.FullyConnected(x, weight, no_bias=True, num_hidden=outputs)
-        return self._finish(y if bias is None else y + _for_each_row(x, bias), activation, dropout, residual)
+        return self._epilogue(y if bias is None else y + _for_each_row(x, bias), activation, dropout, residual)
 
-    def _finish(self, y: Symbol, activation: str | None, dropout: Dropout | None, residual: Symbol | None) -> Symbol:
+    def _epilogue(self, y: Symbol, activation: str | None, dropout: Dropout | None, residual: Symbol | None) -> Symbol:
         y = self.dropout(self.activation(y, activation) if activation else y, dropout)
         return y if residual is None else y + residual
 
-    def layer_norm(self, x: Symbol, gamma: Symbol, beta: Symbol) -> Symbol:
+    def layer_norm(self, x: Symbol, gamma: Symbol, beta: Symbol, epsilon: float = DEFAULT_EPSILON) -> Symbol:
         ones = _as_row(mx.sym.ones_like(gamma))
         shares = mx.sym.BlockGrad(mx.sym.softmax(ones))  # 1 / D each
 
@@ -64,9 +65,10 @@ class Operators:
             return mx.sym.dot(values, shares, transpose_b=True)
 
         centred = x - mx.sym.dot(mean(x), ones)
-        inverse_deviation = mx.sym.rsqrt(mean(mx.sym.square(centred)) + LAYER_NORM_EPSILON)
+        inverse_deviation = mx.sym.rsqrt(mean(mx.sym.square(centred)) + epsilon)
         return centred * mx.sym.dot(inverse_deviation, _as_row(gamma)) + _for_each_row(x, beta)
 
+    @keyword_aliases(turns="rotary")
     def self_attention(
         self,
         x: Symbol,
@@ -76,15 +78,15 @@ class Operators:
         *,
         causal: bool = False,
         dropout: Dropout | None = None,
-        turns: Symbol | None = None,
+        rotary: Symbol | None = None,
     ) -> Symbol:
         """(T, 3D) as [queries, keys, values] to (T, D).
 
-        `turns` (L, D / heads) are the sinusoids of rotary positions, by which queries and keys turn.
+        `rotary` (L, D / heads) are the sinusoids of rotary positions, by which queries and keys are rotated.
         """
         queries, keys, values = rows.split_heads(x, heads, parts=3)
-        if turns is not None:
-            queries, keys = _rotated(queries, turns), _rotated(keys, turns)
+        if rotary is not None:
+            queries, keys = _rotated(queries, rotary), _rotated(keys, rotary)
         weights = _attention_weights(queries, keys, rows.input("visible", heads, int(causal)), scale)
         return rows.join_heads(mx.sym.batch_dot(self.dropout(weights, dropout), values), heads)
 
@@ -108,35 +110,34 @@ class Operators:
         weights, _ = _cross_weights(x, rows, memory, memory_rows, heads, scale)
         return rows.unpad(mx.sym.mean(mx.sym.reshape(weights, (-4, -1, heads, 0, 0)), axis=1))
 
+    @keyword_aliases(history="cache", turn="rotary")
     def attention_step(
-        self, x: Symbol, history: Symbol, parents: Symbol, heads: int, width: int, turn: Symbol | None = None
+        self, x: Symbol, cache: Symbol, parents: Symbol, heads: int, width: int, rotary: Symbol | None = None
     ) -> tuple[Symbol, Symbol]:
-        """Causal self-attention for one more token, x (H, 3D). Returns (H, D) and the longer history.
+        """Causal self-attention for one more token, x (H, 3D). Returns (H, D) and the longer cache.
 
-        Hypothesis i continues row `parents[i]` of `history` (earlier H, 1 + steps, 2D).
+        Hypothesis i continues row `parents[i]` of `cache` (earlier H, 1 + steps, 2D).
         It starts as one slot of zeros, because MXNet has no empty arrays. Only this operator can read it.
-        `turn` is this position's row of the `turns` of `self_attention`.
+        `rotary` is this position's row of the `rotary` of `self_attention`.
         """
-        if turn is not None:
+        if rotary is not None:
             queries_keys = mx.sym.reshape(mx.sym.slice_axis(x, 1, 0, 2 * width), (0, 2 * heads, -1))
-            x = mx.sym.concat(mx.sym.flatten(_rotated(queries_keys, turn)), mx.sym.slice_axis(x, 1, 2 * width, None))
+            x = mx.sym.concat(mx.sym.flatten(_rotated(queries_keys, rotary)), mx.sym.slice_axis(x, 1, 2 * width, None))
         x = mx.sym.expand_dims(x, 1)
-        history = mx.sym.concat(mx.sym.take(history, parents), mx.sym.slice_axis(x, 2, width, None), dim=1)
-        keys, values = (
-            _split_heads(part, heads) for part in mx.sym.split(mx.sym.slice_axis(history, 1, 1, None), 2, 2)
-        )
+        cache = mx.sym.concat(mx.sym.take(cache, parents), mx.sym.slice_axis(x, 2, width, None), dim=1)
+        keys, values = (_split_heads(part, heads) for part in mx.sym.split(mx.sym.slice_axis(cache, 1, 1, None), 2, 2))
         query = _split_heads(mx.sym.slice_axis(x, 2, 0, width), heads) / math.sqrt(width // heads)
         weights = mx.sym.softmax(mx.sym.batch_dot(query, keys, transpose_b=True))
-        return mx.sym.reshape(mx.sym.batch_dot(weights, values), (-1, width)), history
+        return mx.sym.reshape(mx.sym.batch_dot(weights, values), (-1, width)), cache
 
-    def glance(
+    def single_query_attention(
         self, queries: Symbol, sentences: Symbol, keys: Symbol, values: Symbol, rows: Rows, scorer: Symbol | None
     ) -> Symbol:
         """Each of `queries` (H, A) attends to its one of `sentences` in `keys` (T, A) and `values` (T, D): (H, D)."""
-        weights = mx.sym.expand_dims(self.glance_weights(queries, sentences, keys, rows, scorer), 1)
+        weights = mx.sym.expand_dims(self.single_query_attention_weights(queries, sentences, keys, rows, scorer), 1)
         return mx.sym.flatten(mx.sym.batch_dot(weights, mx.sym.take(rows.pad(values), sentences)))
 
-    def glance_weights(
+    def single_query_attention_weights(
         self, queries: Symbol, sentences: Symbol, keys: Symbol, rows: Rows, scorer: Symbol | None
     ) -> Symbol:
         """(H, L). A score is query . key or, with a `scorer` (1, A), scorer . tanh(query + key)."""
@@ -179,21 +180,23 @@ class Operators:
             outputs.append(state[0])
         return rows.unpad(mx.sym.stack(*outputs, axis=1))
 
-    def best_tokens(self, logits: Symbol, count: int) -> tuple[Symbol, Symbol, Symbol]:
+    def top_k(self, logits: Symbol, count: int) -> tuple[Symbol, Symbol, Symbol]:
         """Of (H, V): the best log-probabilities (H, count), their ids, and each row's log-sum-exp (H, 1)."""
         best, ids = mx.sym.topk(mx.sym.log_softmax(logits), k=count, ret_typ="both", dtype="int32")
         return best, ids, mx.sym.max(logits, axis=1, keepdims=True) - mx.sym.slice_axis(best, 1, 0, 1)
 
-    def best_and_watched(self, logits: Symbol, count: int, watched: int) -> tuple[Symbol, Symbol, Symbol]:
-        """`best_tokens`, with the log-probability of the id `watched` (H, 1) as its last result."""
-        best, ids, normalizers = self.best_tokens(logits, count)
-        return best, ids, mx.sym.slice_axis(logits, 1, watched, watched + 1) - normalizers
+    @keyword_aliases(watched="eos_id")
+    def top_k_and_eos(self, logits: Symbol, count: int, eos_id: int) -> tuple[Symbol, Symbol, Symbol]:
+        """`top_k`, with the log-probability of the id `eos_id` (H, 1) as its last result."""
+        best, ids, normalizers = self.top_k(logits, count)
+        return best, ids, mx.sym.slice_axis(logits, 1, eos_id, eos_id + 1) - normalizers
 
-    def best_outputs(
-        self, x: Symbol, weight: Symbol, bias: Symbol, words: int, count: int, watched: int
+    @keyword_aliases(watched="eos_id")
+    def output_top_k(
+        self, x: Symbol, weight: Symbol, bias: Symbol, words: int, count: int, eos_id: int
     ) -> tuple[Symbol, Symbol, Symbol]:
-        """`best_and_watched` of an output layer on x (H, D)."""
-        return self.best_and_watched(self.linear(x, weight, bias, words), count, watched)
+        """`top_k_and_eos` of an output layer on x (H, D)."""
+        return self.top_k_and_eos(self.linear(x, weight, bias, words), count, eos_id)
 
     def output_loss(
         self, x: Symbol, weight: Symbol, bias: Symbol, labels: Symbol, words: int, smoothing: float, training: bool
@@ -207,11 +210,18 @@ class Operators:
         # One exponential per logit, where log_softmax and its gradient take three.
         ones = mx.sym.ones((1, words))
         exponentials = mx.sym.exp(logits + mx.sym.BlockGrad(mx.sym.dot(-largest, ones)))
-        surprise = largest - label_logit + mx.sym.log(mx.sym.dot(exponentials, ones, transpose_b=True))
+        nll = largest - label_logit + mx.sym.log(mx.sym.dot(exponentials, ones, transpose_b=True))
         # The sum of a row's logits comes from the summed weights, which saves two passes over (T, V).
         logit_sum = self.linear(x, mx.sym.dot(ones, weight), mx.sym.sum(bias), 1)
-        loss = surprise + smoothing / (words - 1) * (words * label_logit - logit_sum)
-        return mx.sym.sum(loss), mx.sym.BlockGrad(mx.sym.concat(loss, surprise, label_logit >= largest, dim=1))
+        loss = nll + smoothing / (words - 1) * (words * label_logit - logit_sum)
+        return mx.sym.sum(loss), mx.sym.BlockGrad(mx.sym.concat(loss, nll, label_logit >= largest, dim=1))
+
+    # Names that plugins of release 0.1 use.
+    glance = alias("single_query_attention")
+    glance_weights = alias("single_query_attention_weights")
+    best_tokens = alias("top_k")
+    best_and_watched = alias("top_k_and_eos")
+    best_outputs = alias("output_top_k")
 
 
 def _as_row(vector: Symbol) -> Symbol:
@@ -233,9 +243,9 @@ def _split_heads(x: Symbol, heads: int) -> Symbol:
     return mx.sym.reshape(mx.sym.transpose(mx.sym.reshape(x, (0, 0, heads, -1)), (0, 2, 1, 3)), (-3, 0, 0))
 
 
-def _rotated(heads: Symbol, turns: Symbol) -> Symbol:
-    """Turns each of `heads` (N, L, size), as points (column j, column j + size / 2), by `turns` (L or 1, size)."""
-    (x, y), (sines, cosines) = mx.sym.split(heads, 2, axis=2), mx.sym.split(mx.sym.expand_dims(turns, 0), 2, axis=2)
+def _rotated(heads: Symbol, rotary: Symbol) -> Symbol:
+    """Turns each of `heads` (N, L, size), as points (column j, column j + size / 2), by `rotary` (L or 1, size)."""
+    (x, y), (sines, cosines) = mx.sym.split(heads, 2, axis=2), mx.sym.split(mx.sym.expand_dims(rotary, 0), 2, axis=2)
     times = mx.sym.broadcast_mul
     return mx.sym.concat(times(x, cosines) - times(y, sines), times(y, cosines) + times(x, sines), dim=2)
 

@@ -11,6 +11,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from sockeye_lite.core.aliases import alias
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.core.seeds import derive_seed
 
@@ -217,6 +218,8 @@ class Packing:
         return np.array([self._seed, self._first_row], np.int32)
 
     @property
-    def stock_seed(self) -> int:
+    def reference_seed(self) -> int:
         """For MXNet's own generator, whose masks do depend on the split."""
         return derive_seed(self._seed, self._first_row)
+
+    stock_seed = alias("reference_seed")

@@ -59,7 +59,7 @@ def orthogonalize(matrix: np.ndarray, steps: int) -> np.ndarray:
     return x
 
 
-class FusedUpdates(Updates):
+class NativeUpdates(Updates):
     """One call each, so threads do not queue for the interpreter between small steps."""
 
     def __init__(self, library: Path) -> None:

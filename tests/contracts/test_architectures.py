@@ -36,6 +36,7 @@ VARIANTS = {
         "weight_tying_type": "src_trg_softmax",
     },
     "rotary": {"transformer_positional_embedding_type": "rotary", "transformer_model_size": "24:160"},
+    "own-head-size": {"transformer_head_size": 10, "transformer_attention_heads": 3, "transformer_norm_epsilon": 0.1},
     "odd-sizes": {
         "transformer_model_size": "18:21",
         "transformer_attention_heads": "2:3",

@@ -16,18 +16,18 @@ Attention head_of(const Attention& all, const AttentionLayout& layout, int sente
   return {part(all.queries, queries), part(all.keys, keys), part(all.values, keys), part(all.context, queries)};
 }
 
-View rotate_rows(View from, View turns, float direction, View to) {
+View rotate_rows(View from, View rotary, float direction, View to) {
   for (int position = 0; position < from.rows; ++position)
-    rotate(from[position], turns[position], from.columns, direction, to[position]);
+    rotate(from[position], rotary[position], from.columns, direction, to[position]);
   return to;
 }
 
 // The head with its queries and keys turned, in scratch memory.
-Attention rotated(Attention head, View turns) {
-  if (!turns) return head;
+Attention rotated(Attention head, View rotary) {
+  if (!rotary) return head;
   thread_local Scratch queries, keys;
-  head.queries = rotate_rows(head.queries, turns, 1, queries.matrix(head.queries.rows, turns.columns));
-  head.keys = rotate_rows(head.keys, turns, 1, keys.matrix(head.keys.rows, turns.columns));
+  head.queries = rotate_rows(head.queries, rotary, 1, queries.matrix(head.queries.rows, rotary.columns));
+  head.keys = rotate_rows(head.keys, rotary, 1, keys.matrix(head.keys.rows, rotary.columns));
   return head;
 }
 
@@ -39,10 +39,10 @@ View probabilities(const Attention& head, const AttentionLayout& layout) {
   multiply(head.keys, head.queries.transposed(), scores);
   // Scratch rows have room for whole vectors, so the stores need no mask.
   for_each_vector(scores.columns, [&](int query, int lanes) {
-    Vec largest = splat(kNever), total{};
+    Vec largest = splat(kMasked), total{};
     for (int key = 0; key < scores.rows; ++key) {
       Vec score = load(scores[key] + query, lanes) * scale;
-      if (causal) score = lane_numbers() + query < key ? splat(kNever) : score;
+      if (causal) score = lane_numbers() + query < key ? splat(kMasked) : score;
       store(scores[key] + query, score);
       largest = max(largest, score);
     }
@@ -91,7 +91,7 @@ void for_each_head(const AttentionLayout& layout, Dropout dropout, Visit visit) 
 
 void attention_forward(const Attention& all, const AttentionLayout& layout, Dropout dropout) {
   for_each_head(layout, dropout, [&](int sentence, int number, const Mask& mask) {
-    const Attention head = rotated(head_of(all, layout, sentence, number), layout.turns);
+    const Attention head = rotated(head_of(all, layout, sentence, number), layout.rotary);
     const View weights = probabilities(head, layout);
     drop(weights, mask);
     multiply(weights.transposed(), head.values, head.context);
@@ -102,7 +102,7 @@ void attention_backward(const Attention& all, const AttentionLayout& layout, Dro
                         const Attention& gradients) {
   for_each_head(layout, dropout, [&](int sentence, int number, const Mask& mask) {
     thread_local Scratch scratch;
-    const Attention head = rotated(head_of(all, layout, sentence, number), layout.turns),
+    const Attention head = rotated(head_of(all, layout, sentence, number), layout.rotary),
                     gradient = head_of(gradients, layout, sentence, number);
     const View weights = probabilities(head, layout), dscores = scratch.matrix(weights.rows, weights.columns);
     multiply(head.values, gradient.context.transposed(), dscores);
@@ -112,8 +112,8 @@ void attention_backward(const Attention& all, const AttentionLayout& layout, Dro
     multiply(weights, gradient.context, gradient.values);
     multiply(dscores, head.queries, gradient.keys);
     multiply(dscores.transposed(), head.keys, gradient.queries);
-    if (layout.turns)
-      for (View part : {gradient.queries, gradient.keys}) rotate_rows(part, layout.turns, -1, part);
+    if (layout.rotary)
+      for (View part : {gradient.queries, gradient.keys}) rotate_rows(part, layout.rotary, -1, part);
   });
 }
 

@@ -71,7 +71,7 @@ void pack_panel(View b, float* panel) {
     }
 }
 
-// Hands out the memory named by `expect`, a stretch for each tile.
+// Hands out the memory named by `prefetch_next`, a stretch for each tile.
 class Lookahead {
  public:
   void reset(std::initializer_list<View> upcoming) {
@@ -157,11 +157,11 @@ constexpr auto tile_table(std::integer_sequence<int, Index...>) {
 
 constexpr auto kTileKernels = tile_table(std::make_integer_sequence<int, kTileRows * kTileVectors>());
 
-void finish_tile(View c, const Finish& finish, const Mask& mask, int first_row, int first_column) {
-  const bool relu = finish.relu;
+void apply_epilogue(View c, const Epilogue& epilogue, const Mask& mask, int first_row, int first_column) {
+  const bool relu = epilogue.relu;
   for (int i = 0; i < c.rows; ++i) {
     const Mask row_mask = mask.row(first_row + i);
-    const float* residual = finish.residual ? finish.residual[first_row + i] + first_column : nullptr;
+    const float* residual = epilogue.residual ? epilogue.residual[first_row + i] + first_column : nullptr;
     float* row = c[i];
     for_each_vector(c.columns, [&](int j, int lanes) {
       Vec value = load(row + j, lanes);
@@ -180,12 +180,12 @@ void prefetch(View block) {
 
 }  // namespace
 
-void expect(std::initializer_list<View> upcoming) { lookahead.reset(upcoming); }
+void prefetch_next(std::initializer_list<View> upcoming) { lookahead.reset(upcoming); }
 
-void multiply(View a, View b, View c, const Finish& finish) {
+void multiply(View a, View b, View c, const Epilogue& epilogue) {
   thread_local Scratch packing;
   float* const packed = packing.floats(kDepthBlock * kColumnBlock);
-  const Mask mask(finish.dropout);
+  const Mask mask(epilogue.dropout);
   // Packing pays only for a `b` that is transposed, ragged, or so wide that its rows crowd each other out of the cache.
   const bool in_place = b.column_step == 1 && b.columns % kLanes == 0 && (b.row_step <= 256 || b.rows <= 32);
 
@@ -193,8 +193,8 @@ void multiply(View a, View b, View c, const Finish& finish) {
     for (int top = 0; top < b.rows; top += kDepthBlock) {
       const View block = b.row_slice(top, kDepthBlock).column_slice(left, kColumnBlock);
       const int depth = block.rows;
-      const bool adds = finish.accumulate || top > 0;
-      const bool finishes = top + depth == b.rows && (finish.relu || mask || finish.residual);
+      const bool adds = epilogue.accumulate || top > 0;
+      const bool has_epilogue = top + depth == b.rows && (epilogue.relu || mask || epilogue.residual);
 
       parallel_for(in_place ? 0 : divide_up(block.columns, kTileColumns), [&](int panel) {
         pack_panel(block.column_slice(panel * kTileColumns, kTileColumns), packed + panel * kTileColumns * depth);
@@ -202,9 +202,9 @@ void multiply(View a, View b, View c, const Finish& finish) {
       parallel_for(divide_up(c.rows, kRowBlock), [&](int row_block) {
         Lookahead& ahead = lookahead;
         const int end = std::min(c.rows, (row_block + 1) * kRowBlock);
-        if (finish.streams)
+        if (epilogue.streams)
           ahead.reset(
-              {finish.residual.row_slice(end, kRowBlock), c.row_slice(end, kRowBlock), a.row_slice(end, kRowBlock)});
+              {epilogue.residual.row_slice(end, kRowBlock), c.row_slice(end, kRowBlock), a.row_slice(end, kRowBlock)});
         for (int j = 0; j < block.columns; j += kTileColumns) {
           const int column = left + j, columns = std::min(kTileColumns, block.columns - j);
           const int vectors = divide_up(columns, kLanes);
@@ -212,14 +212,14 @@ void multiply(View a, View b, View c, const Finish& finish) {
           const long panel_step = in_place ? b.row_step : vectors * kLanes;
           for (int row = row_block * kRowBlock; row < end; row += kTileRows) {
             const View out(c[row] + column, std::min(kTileRows, end - row), columns, c.row_step);
-            const float* start = adds ? out.data : finish.bias ? finish.bias + column : nullptr;
-            if (finishes && finish.residual)
-              prefetch(finish.residual.row_slice(row, out.rows).column_slice(column, columns));
+            const float* start = adds ? out.data : epilogue.bias ? epilogue.bias + column : nullptr;
+            if (has_epilogue && epilogue.residual)
+              prefetch(epilogue.residual.row_slice(row, out.rows).column_slice(column, columns));
             kTileKernels[(out.rows - 1) * kTileVectors + vectors - 1](
                 {a[row] + top * a.column_step, a.row_step, a.column_step, panel, panel_step,
                  ahead.take(depth * kFetchRate, panel), depth, out.data, c.row_step, columns - (vectors - 1) * kLanes,
                  start, adds ? c.row_step : 0});
-            if (finishes) finish_tile(out, finish, mask, row, column);
+            if (has_epilogue) apply_epilogue(out, epilogue, mask, row, column);
           }
         }
       });

@@ -9,7 +9,7 @@
 namespace sl {
 
 // What happens to a tile of the product while it is still in the first-level cache, in this order.
-struct Finish {
+struct Epilogue {
   bool accumulate = false;
   const float* bias = nullptr;
   bool relu = false;
@@ -18,16 +18,16 @@ struct Finish {
   bool streams = false;  // a, c and the residual are not in the cache, so each block of rows fetches the next
 };
 
-inline Finish accumulate_if(bool accumulate) {
-  Finish finish;
-  finish.accumulate = accumulate;
-  return finish;
+inline Epilogue accumulate_if(bool accumulate) {
+  Epilogue epilogue;
+  epilogue.accumulate = accumulate;
+  return epilogue;
 }
 
 // Names memory that the caller needs next. Later products on this thread fetch it into the cache as they compute.
-void expect(std::initializer_list<View> upcoming);
+void prefetch_next(std::initializer_list<View> upcoming);
 
 // c = a b. Either factor may be a transposed view. A row of c does not depend on the other rows of a, bit for bit.
-void multiply(View a, View b, View c, const Finish& = {});
+void multiply(View a, View b, View c, const Epilogue& = {});
 
 }  // namespace sl

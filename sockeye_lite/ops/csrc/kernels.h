@@ -34,8 +34,8 @@ struct LayerNorm {
   View x, gamma, beta, y;
 };
 
-void layer_norm_forward(const LayerNorm&);
-void layer_norm_backward(const LayerNorm&, const LayerNorm& gradient);
+void layer_norm_forward(const LayerNorm&, float epsilon);
+void layer_norm_backward(const LayerNorm&, float epsilon, const LayerNorm& gradient);
 
 struct Attention {
   View queries, keys, values, context;
@@ -46,26 +46,27 @@ struct AttentionLayout {
   int sentences, heads;
   float scale;
   bool causal;
-  View turns;  // (positions, head size) for rotary positions, or absent
+  View rotary;  // (positions, head size) for rotary positions, or absent
 };
 
 void attention_forward(const Attention&, const AttentionLayout&, Dropout);
 void attention_backward(const Attention&, const AttentionLayout&, Dropout, const Attention& gradient);
 
-// One decoding step of self-attention. A history has the shape of its stock twin, but a layout of its own.
+// One decoding step of self-attention. A cache has the shape of its stock twin, but a layout of its own.
 struct AttentionStep {
-  View projected, history, turn, context, new_history;
+  View projected, cache, rotary, context, new_cache;
 };
 
 void attention_step(const AttentionStep&, const int32_t* parents, int heads);
 
 // One query each looks at the rows of its sentence. The score is query . key, or scorer . tanh(query + key).
-struct Glance {
+struct SingleQueryAttention {
   View queries, keys, values, scorer, context;
 };
 
-void glance_forward(const Glance&, const int32_t* sentences, const Span* spans);
-void glance_backward(const Glance&, const int32_t* sentences, const Span* spans, const Glance& gradient);
+void single_query_attention_forward(const SingleQueryAttention&, const int32_t* sentences, const Span* spans);
+void single_query_attention_backward(const SingleQueryAttention&, const int32_t* sentences, const Span* spans,
+                                     const SingleQueryAttention& gradient);
 
 // y = the first half of x times the sigmoid of the second.
 void glu_forward(View x, View y);
@@ -95,16 +96,16 @@ struct OutputLayer {
 };
 
 // The `best.columns` largest log-probabilities of each row, and their ids.
-struct Ranking {
+struct TopK {
   View best;
   int32_t* ids;
 };
 
 // Also gives each row's log-sum-exp.
-void best_tokens(View logits, const Ranking&, float* normalizers);
+void top_k(View logits, const TopK&, float* normalizers);
 
 // The same for an output layer, whose logits never exist whole. Also gives the log-probability of one watched id.
-void best_outputs(const OutputLayer&, int watched_id, const Ranking&, float* watched);
+void output_top_k(const OutputLayer&, int eos_id, const TopK&, float* watched);
 
 // Fills `scores` (T, 3) with the smoothed loss, -ln p(label) and whether the label ranks first.
 // Also fills `gradient`, unless absent, for the sum of the smoothed losses.

@@ -8,13 +8,12 @@
 namespace sl {
 namespace {
 
-constexpr float kEpsilon = 1e-6f;
 constexpr int kBlockRows = 128;
 
 struct Moments {
   float mean, inverse_deviation;
 
-  ALWAYS_INLINE Moments(const float* row, int width) {
+  ALWAYS_INLINE Moments(const float* row, int width, float epsilon) {
     const float share = 1.f / width;
     Vec sum{}, squares{};
     for_each_vector(width, [&](int j, int lanes) { sum += load(row + j, lanes); });
@@ -23,15 +22,15 @@ struct Moments {
       Vec centred = fill_after(lanes, load(row + j, lanes) - mean, 0);
       squares += centred * centred;
     });
-    inverse_deviation = 1 / std::sqrt(sum_lanes(squares) * share + kEpsilon);
+    inverse_deviation = 1 / std::sqrt(sum_lanes(squares) * share + epsilon);
   }
 
   ALWAYS_INLINE Vec normalize(Vec x) const { return (x - mean) * inverse_deviation; }
 };
 
-ALWAYS_INLINE void backward_row(const float* x, const float* gamma, const float* dy, int width, float* dx,
-                                float* dgamma, float* dbeta) {
-  const Moments moments(x, width);
+ALWAYS_INLINE void backward_row(const float* x, const float* gamma, const float* dy, int width, float epsilon,
+                                float* dx, float* dgamma, float* dbeta) {
+  const Moments moments(x, width, epsilon);
   Vec sum{}, projection{};
   for_each_vector(width, [&](int j, int lanes) {
     Vec normal = moments.normalize(load(x + j, lanes)), incoming = load(dy + j, lanes);
@@ -50,13 +49,13 @@ ALWAYS_INLINE void backward_row(const float* x, const float* gamma, const float*
 
 }  // namespace
 
-void layer_norm_forward(const LayerNorm& norm) {
+void layer_norm_forward(const LayerNorm& norm, float epsilon) {
   parallel_for(divide_up(norm.x.rows, kBlockRows), [&](int block) {
     const View in = norm.x.row_slice(block * kBlockRows, kBlockRows),
                out = norm.y.row_slice(block * kBlockRows, kBlockRows);
     const float *gamma = norm.gamma.data, *beta = norm.beta.data;
     for (int i = 0; i < in.rows; ++i) {
-      const Moments moments(in[i], in.columns);
+      const Moments moments(in[i], in.columns, epsilon);
       for_each_vector(in.columns, [&](int j, int lanes) {
         store(out[i] + j, moments.normalize(load(in[i] + j, lanes)) * load(gamma + j, lanes) + load(beta + j, lanes),
               lanes);
@@ -65,14 +64,14 @@ void layer_norm_forward(const LayerNorm& norm) {
   });
 }
 
-void layer_norm_backward(const LayerNorm& norm, const LayerNorm& gradient) {
+void layer_norm_backward(const LayerNorm& norm, float epsilon, const LayerNorm& gradient) {
   thread_local Scratch scratch;
   const int width = norm.x.columns, blocks = divide_up(norm.x.rows, kBlockRows);
   const View partial = scratch.matrix(blocks, 2 * width);  // each block's share of [dgamma, dbeta]
   parallel_for(blocks, [&](int block) {
     std::fill_n(partial[block], 2 * width, 0.f);
     for (int i = block * kBlockRows; i < std::min(norm.x.rows, (block + 1) * kBlockRows); ++i)
-      backward_row(norm.x[i], norm.gamma.data, gradient.y[i], width, gradient.x[i], partial[block],
+      backward_row(norm.x[i], norm.gamma.data, gradient.y[i], width, epsilon, gradient.x[i], partial[block],
                    partial[block] + width);
   });
   for_each_vector(width, [&](int j, int lanes) {

@@ -9,7 +9,8 @@ namespace {
 constexpr int kBlockRows = 256;
 
 // Takes a block of dy back through dropout and ReLU into `inner`, and adds it to the bias gradient.
-void undo_finish(const Linear& layer, bool relu, const Mask& mask, const Linear& gradient, int first_row, View inner) {
+void epilogue_backward(const Linear& layer, bool relu, const Mask& mask, const Linear& gradient, int first_row,
+                       View inner) {
   float* const bias = gradient.bias.data;
   for (int i = 0; i < inner.rows; ++i) {
     const int row = first_row + i;
@@ -42,10 +43,10 @@ void linear_backward(const Linear& layer, bool relu, Dropout dropout, const Line
   for (int row = 0; row < layer.x.rows; row += kBlockRows) {
     const View x = layer.x.row_slice(row, kBlockRows);
     const View inner = scratch.matrix(x.rows, layer.y.columns);
-    undo_finish(layer, relu, mask, gradient, row, inner);
+    epilogue_backward(layer, relu, mask, gradient, row, inner);
     auto next = [&](View rows) { return rows.row_slice(row + kBlockRows, kBlockRows); };
-    expect({next(gradient.residual), relu ? next(layer.y) : View(), next(gradient.y), x,
-            gradient.x.row_slice(row, kBlockRows)});
+    prefetch_next({next(gradient.residual), relu ? next(layer.y) : View(), next(gradient.y), x,
+                   gradient.x.row_slice(row, kBlockRows)});
     multiply(inner, layer.weight, gradient.x.row_slice(row, kBlockRows));
     multiply(inner.transposed(), x, gradient.weight, accumulate_if(row > 0));
   }

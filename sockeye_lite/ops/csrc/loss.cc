@@ -35,7 +35,7 @@ class Chunk {
   void score(View scores) {
     parallel_for(blocks_, [&](int block) { exponentiate(block); });
     for_each_vector(rows_, [&](int first, int lanes) {
-      Vec largest = splat(kNever), total{}, logit_sum{};
+      Vec largest = splat(kMasked), total{}, logit_sum{};
       for (int block = 0; block < blocks_; ++block) largest = max(largest, load(largest_[block] + first, lanes));
       for (int block = 0; block < blocks_; ++block) {
         total += load(totals_[block] + first, lanes) * exp(load(largest_[block] + first, lanes) - largest);
@@ -58,8 +58,9 @@ class Chunk {
       const View weight = layer_.weight.row_slice(first, kBlockWords), dlogits = scratch.matrix(rows_, weight.rows);
       if (!accumulate) std::fill_n(gradient.bias.data + first, weight.rows, 0.f);
       logit_gradients(block, dlogits, gradient.bias.data + first);
-      expect({layer_.weight.row_slice(first + kBlockWords, kBlockWords),
-              exponentials_.row_slice((block + 1) * rows_, rows_), gradient.weight.row_slice(first, kBlockWords)});
+      prefetch_next({layer_.weight.row_slice(first + kBlockWords, kBlockWords),
+                     exponentials_.row_slice((block + 1) * rows_, rows_),
+                     gradient.weight.row_slice(first, kBlockWords)});
       multiply(dlogits, weight, gradient.x, accumulate_if(block > 0));
       multiply(dlogits.transposed(), layer_.x, gradient.weight.row_slice(first, kBlockWords),
                accumulate_if(accumulate));
@@ -72,18 +73,18 @@ class Chunk {
     const int first = block * kBlockWords;
     const View weight = layer_.weight.row_slice(first, kBlockWords);
     const View logits = exponentials_.row_slice(block * rows_, rows_).column_slice(0, weight.rows);
-    expect({exponentials_.row_slice((block + 1) * rows_, rows_),
-            layer_.weight.row_slice(first + kBlockWords, kBlockWords)});
-    Finish finish;
-    finish.bias = layer_.bias.data + first;
-    multiply(layer_.x, weight.transposed(), logits, finish);
+    prefetch_next({exponentials_.row_slice((block + 1) * rows_, rows_),
+                   layer_.weight.row_slice(first + kBlockWords, kBlockWords)});
+    Epilogue epilogue;
+    epilogue.bias = layer_.bias.data + first;
+    multiply(layer_.x, weight.transposed(), logits, epilogue);
     float* const largest = largest_[block];
     for (int i = 0; i < rows_; ++i) {
       const float* row = logits[i];
-      Vec top = splat(kNever), sum{};
+      Vec top = splat(kMasked), sum{};
       for_each_vector(logits.columns, [&](int j, int lanes) {
         Vec logit = load(row + j, lanes);
-        top = max(top, fill_after(lanes, logit, kNever));
+        top = max(top, fill_after(lanes, logit, kMasked));
         sum += logit;
       });
       largest[i] = max_lane(top);

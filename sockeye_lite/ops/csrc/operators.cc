@@ -62,8 +62,10 @@ struct LayerNormOp : Operator {
     return {in[0]};
   }
   static LayerNorm parts(const Tensors& t) { return {t.in("x"), t.in("gamma"), t.in("beta"), t.out()}; }
-  static void forward(const Tensors& t) { layer_norm_forward(parts(t)); }
-  static void backward(const Tensors& t, const Tensors& d) { layer_norm_backward(parts(t), parts(d)); }
+  static void forward(const Tensors& t) { layer_norm_forward(parts(t), t.real("epsilon")); }
+  static void backward(const Tensors& t, const Tensors& d) {
+    layer_norm_backward(parts(t), t.real("epsilon"), parts(d));
+  }
 };
 
 // `x` is [queries, keys, values], or just the queries if `memory` brings [keys, values].
@@ -81,9 +83,9 @@ struct AttentionOp : Operator {
             t.out()};
   }
   static AttentionLayout layout(const Tensors& t) {
-    return {
-        spans(t, "query_spans"),  spans(t, "key_spans"), t.in("query_spans").rows, t.integer("heads"), t.real("scale"),
-        t.integer("causal") != 0, t.in("turns")};
+    return {spans(t, "query_spans"), spans(t, "key_spans"), t.in("query_spans").rows,
+            t.integer("heads"),      t.real("scale"),       t.integer("causal") != 0,
+            t.in("rotary")};
   }
   static void forward(const Tensors& t) { attention_forward(parts(t), layout(t), t.dropout()); }
   static void backward(const Tensors& t, const Tensors& d) {
@@ -98,22 +100,24 @@ struct AttentionStepOp : Operator {
     return {{rows, width}, {rows, in[1].at(1) + 1, 2 * width}};
   }
   static void forward(const Tensors& t) {
-    attention_step({t.in("x"), t.in("history"), t.in("turn"), t.out(0), t.out(1)}, t.integers("parents"),
+    attention_step({t.in("x"), t.in("cache"), t.in("rotary"), t.out(0), t.out(1)}, t.integers("parents"),
                    t.integer("heads"));
   }
 };
 
-struct GlanceOp : Operator {
+struct SingleQueryAttentionOp : Operator {
   static Shapes shapes(const Node&, const Shapes& in) {
-    require(in[0].at(1) == in[1].at(1) && in[1][0] == in[2].at(0), "glance: queries, keys and values do not fit");
+    require(in[0].at(1) == in[1].at(1) && in[1][0] == in[2].at(0), "attention: queries, keys and values do not fit");
     return {{in[0][0], in[2].at(1)}};
   }
-  static Glance parts(const Tensors& t) {
+  static SingleQueryAttention parts(const Tensors& t) {
     return {t.in("queries"), t.in("keys"), t.in("values"), t.in("scorer"), t.out()};
   }
-  static void forward(const Tensors& t) { glance_forward(parts(t), t.integers("sentences"), spans(t, "spans")); }
+  static void forward(const Tensors& t) {
+    single_query_attention_forward(parts(t), t.integers("sentences"), spans(t, "spans"));
+  }
   static void backward(const Tensors& t, const Tensors& d) {
-    glance_backward(parts(t), t.integers("sentences"), spans(t, "spans"), parts(d));
+    single_query_attention_backward(parts(t), t.integers("sentences"), spans(t, "spans"), parts(d));
   }
 };
 
@@ -161,24 +165,24 @@ struct RecurrenceOp : Gated {
   }
 };
 
-struct RankingOp : Operator {
+struct TopKShapes : Operator {
   static constexpr int kIntegerOutput = 1;
   static int output_count(const Node&) { return 3; }
   static Shapes shapes(const Node& node, const Shapes& in) {
     const Shape best = {in[0].at(0), static_cast<unsigned>(node.integer("count"))};
     return {best, best, {best[0], 1}};
   }
-  static Ranking ranking(const Tensors& t) { return {t.out(0), t.out_integers(1)}; }
+  static TopK ranking(const Tensors& t) { return {t.out(0), t.out_integers(1)}; }
 };
 
-struct BestTokensOp : RankingOp {
-  static void forward(const Tensors& t) { best_tokens(t.in("logits"), ranking(t), t.out(2).data); }
+struct TopKOp : TopKShapes {
+  static void forward(const Tensors& t) { top_k(t.in("logits"), ranking(t), t.out(2).data); }
 };
 
-struct BestOutputsOp : RankingOp {
+struct OutputTopKOp : TopKShapes {
   static void forward(const Tensors& t) {
     require(t.in("x").columns == t.in("weight").columns, "output layer: the input's width differs from the weight's");
-    best_outputs({t.in("x"), t.in("weight"), t.in("bias")}, t.integer("watched"), ranking(t), t.out(2).data);
+    output_top_k({t.in("x"), t.in("weight"), t.in("bias")}, t.integer("eos_id"), ranking(t), t.out(2).data);
   }
 };
 
@@ -216,12 +220,12 @@ const bool kRegistered = [] {
   register_operator<LayerNormOp>("sl_layer_norm");
   register_operator<AttentionOp>("sl_attention");
   register_operator<AttentionStepOp>("sl_attention_step");
-  register_operator<GlanceOp>("sl_glance");
+  register_operator<SingleQueryAttentionOp>("sl_single_query_attention");
   register_operator<GluOp>("sl_glu");
   register_operator<CellOp>("sl_cell");
   register_operator<RecurrenceOp>("sl_recurrence");
-  register_operator<BestTokensOp>("sl_best_tokens");
-  register_operator<BestOutputsOp>("sl_best_outputs");
+  register_operator<TopKOp>("sl_top_k");
+  register_operator<OutputTopKOp>("sl_output_top_k");
   register_operator<OutputLossOp>("sl_output_loss");
   return true;
 }();

@@ -53,7 +53,7 @@ View zeros(Scratch& scratch, int rows, int columns) {
 void recurrence_forward(CellKind kind, const Recurrence& layer, const Span* spans, int sentences) {
   const Schedule schedule(spans, sentences);
   const int width = layer.outputs.columns;
-  Finish with_bias;
+  Epilogue with_bias;
   with_bias.bias = layer.bias.data;
   std::fill(layer.previous[0], layer.previous[sentences], 0.f);
   for (int step = 0; step < schedule.steps(); ++step) {

@@ -1,11 +1,11 @@
-// Rotary positions. Column j of a head and column j + size / 2 are a point in a plane, which turns with the position.
+// Rotary positions. Column j of a head and column j + size / 2 are a point in a plane, which rotary with the position.
 #pragma once
 
 #include "simd.h"
 
 namespace sl {
 
-// `turn` is the sines, then the cosines, of one position. A `direction` of -1 turns back. `to` may be `from`.
+// `turn` is the sines, then the cosines, of one position. A `direction` of -1 rotary back. `to` may be `from`.
 ALWAYS_INLINE void rotate(const float* from, const float* turn, int size, float direction, float* to) {
   const int half = size / 2;
   for_each_vector(half, [&](int j, int lanes) {

@@ -24,7 +24,7 @@ typedef int32_t IntVec __attribute__((vector_size(4 * kLanes)));
 typedef uint32_t UintVec __attribute__((vector_size(4 * kLanes)));
 
 // Lower than any logit, yet finite, so that differences of it are not NaN.
-constexpr float kNever = -1e30f;
+constexpr float kMasked = -1e30f;
 
 ALWAYS_INLINE Vec splat(float value) { return value - Vec{}; }
 

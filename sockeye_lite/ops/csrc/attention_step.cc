@@ -12,9 +12,9 @@ namespace {
 
 // A row has a slot of [keys, values] for each step, after a first slot. A beam's hypotheses have most of their past in
 // common, so only one of them fills such a slot. The first slot names that owner, for as many steps as it has room.
-class History {
+class KeyValueCache {
  public:
-  History(View rows, int slot_size) : rows_(rows), slot_size_(slot_size) {}
+  KeyValueCache(View rows, int slot_size) : rows_(rows), slot_size_(slot_size) {}
 
   int steps() const { return rows_.columns / slot_size_ - 1; }
   bool can_share(int step) const { return step < slot_size_; }
@@ -31,7 +31,8 @@ class History {
 };
 
 // Each old slot goes to the first row that descends from it.
-void choose_owners(const History& old, int old_rows, const int32_t* parents, const History& next, int rows) {
+void choose_owners(const KeyValueCache& old, int old_rows, const int32_t* parents, const KeyValueCache& next,
+                   int rows) {
   std::vector<int> heirs(old_rows);
   for (int step = 0; step < old.steps(); ++step) {
     std::fill(heirs.begin(), heirs.end(), -1);
@@ -49,7 +50,7 @@ void attend(const float* queries, const std::vector<const float*>& slots, int wi
             float* weights, float* context) {
   const int steps = slots.size();
   const float scale = 1 / std::sqrt(static_cast<float>(size));
-  float largest = kNever;
+  float largest = kMasked;
   for (int step = 0; step < steps; ++step) {
     Vec products{};
     for_each_vector(size, [&](int j, int lanes) {
@@ -76,16 +77,16 @@ void attend(const float* queries, const std::vector<const float*>& slots, int wi
 
 void attention_step(const AttentionStep& io, const int32_t* parents, int heads) {
   const int width = io.context.columns, size = width / heads;
-  const History old(io.history, 2 * width), next(io.new_history, 2 * width);
-  choose_owners(old, io.history.rows, parents, next, io.context.rows);
+  const KeyValueCache old(io.cache, 2 * width), next(io.new_cache, 2 * width);
+  choose_owners(old, io.cache.rows, parents, next, io.context.rows);
   parallel_for(io.context.rows, [&](int row) {
     thread_local Scratch latest, weights;
     thread_local std::vector<const float*> slots;
     float* const projected = latest.floats(3 * width);
     std::copy_n(io.projected[row], 3 * width, projected);
-    if (io.turn)
+    if (io.rotary)
       for (float* head = projected; head < projected + 2 * width; head += size)
-        rotate(head, io.turn.data, size, 1, head);
+        rotate(head, io.rotary.data, size, 1, head);
     slots.resize(next.steps());
     for (int step = 0; step < next.steps(); ++step) {
       slots[step] = step < old.steps() ? old.slot(parents[row], step) : projected + width;

@@ -11,12 +11,12 @@ constexpr int kChunkRows = 64;
 constexpr int kBlockWords = 48;
 
 // One row's largest logits so far, in falling order. Of equal ones the first stays ahead.
-struct Leaders {
+struct RowTopK {
   float* values;
   int32_t* ids;
   int count;
 
-  Leaders(const Ranking& ranking, long row)
+  RowTopK(const TopK& ranking, long row)
       : values(ranking.best[row]), ids(ranking.ids + row * ranking.best.columns), count(ranking.best.columns) {}
 
   void clear() const {
@@ -43,7 +43,7 @@ struct Leaders {
 };
 
 // Follows one vector of rows through the vocabulary. With a row in each lane, no step works across lanes.
-class LaneRanking {
+class LaneTopK {
  public:
   // `memory` holds 2 x `count` vectors.
   void start(int count, float* memory) {
@@ -55,11 +55,11 @@ class LaneRanking {
   }
 
   // `products` is (words of this block, lanes), still without `bias`.
-  void add(View products, const float* bias, int first_word, int watched_id) {
+  void add(View products, const float* bias, int first_word, int eos_id) {
     Vec to_beat = values_[count_ - 1];
     for (int i = 0; i < products.rows; ++i) {
       const Vec logits = load(products[i]) + bias[i];
-      if (first_word + i == watched_id) watched_ = logits;
+      if (first_word + i == eos_id) eos_logits_ = logits;
       if (any_above(logits, to_beat)) to_beat = insert(logits, first_word + i);
     }
     const Vec top = max(largest_, values_[0]);
@@ -70,17 +70,17 @@ class LaneRanking {
   }
 
   // Returns the log-probability of the watched id.
-  float finish(int lane, const Leaders& leaders) const {
+  float finish(int lane, const RowTopK& leaders) const {
     const float normalizer = largest_[lane] + std::log(total_[lane]);
     for (int place = 0; place < count_; ++place) {
       leaders.values[place] = values_[place][lane] - normalizer;
       leaders.ids[place] = ids_[place][lane];
     }
-    return watched_[lane] - normalizer;
+    return eos_logits_[lane] - normalizer;
   }
 
  private:
-  // `Leaders::offer` in all lanes at once. Returns the new lowest values.
+  // `RowTopK::offer` in all lanes at once. Returns the new lowest values.
   Vec insert(Vec logits, int word) {
     Vec value = logits;
     IntVec id = IntVec{} + word;
@@ -95,7 +95,7 @@ class LaneRanking {
     return values_[count_ - 1];
   }
 
-  Vec largest_ = splat(kNever), total_{}, watched_{};
+  Vec largest_ = splat(kMasked), total_{}, eos_logits_{};
   Vec* values_;
   IntVec* ids_;
   int count_;
@@ -103,10 +103,10 @@ class LaneRanking {
 
 }  // namespace
 
-void best_tokens(View logits, const Ranking& ranking, float* normalizers) {
+void top_k(View logits, const TopK& ranking, float* normalizers) {
   parallel_for(logits.rows, [&](int i) {
     const float* row = logits[i];
-    const Leaders leaders(ranking, i);
+    const RowTopK leaders(ranking, i);
     leaders.clear();
     for_each_vector(logits.columns, [&](int first, int lanes) {
       if (any_above(load(row + first, lanes), splat(leaders.lowest())))
@@ -122,7 +122,7 @@ void best_tokens(View logits, const Ranking& ranking, float* normalizers) {
 }
 
 // Multiplies weight by x^T rather than x by weight^T: so only the few rows of x are copied, and no weight is.
-void best_outputs(const OutputLayer& layer, int watched_id, const Ranking& ranking, float* watched) {
+void output_top_k(const OutputLayer& layer, int eos_id, const TopK& ranking, float* watched) {
   parallel_for(divide_up(layer.x.rows, kChunkRows), [&](int chunk) {
     thread_local Scratch for_columns, for_products, for_leaders;
     const int first_row = chunk * kChunkRows, rows = std::min(kChunkRows, layer.x.rows - first_row);
@@ -131,20 +131,20 @@ void best_outputs(const OutputLayer& layer, int watched_id, const Ranking& ranki
     for (int k = 0; k < depth; ++k)
       for (int i = 0; i < width; ++i) columns[k][i] = i < rows ? layer.x[first_row + i][k] : 0;
 
-    LaneRanking groups[kChunkRows / kLanes];
+    LaneTopK groups[kChunkRows / kLanes];
     const int count = ranking.best.columns;
     float* const leaders = for_leaders.floats(2L * count * width);
     for (int i = 0; i < rows; i += kLanes) groups[i / kLanes].start(count, leaders + 2L * count * i);
     for (int word = 0; word < layer.weight.rows; word += kBlockWords) {
       const View weight = layer.weight.row_slice(word, kBlockWords);
       const View products(for_products.floats(kBlockWords * width), weight.rows, width);
-      expect({layer.weight.row_slice(word + kBlockWords, kBlockWords)});
+      prefetch_next({layer.weight.row_slice(word + kBlockWords, kBlockWords)});
       multiply(weight, columns, products);
       for (int i = 0; i < rows; i += kLanes)
-        groups[i / kLanes].add(products.column_slice(i, kLanes), layer.bias.data + word, word, watched_id);
+        groups[i / kLanes].add(products.column_slice(i, kLanes), layer.bias.data + word, word, eos_id);
     }
     for (int i = 0; i < rows; ++i)
-      watched[first_row + i] = groups[i / kLanes].finish(i % kLanes, Leaders(ranking, first_row + i));
+      watched[first_row + i] = groups[i / kLanes].finish(i % kLanes, RowTopK(ranking, first_row + i));
   });
 }
 

@@ -96,25 +96,23 @@ def test_output_loss(fused, rows, words, smoothing):
 
 @pytest.mark.parametrize(("heads", "width"), [(1, 2), (2, 40)])  # the first outlasts the room for sharing
 def test_attention_step_follows_any_ancestry(fused, heads, width):
-    random, inputs = np.random.default_rng(3), [mx.sym.var(name) for name in ("x", "history", "parents")]
+    random, inputs = np.random.default_rng(3), [mx.sym.var(name) for name in ("x", "cache", "parents")]
     symbols = [mx.sym.Group(ops.attention_step(*inputs, heads, width)) for ops in (Operators(), fused)]
-    histories = [mx.nd.zeros((3, 1, 2 * width))] * 2
+    caches = [mx.nd.zeros((3, 1, 2 * width))] * 2
     for rows in (9, 9, 12, 7, 7, 7, 1, 4, 4):
         x = mx.nd.array(random.standard_normal((rows, 3 * width)))
-        parents = to_device(random.integers(len(histories[0]), size=rows, dtype=np.int32), mx.cpu())
+        parents = to_device(random.integers(len(caches[0]), size=rows, dtype=np.int32), mx.cpu())
         contexts = []
         for place, symbol in enumerate(symbols):
-            values = {"x": x, "history": histories[place], "parents": parents}
-            context, histories[place] = mx.nd.CachedOp(symbol)(*map(values.get, symbol.list_inputs()))
+            values = {"x": x, "cache": caches[place], "parents": parents}
+            context, caches[place] = mx.nd.CachedOp(symbol)(*map(values.get, symbol.list_inputs()))
             contexts.append(context.asnumpy())
         np.testing.assert_allclose(*contexts, atol=1e-5)
 
 
 def test_best_tokens(fused):
     logits = mx.nd.array(normal(logits=(9, 203))["logits"])
-    stock, ours = (
-        mx.nd.CachedOp(mx.sym.Group(ops.best_tokens(mx.sym.var("x"), 7)))(logits) for ops in (Operators(), fused)
-    )
+    stock, ours = (mx.nd.CachedOp(mx.sym.Group(ops.top_k(mx.sym.var("x"), 7)))(logits) for ops in (Operators(), fused))
     for expected, found in zip(stock, ours, strict=True):
         np.testing.assert_allclose(found.asnumpy(), expected.asnumpy(), rtol=1e-5)
 
@@ -123,7 +121,7 @@ def test_best_tokens(fused):
 def test_best_outputs(fused, rows, width, words):
     values = normal(x=(rows, width), weight=(words, width), bias=words)
     stock, ours = (
-        mx.nd.CachedOp(mx.sym.Group(ops.best_outputs(*map(mx.sym.var, values), words, 7, 3)))(
+        mx.nd.CachedOp(mx.sym.Group(ops.output_top_k(*map(mx.sym.var, values), words, 7, 3)))(
             *map(mx.nd.array, values.values())
         )
         for ops in (Operators(), fused)
