@@ -101,6 +101,7 @@ setup(
         "mxnet==1.9.1",
         "numpy>=1.26,<2",
         "PyYAML>=6",
+        "backports.zstd>=1; python_version < '3.14'",
         "rich>=13",
         "sacrebleu>=2.4",
         "sentencepiece>=0.2",
@@ -110,7 +111,7 @@ setup(
         **EXTRAS,
         "all": sorted({package for packages in EXTRAS.values() for package in packages}),
         "test": ["pytest", "pytest-xdist", "hypothesis", "tensorboard"],
-        "lint": ["ruff>=0.17,<0.18", "mypy>=2.5,<2.6", "import-linter", "types-PyYAML"],
+        "lint": ["ruff>=0.17,<0.18", "mypy>=2.5,<2.6", "import-linter>=2.6", "types-PyYAML"],
     },
     entry_points={
         "console_scripts": [

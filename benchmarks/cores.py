@@ -12,19 +12,16 @@ import numpy as np
 import threadpoolctl
 from harness import CORES, multi30k
 
-from sockeye_lite.cli.flags import presets, read_config
-from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io import ParallelSampleIter, read_corpus
-from sockeye_lite.model import ModelConfig
-from sockeye_lite.model.config import architecture_options
-from sockeye_lite.training import TrainingModel, run_options
+from sockeye_lite.planning.plan import Plan, all_groups
+from sockeye_lite.recipes.configs import presets, read_config
+from sockeye_lite.training import TrainingModel
 
 
 def tiny(corpus, cores):
-    args = run_options.resolve({**read_config(presets()["tiny"], run_options.all_groups()), "threads": cores}, {})
-    config = ModelConfig.for_corpus(corpus, **{name: getattr(args, name) for name in architecture_options()})
-    contexts = DeviceOptions.pick(args).contexts()
-    return TrainingModel(config, contexts, ParallelSampleIter(corpus), True, None, None, options=args)
+    plan = Plan.resolve({**read_config(presets()["tiny"], all_groups()), "threads": cores}, {})
+    config, contexts = plan.model_config(corpus), plan.model.devices.contexts()
+    return TrainingModel(config, contexts, ParallelSampleIter(corpus), True, None, None, options=plan.model)
 
 
 def seconds_for_products(cores):

@@ -18,6 +18,7 @@ from harness import (
     multi30k,
     ours,
     sockeye_train,
+    tokenized,
     write_lines,
 )
 from matplotlib.figure import Figure
@@ -59,16 +60,16 @@ def run_preset(preset, folder, flags):
 def run_sockeye(peers, folder):
     """Learning the subwords and preparing the data are not charged to it."""
     training = (multi30k("train", "tok", language) for language in ("en", "de"))
-    splitter = read_corpus(*training, subwords="bpe:4000").codec.source_splitter
+    tokenizer = read_corpus(*training, subwords="bpe:4000").tokenizers.source
     python, data, model, output = peers / "bin/python", folder / "data", folder / "model", folder / "output"
 
     def pieces(split, language):
-        return write_lines(folder / f"{split}.{language}", splitter.spaced(lines_of(split, "tok", language)))
+        return write_lines(folder / f"{split}.{language}", tokenized(tokenizer, lines_of(split, "tok", language)))
 
     def translate(number):
         flags = ["-m", model, "-c", number, "-i", pieces("test2016", "en"), "-o", output, *SOCKEYE_SEARCH.split()]
         measure([python, "-m", "sockeye.translate", *flags], **SOCKEYE_ENVIRONMENT)
-        return [splitter.join(line.split()) for line in output.read_text(encoding="utf-8").splitlines()]
+        return [tokenizer.detokenize(line.split()) for line in output.read_text(encoding="utf-8").splitlines()]
 
     text = ["-s", pieces("train", "en"), "-t", pieces("train", "de")]
     measure([python, "-m", "sockeye.prepare_data", *text, "--shared-vocab", "-o", data])

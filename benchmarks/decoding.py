@@ -11,9 +11,9 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from harness import CORES, SOCKEYE_ENVIRONMENT, lines_of, measure, ours, write_lines
+from harness import CORES, SOCKEYE_ENVIRONMENT, lines_of, measure, ours, tokenized, write_lines
 
-from sockeye_lite.checkpoints.loading import load_model
+from sockeye_lite.formats.loading import load_model
 
 SEARCH = ["--beam-size", 5, "--batch-size", 32, "--length-penalty-alpha", 1]
 SOCKEYE_NAMES = {
@@ -49,12 +49,13 @@ translator.translate_file(sys.argv[2], sys.argv[3], max_batch_size=32, read_batc
 
 def as_sockeye_3(model, model_folder, folder, python):
     """Lets Sockeye 3 make a model of this shape, then puts our weights into it. For tied, pre-norm Transformers."""
-    options, spaced = model.config.encoder_options, model.codec.source_splitter.spaced
+    options, tokenizer = model.config.encoder_options, model.tokenizers.source
     if options.transformer_positional_embedding_type != "fixed":
         sys.exit("Sockeye 3 has no rotary positions. Train with --transformer-positional-embedding-type fixed.")
     # Real text, because Sockeye limits its output by the length ratio that it saw in training.
     source, target = (
-        write_lines(folder / language, spaced(lines_of("val", "tok", language))) for language in ("en", "de")
+        write_lines(folder / language, tokenized(tokenizer, lines_of("val", "tok", language)))
+        for language in ("en", "de")
     )
     width, heads = options.transformer_model_size[0], options.transformer_attention_heads[0]
     shape = f"""--num-layers {":".join(map(str, model.config.options.num_layers))} --transformer-model-size {width}
@@ -80,7 +81,7 @@ def as_sockeye_3(model, model_folder, folder, python):
 
 def compare(model_folder, folder, python, repeats, rounds):
     model, lines = load_model(model_folder), lines_of("test2016", "tok", "en") * repeats
-    pieces = model.codec.source_splitter.spaced(lines)
+    pieces = tokenized(model.tokenizers.source, lines)
     sockeye, source, output = as_sockeye_3(model, model_folder, folder, python), folder / "input", folder / "output"
     measure(ours("export", "-m", model_folder, "--format", "ctranslate2", "-o", folder / "exported"))
     files = ["-i", source, "-o", output]
@@ -98,7 +99,7 @@ def compare(model_folder, folder, python, repeats, rounds):
         speeds[name].append(round(len(lines) / (seconds[1] - seconds[0])))
         written = output.read_text(encoding="utf-8").splitlines()
         outputs[name] = (
-            [model.codec.target_splitter.join(line.split()) for line in written] if text is pieces else written
+            [model.tokenizers.target.detokenize(line.split()) for line in written] if text is pieces else written
         )
     for name, each in speeds.items():
         same = np.mean(np.array(outputs[name]) == np.array(outputs["ours"]))

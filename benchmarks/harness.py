@@ -35,6 +35,11 @@ def write_lines(path, lines):
     return path
 
 
+def tokenized(tokenizer, lines):
+    """The lines with a space between their tokens, as the peers read them."""
+    return [" ".join(tokenizer.tokenize(line)) for line in lines]
+
+
 def data_flags(form):
     splits = {"-s": ("train", "en"), "-t": ("train", "de"), "-vs": ("val", "en"), "-vt": ("val", "de")}
     return [word for flag, (split, language) in splits.items() for word in (flag, multi30k(split, form, language))]

@@ -1,4 +1,4 @@
-"""Special tokens, and names on disk."""
+"""The special tokens of the vocabularies that we build, and names on disk."""
 
 PAD_SYMBOL, UNK_SYMBOL, BOS_SYMBOL, EOS_SYMBOL = SPECIAL_SYMBOLS = ("<pad>", "<unk>", "<s>", "</s>")
 PAD_ID, UNK_ID, BOS_ID, EOS_ID = range(4)
@@ -9,10 +9,11 @@ ARGS_NAME = "args.yaml"
 LOG_NAME = "log"
 METRICS_NAME = "metrics"
 SAMPLES_NAME = "samples.json"
-DATA_ACCOUNT_NAME = "data.json"
+DATA_STATISTICS_NAME = DATA_ACCOUNT_NAME = "data.json"
 TENSORBOARD_DIRNAME = "tensorboard"
 PARAMS_NAME = "params.{:05d}"
 PARAMS_BEST_NAME = "params.best"
+TOKENIZERS_NAME = "tokenizers.json"
 SOURCE_VOCAB_NAME = "vocab.src.{}.json"
 TARGET_VOCAB_NAME = "vocab.trg.0.json"
 SOURCE_SUBWORDS_NAME = "subwords.src.model"

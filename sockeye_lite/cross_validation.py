@@ -15,18 +15,18 @@ import numpy as np
 
 from sockeye_lite import constants as C
 from sockeye_lite import metrics, train
-from sockeye_lite.checkpoints.model_folder import name_some
 from sockeye_lite.checkpoints.run_folder import FolderLock
 from sockeye_lite.core import files
-from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.errors import InputError, name_some
 from sockeye_lite.core.options import Options, option, options_by_name
 from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.folds import Columns, GroupedText, fingerprint
-from sockeye_lite.data_io.parallel_text import ParallelOptions
+from sockeye_lite.data_io.readers.reader import ParallelOptions
 from sockeye_lite.inference import Translator
 from sockeye_lite.inference.translator import FACTOR_SEPARATOR
-from sockeye_lite.training import Extension, Limits, run_options
-from sockeye_lite.training.communicator import connect
+from sockeye_lite.planning.plan import all_groups, parse_options
+from sockeye_lite.training import Extension, Limits
+from sockeye_lite.training.distributed.communicator import connect
 from sockeye_lite.training.extensions.saving import SaveOptions
 from sockeye_lite.training.extensions.validation import ValidationOptions
 from sockeye_lite.training.run_data import RunDataOptions
@@ -52,7 +52,7 @@ class FoldOptions(Options):
     groups: str | None = option(
         None, "One label for each pair. Pairs with the same label share a fold.", path=True, common=True
     )
-    fold_seed: int = option(0, "For dealing the pairs. No other seed changes the folds.")
+    fold_seed: int = option(0, "For assigning pairs to folds. No other seed changes the folds.")
     final_model: bool = option(False, "End with one more model, from all the folds.", common=True)
 
 
@@ -71,27 +71,29 @@ class Outcome:
 def run(options: Mapping[str, Any], *, extensions: Callable[[], Iterable[Extension]] = tuple) -> Outcome:
     """Starts or resumes as sockeye-lite-cross-validate does. `extensions` gives new ones for each fold."""
     own = options_by_name([FoldOptions])
-    plan = _Plan(FoldOptions.pick(options), {name: value for name, value in options.items() if name not in own})
-    if plan.overwrite:
-        plan.rehearse()
+    folds = _Folds(FoldOptions.pick(options), {name: value for name, value in options.items() if name not in own})
+    if folds.overwrite:
+        folds.rehearse()
     outcome = Outcome()
-    with _claimed(plan.output, plan.identity(), overwrite=plan.overwrite):
-        for name, tested in plan.parts():
-            folder = plan.output / name
-            result = _stored_result(folder, plan.limits)
+    with _claimed(folds.output, folds.identity(), overwrite=folds.overwrite):
+        for name, tested in folds.parts():
+            folder = folds.output / name
+            result = _stored_result(folder, folds.limits)
             if result is None:
                 logger.info("Training %s.", folder)
-                outcome.signal = train.run(plan.prepare(folder, tested), extensions=extensions()).signal
+                outcome.signal = train.run(folds.prepare(folder, tested), extensions=extensions()).signal
                 if outcome.signal:
                     break
             if tested.any():
-                outcome.results.append(result or plan.test(folder, tested))
+                outcome.results.append(result or folds.test(folder, tested))
     return outcome
 
 
-class _Plan:
+class _Folds:
+    """Splits the text into folds, and prepares and tests the run of each."""
+
     def __init__(self, options: FoldOptions, given: Mapping[str, Any]) -> None:
-        self._options, self._given = options, run_options.parse(given)
+        self._options, self._given = options, parse_options(given)
         if not self._given.get("output"):
             raise InputError("--output is required: the folder for the folds.")
         if self._given.get("prepared_data"):
@@ -106,16 +108,16 @@ class _Plan:
         validation = self._data.validation_text()
         self._validation = validation.columns() if validation else None
         self._text = GroupedText.read(self._data.text(), options.groups)
-        self._folds = self._text.deal(options.folds, options.fold_seed)
+        self._folds = self._text.assign_folds(options.folds, options.fold_seed)
         for _, tested in self.parts():  # what would stop a later fold is refused now
             self._split(tested)
 
     def identity(self) -> dict[str, Any]:
-        """What all folds must share to be comparable, by its name in a message."""
+        """Returns the settings that all folds must share to be comparable, by their names in a message."""
         free = {*options_by_name([Limits, DeviceOptions, SaveOptions, ParallelOptions]), *_TEXT_OPTIONS, *_HARMLESS}
         flags = {
             each.flag: replace(each, path=False).plain(self._given[name])  # as typed, so that folders may move
-            for name, each in options_by_name(run_options.all_groups()).items()
+            for name, each in options_by_name(all_groups()).items()
             if name in self._given.keys() - free and self._given[name] != each.parse(each.default)
         }
         return {
@@ -129,21 +131,21 @@ class _Plan:
         }
 
     def parts(self) -> Iterator[tuple[str, np.ndarray]]:
-        """The name of each run, and a mask of the pairs that it must not see."""
+        """Yields the name of each run, and a mask of the pairs that it must not see."""
         for number in range(self._options.folds):
             yield f"fold-{number + 1}", self._folds == number
         if self._options.final_model:
             yield _FINAL_NAME, np.full(len(self._text), False)
 
     def rehearse(self) -> None:
-        """Makes the first fold's checks elsewhere, so that a bad flag costs no earlier results."""
+        """Makes the first fold's checks in a temporary folder, so that a bad flag destroys no earlier results."""
         if (params := self._given.get("params")) and Path(params).resolve().is_relative_to(self.output.resolve()):
             raise InputError("--overwrite-output would remove --params, which lies in --output. Choose a new --output.")
         with tempfile.TemporaryDirectory() as folder:
             train.dry_run(self.prepare(Path(folder), self._folds == 0))
 
     def _split(self, tested: np.ndarray) -> tuple[Columns, Columns]:
-        """The text for training and for validation."""
+        """Returns the training text and the validation text of a run."""
         if self._validation:
             return self._text.take(~tested), self._validation
         held = self._text.hold_out(~tested, self._data.validation_split, self._options.fold_seed)
@@ -161,14 +163,14 @@ class _Plan:
         return {**options, "output": folder / _MODEL_NAME}
 
     def test(self, folder: Path, tested: np.ndarray) -> FoldResult:
-        """Measures the checkpoint that validation chose."""
+        """Scores a fold's best checkpoint on its test pairs."""
         words, references, *factors = columns = self._text.take(tested)
         sources = list(map(_with_factors, words, *factors)) if factors else words
         translator = Translator.load(folder / _MODEL_NAME, **DeviceOptions.pick(self._given).plain())
-        outputs, surprise = translator.translate(sources), np.concatenate(translator.score_tokens(sources, references))
+        outputs, nll = translator.translate(sources), np.concatenate(translator.score_tokens(sources, references))
         scores = metrics.text_scores(outputs, references, tokenize=ValidationOptions.pick(self._given).bleu_tokenizer)
         values = {name: score.value for name, score in scores.items()}
-        result = FoldResult(len(sources), {"perplexity": metrics.perplexity(surprise.sum(), len(surprise)), **values})
+        result = FoldResult(len(sources), {"perplexity": metrics.perplexity(nll.sum(), len(nll)), **values})
         _write_columns(folder, "test", columns)
         _write_lines(folder / "test.output", outputs)
         _write_json(folder / _RESULT_NAME, {"limits": self.limits.plain(), **vars(result)})
@@ -181,7 +183,7 @@ def _with_factors(*lines: str) -> str:
 
 
 def _stored_result(folder: Path, limits: Limits) -> FoldResult | None:
-    """Under other limits a fold may have more to train."""
+    """Returns a fold's earlier result, unless the limits have changed and it may have more to train."""
     with contextlib.suppress(InputError, KeyError):  # it is measured again
         stored = _read_json(folder / _RESULT_NAME)
         if stored["limits"] == limits.plain():

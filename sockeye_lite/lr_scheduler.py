@@ -25,7 +25,7 @@ class RateOptions(Options):
 
 @dataclass(frozen=True)
 class RunLength:
-    """In updates, as far as they are known."""
+    """The length of a run and of its checkpoint interval, in updates. None means unknown."""
 
     total: int | None = None
     checkpoint_interval: float | None = None
@@ -52,24 +52,25 @@ class LearningRateScheduler(Stateful):
             )
 
     def __call__(self, update: int) -> float:
-        """The rate of this update, counted from 1."""
+        """Returns the learning rate of this update, counted from 1."""
         warming = (update + 1) / (self.warmup + 1) if update < self.warmup else math.inf
         return self.base_rate * min(warming, self.factor(update))
 
     def factor(self, update: int) -> float:
+        """Returns what the initial learning rate is multiplied by in this update."""
         return 1.0
 
     def on_checkpoint(self, improved: bool) -> None:
-        """Hears of each checkpoint at the regular interval."""
+        """Is called at each regular checkpoint, with whether it was the best so far."""
 
     def remaining(self, update: int) -> float:
-        """The share of the run that is left before this update: 1 at first, and never quite 0."""
+        """Returns the share of the run that is left before this update: 1 at first, and never quite 0."""
         total = max(1, self.length.total or 0)
         return max(1, total - update + 1) / total
 
 
 def create_scheduler(values: Any, length: RunLength | None = None) -> LearningRateScheduler:
-    """`values` is a mapping or namespace of flags, such as `{"initial_learning_rate": 0.003}`."""
+    """Returns the schedule for a mapping or namespace of flags, such as `{"initial_learning_rate": 0.003}`."""
     rate = RateOptions.pick(values)
     scheduler = SCHEDULERS[rate.learning_rate_scheduler_type]
     return scheduler(rate, scheduler.options_type.pick(values), length)

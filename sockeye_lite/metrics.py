@@ -12,12 +12,12 @@ Lines = Sequence[str]
 BLEU_TOKENIZERS = ("13a", "none", "intl", "char", "zh")  # those of sacreBLEU that need no download
 
 
-def perplexity(total_surprise: float, tokens: float) -> float:
-    return math.exp(min(total_surprise / tokens, 700))  # a larger power overflows
+def perplexity(total_nll: float, tokens: float) -> float:
+    return math.exp(min(total_nll / tokens, 700))  # a larger power overflows
 
 
 def sacrebleu_metric(name: str, tokenize: str = "13a") -> Any:
-    """`name` is bleu or chrf."""
+    """Returns sacreBLEU's metric object for `bleu` or `chrf`."""
     import sacrebleu
 
     return sacrebleu.BLEU(tokenize=tokenize, force=True) if name == "bleu" else sacrebleu.CHRF()
@@ -32,13 +32,13 @@ def chrf(hypotheses: Lines, references: Lines) -> float:
 
 
 def exact_match(hypotheses: Lines, *references: Lines) -> float:
-    """The percentage of lines that equal one of their references. Runs of whitespace count as one space."""
+    """Returns the percentage of lines that equal one of their references. Runs of whitespace count as one space."""
     lines = zip(hypotheses, *references, strict=True)
     return 100 * sum(line.split() in map(str.split, accepted) for line, *accepted in lines) / len(hypotheses)
 
 
 def token_error_rate(hypotheses: Lines, *references: Lines) -> float:
-    """Edits per 100 reference tokens. Each line is held against its nearest reference."""
+    """Returns the edits per 100 reference tokens. Each line is compared with its nearest reference."""
     edits = tokens = 0
     for line, *accepted in zip(hypotheses, *references, strict=True):
         candidates = [each.split() for each in accepted if each.strip()] or [[]]
@@ -48,7 +48,7 @@ def token_error_rate(hypotheses: Lines, *references: Lines) -> float:
 
 
 def edit_distance(left: Sequence[str], right: Sequence[str]) -> int:
-    """Levenshtein's: the fewest insertions, deletions and substitutions."""
+    """Returns the Levenshtein distance: the fewest insertions, deletions and substitutions."""
     tokens, ramp = np.array(right, object), np.arange(len(right) + 1)
     row = ramp
     for token in left:
@@ -64,7 +64,7 @@ class Score:
 
 
 def text_scores(hypotheses: Lines, *references: Lines, tokenize: str = "13a") -> dict[str, Score]:
-    """Every measure of decoded output. Each of `references` has one line per hypothesis."""
+    """Returns every metric of decoded output. Each of `references` has one line per hypothesis."""
     scores = {}
     for name in ("bleu", "chrf"):
         metric = sacrebleu_metric(name, tokenize)

@@ -1,6 +1,5 @@
-"""The only place where a run is wired together."""
+"""Training from start to end. It resolves the options into a `Plan`, and gives each part of the run its own."""
 
-import argparse
 import contextlib
 import functools
 import json
@@ -10,17 +9,12 @@ import os
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from sockeye_lite import __version__, training
 from sockeye_lite import constants as C
-from sockeye_lite.checkpoints.loading import is_bare_file, load_model
-from sockeye_lite.checkpoints.model_folder import SavedModel, describing_files
-from sockeye_lite.checkpoints.pretrained import PretrainedOptions, pretrained_weights, warn_of_bare_file
 from sockeye_lite.checkpoints.run_folder import RunFolder
 from sockeye_lite.checkpoints.training_state import TrainingState
 from sockeye_lite.core import safe_yaml
@@ -28,29 +22,33 @@ from sockeye_lite.core.backend import Context
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath
 from sockeye_lite.core.log_file import LogFile
-from sockeye_lite.core.stateful import State
-from sockeye_lite.core.workers import DeviceOptions
-from sockeye_lite.data_io import BaseParallelSampleIter, BatchOptions, ParallelSampleIter
-from sockeye_lite.data_io.codec import Codec
-from sockeye_lite.data_io.pairs import Sentences
-from sockeye_lite.inference.engine import Engine
-from sockeye_lite.inference.search import SearchOptions
-from sockeye_lite.lr_scheduler import LearningRateScheduler, RunLength, create_scheduler
-from sockeye_lite.model.config import ModelConfig, architecture_options
+from sockeye_lite.data_io import BaseParallelSampleIter, ParallelSampleIter
+from sockeye_lite.formats.model_folder import describing_files
+from sockeye_lite.inference import Translator
+from sockeye_lite.lr_scheduler import SCHEDULERS, LearningRateScheduler, RunLength
+from sockeye_lite.model import ModelBundle, ModelConfig
 from sockeye_lite.model.network import Network
-from sockeye_lite.training import run_options
-from sockeye_lite.training.communicator import Communicator, connect
-from sockeye_lite.training.extensions.saving import SaveOptions, Saving
-from sockeye_lite.training.extensions.validation import Decode, Validation, ValidationOptions
-from sockeye_lite.training.run_data import RunData, RunDataOptions, load_run_data
-from sockeye_lite.training.training_model import SeedOptions
+from sockeye_lite.planning import consistency
+from sockeye_lite.planning.plan import ModelPlan, Plan, parse_options
+from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
+from sockeye_lite.training.distributed.communicator import Communicator, connect
+from sockeye_lite.training.extensions.saving import Saving
+from sockeye_lite.training.extensions.validation import Validation
+from sockeye_lite.training.fine_tuning.pretrained import (
+    PretrainedOptions,
+    load_parent,
+    pretrained_weights,
+    warn_of_bare_file,
+)
+from sockeye_lite.training.run_data import load_run_data
 
 __all__ = ["create_training_model", "gradient_compression_params", "run"]
 
 logger = logging.getLogger(__name__)
 
 
-def gradient_compression_params(args: argparse.Namespace) -> dict[str, Any] | None:
+def gradient_compression_params(args: Any) -> dict[str, Any] | None:
+    """Returns the compression settings of `args` as `TrainingModel` takes them, or None without compression."""
     if args.gradient_compression_type is None:
         return None
     threshold = args.gradient_compression_threshold
@@ -62,7 +60,7 @@ def gradient_compression_params(args: argparse.Namespace) -> dict[str, Any] | No
 
 def create_training_model(
     model_config: ModelConfig,
-    args: argparse.Namespace,
+    args: Any,
     context: Sequence[Context],
     train_iter: BaseParallelSampleIter,
     lr_scheduler_instance: LearningRateScheduler | None,
@@ -70,11 +68,13 @@ def create_training_model(
     training_state_dir: StrPath | None,
     *,
     communicator: Communicator | None = None,
+    parent: ModelBundle | None = None,
 ) -> training.TrainingModel:
-    """A model with the training state's weights if resuming, or else those of `args.params`, or else fresh ones.
+    """Returns a model with the training state's weights if resuming, or else those of `args.params`, or fresh ones.
 
     `args` needs `no_bucketing`, `params`, `gradient_compression_type` and `gradient_compression_threshold`.
-    Any other flag of sockeye-lite-train that it has applies too.
+    Any other flag of sockeye-lite-train that it has applies too. `parent` is the model at `args.params`, if the caller
+    has read it already.
     """
     model = training.TrainingModel(
         config=model_config,
@@ -86,7 +86,7 @@ def create_training_model(
         options=args,
         communicator=communicator,
     )
-    pretrained = PretrainedOptions.pick(args)
+    pretrained = args.pretrained if isinstance(args, ModelPlan) else PretrainedOptions.pick(args)
     if resume_training:
         logger.info("Resuming from the training state in %s.", training_state_dir)
         model.load_params_from_file(os.path.join(training_state_dir or "", C.TRAINING_STATE_PARAMS_NAME))
@@ -96,7 +96,7 @@ def create_training_model(
         warn_of_bare_file(args.params)
     elif pretrained.are_given:
         logger.info("Starting from pretrained parameters%s.", f" in {args.params}" if args.params else "")
-        model.set_params(pretrained_weights(pretrained, model_config, train_iter.codec, model.params))
+        model.set_params(pretrained_weights(pretrained, model_config, train_iter.tokenizers, model.params, parent))
     else:
         logger.info("Starting from freshly initialised parameters.")
     return model
@@ -104,26 +104,23 @@ def create_training_model(
 
 def run(options: Mapping[str, Any], *, extensions: Iterable[training.Extension] = ()) -> training.Trainer:
     """Trains or resumes as sockeye-lite-train does. The keys of `options` are its flags."""
-    options = run_options.parse(options)
-    if not options.get("output"):
+    given = parse_options(options)
+    if not given.get("output"):
         raise InputError("--output is required: the folder for the model.")
-    communicator, output = connect(), Path(options["output"])
+    communicator, output = connect(), Path(given["output"])
     with LogFile() as log, contextlib.ExitStack() as stack:
         logger.info("sockeye-lite %s", __version__)
-        folder, state = None, None
+        folder = None
         if communicator.rank == 0:
-            folder = stack.enter_context(RunFolder(output, overwrite=options.get("overwrite_output", False)))
-            state = folder.load_state()
-        state_files = communicator.broadcast_files(state.files if state else {})
-        plan = _Plan(options, TrainingState(state_files) if state_files else None, communicator)
-        trainer = plan.trainer(folder, extensions)
+            folder = stack.enter_context(RunFolder(output, overwrite=given.get("overwrite_output", False)))
+        built = _Run(given, folder, communicator, extensions)
         if folder:
-            folder.begin(plan.files())
+            folder.begin(built.files())
             log.open(output / C.LOG_NAME)
-        already_finished = trainer.finished
-        trainer.run()
-        _log_outcome(trainer, already_finished)
-        return trainer
+        already_finished = built.trainer.finished
+        built.trainer.run()
+        _log_outcome(built.trainer, already_finished)
+        return built.trainer
 
 
 @dataclass(frozen=True)
@@ -136,139 +133,145 @@ class Estimate:
 
 def dry_run(options: Mapping[str, Any]) -> Estimate:
     """Makes every check of a new run and times a few updates. It writes nothing."""
-    plan = _Plan(run_options.parse(options), None, connect())
-    model = plan.trainer(None, ()).model
+    built = _Run(parse_options(options), None, connect(), ())
+    model = built.trainer.model
     steps = [model.update() for _ in range(6)][1:]  # the first one also builds the graphs
     return Estimate(
         sum(array.size for array in model.params.values()),
-        sum(map(len, plan.data.corpora)),
-        plan.updates_per_epoch,
-        plan.updates_per_epoch * statistics.mean(step.seconds for step in steps),
+        sum(map(len, built.data.corpora)),
+        built.updates_per_epoch,
+        built.updates_per_epoch * statistics.mean(step.seconds for step in steps),
     )
 
 
-class _Plan:
-    """A run's options, data and model config, checked against each other and against the state that it resumes."""
+class _Run:
+    """Builds and checks the parts of a run, from its options to its `trainer`. It writes nothing."""
 
-    def __init__(self, given: Mapping[str, Any], state: TrainingState | None, communicator: Communicator) -> None:
-        self._communicator = communicator
-        self._stored: State | None = state.values() if state else None
-        parent = _load_parent(given) if state is None else None
-        inherited = self._stored["inherited"] if self._stored else parent.config.to_values() if parent else {}
-        self.args = args = run_options.resolve(given, inherited)
-        if self._stored:
-            run_options.check_resumed_options(self._stored["options"], args)
-        self.data: RunData = load_run_data(
-            RunDataOptions.pick(args),
-            resumed=Codec.from_files(state.files, Path(args.output)) if state else None,
-            parent=parent.codec if parent else None,
-            extend=args.extend_vocab,
-        )
-        self._identity = {"options": run_options.recorded(args), "inherited": inherited, "data": self.data.fingerprints}
-        for name, old in (self._stored["data"] if self._stored else {}).items():
-            if old != self.data.fingerprints[name]:
-                raise run_options.cannot_resume(f"the {name}", old, self.data.fingerprints[name])
-        run_options.require_agreement(args, self.data.fingerprints, communicator)
+    def __init__(
+        self,
+        given: Mapping[str, Any],
+        folder: RunFolder | None,
+        communicator: Communicator,
+        extensions: Iterable[training.Extension],
+    ) -> None:
+        """Only rank 0 of a real run has a `folder`."""
+        state = _load_state(folder, communicator)
+        stored = state.values() if state else {}
+        parent = None if state else _load_parent(given)
+        self.plan = plan = Plan.resolve(given, parent.config.to_values() if parent else stored.get("inherited", {}))
+        if state:
+            consistency.check_resumed_options(stored["options"], plan)
 
-        architecture = {name: getattr(args, name) for name in architecture_options()}
-        self.config = ModelConfig.for_corpus(
-            self.data.corpora[0], source_with_eos=inherited.get("source_with_eos"), **architecture
+        self.data = data = load_run_data(
+            plan.data,
+            resumed=TokenizerSet.from_files(state.files, Path(given["output"])) if state else None,
+            parent=parent.tokenizers if parent else None,
+            extend=plan.model.pretrained.extend_vocab,
         )
-        _log_parameter_counts(Network(self.config))
-        self._iterator = ParallelSampleIter(
-            self.data.corpora,
-            BatchOptions.pick(args),
-            seed=SeedOptions.pick(args).of("data"),
-            weights=args.data_weights,
+        consistency.check_resumed_data(stored.get("data", {}), data.fingerprints)
+        consistency.check_ranks_agree(plan, data.fingerprints, communicator)
+        iterator = ParallelSampleIter(
+            data.corpora, plan.batches, seed=plan.model.seeds.of("data"), weights=plan.data.data_weights
         )
-        self._buckets = self._iterator.survey()
-        self.updates_per_epoch = math.ceil(sum(bucket.batches for bucket in self._buckets) / args.update_interval)
-        self._scheduler = create_scheduler(args, self._run_length())
+        self._buckets = iterator.bucket_statistics()
+        self.updates_per_epoch = math.ceil(
+            sum(each.batches for each in self._buckets) / plan.model.update.update_interval
+        )
 
-    def _run_length(self) -> RunLength:
-        args, per_epoch = self.args, self.updates_per_epoch
-        totals = [args.max_updates, None if args.max_num_epochs is None else args.max_num_epochs * per_epoch]
-        updates_per = {"updates": 1, "epochs": per_epoch, "tokens": 1 / (args.batch_size * args.update_interval)}
-        if args.batch_type != "word":
-            updates_per["tokens"] = per_epoch / sum(corpus.target_tokens for corpus in self.data.corpora)
-        interval = args.checkpoint_interval
+        config = plan.model_config(data.corpora[0])
+        _log_parameter_counts(Network(config))
+        scheduler = SCHEDULERS[plan.rate.learning_rate_scheduler_type](plan.rate, plan.schedule, self._length())
+        self._model_plan = _for_this_rank(plan.model, communicator)
+        state_folder = folder.states.loaded_from if folder else None
+        model = create_training_model(
+            config,
+            self._model_plan,
+            self._model_plan.devices.contexts(),
+            iterator,
+            scheduler,
+            bool(state_folder),
+            state_folder,
+            communicator=communicator,
+            parent=parent,
+        )
+        model.synchronize()
+        self._bundle = ModelBundle(config, data.tokenizers, model.params, plan.validation.generation_defaults)
+
+        self.trainer = trainer = self._trainer(model, folder, extensions)
+        if state:
+            trainer.load_state_dict(stored["trainer"])
+            if plan.run.reset_optimizer:
+                model.reset_optimizer()
+            logger.info("Going on after update %d, at epoch %.2f.", trainer.progress.updates, trainer.progress.epochs)
+
+    def _length(self) -> RunLength:
+        """Returns the length of the run and of a checkpoint interval in updates, as far as they are known."""
+        limits, batches, per_epoch = self.plan.limits, self.plan.batches, self.updates_per_epoch
+        totals = [limits.max_updates, None if limits.max_num_epochs is None else limits.max_num_epochs * per_epoch]
+        if batches.batch_type == "word":
+            per_token = 1 / (batches.batch_size * self.plan.model.update.update_interval)
+        else:
+            per_token = per_epoch / sum(corpus.target_tokens for corpus in self.data.corpora)
+        updates_per = {"updates": 1, "epochs": per_epoch, "tokens": per_token}
+        interval = self.plan.validation.checkpoint_interval
         return RunLength(
             min((total for total in totals if total is not None), default=None),
             interval.length * updates_per[interval.unit] if interval.unit in updates_per else None,
         )
 
-    def trainer(self, folder: RunFolder | None, extensions: Iterable[training.Extension]) -> training.Trainer:
-        args, validation = self.args, ValidationOptions.pick(self.args)
+    def _trainer(
+        self, model: training.TrainingModel, folder: RunFolder | None, extensions: Iterable[training.Extension]
+    ) -> training.Trainer:
+        plan, validation = self.plan, self.plan.validation
         trainer = training.Trainer(
-            self._model(folder.states.loaded_from if folder else None),
-            training.Limits.pick(args),
+            model,
+            plan.limits,
             checkpoint_interval=validation.checkpoint_interval,
             optimized_metric=validation.optimized_metric,
             validate_first=validation.validate_first,
             output=folder.path if folder else None,
         )
-        decode = self._decode_function(SearchOptions.pick(validation.decoding_defaults))
-        for name, held_out in self.data.held_out.items():
-            trainer.extend(Validation(name, held_out, decode, validation), name=f"Validation {name}")
-        for name in args.extensions:
-            trainer.extend(training.EXTENSIONS[name](training.EXTENSIONS.options_type(name).pick(args)), name=name)
+        translator = functools.cache(lambda: Translator([self._bundle], **self._model_plan.devices.plain()))
+        for name, data in self.data.validation_sets.items():
+            trainer.extend(Validation(name, data, translator, validation), name=f"Validation {name}")
+        for name, options in plan.extensions.items():
+            trainer.extend(training.EXTENSIONS[name](options), name=name)
         for extension in extensions:
             trainer.extend(extension)
-        trainer.extend(Saving(folder, self._identity, self.data.codec.to_files(), SaveOptions.pick(args)))
-        if self._stored:
-            trainer.load_state_dict(self._stored["trainer"])
-            if args.reset_optimizer:
-                trainer.model.reset_optimizer()
-            logger.info("Going on after update %d, at epoch %.2f.", trainer.progress.updates, trainer.progress.epochs)
+        identity = {"options": plan.recorded(), "inherited": plan.inherited, "data": self.data.fingerprints}
+        trainer.extend(Saving(folder, identity, self.data.tokenizers.to_files(), plan.saving))
         return trainer
 
-    def _model(self, state_folder: Path | None) -> training.TrainingModel:
-        """Only rank 0 reads weights."""
-        args, communicator = argparse.Namespace(**vars(self.args)), self._communicator
-        if communicator.rank:
-            vars(args).update(vars(PretrainedOptions()))
-        own_cores = communicator.own_cores()  # all ranks take part, also those that were given --threads
-        args.threads = self.args.threads = args.threads or own_cores
-        contexts = DeviceOptions.pick(args).contexts()
-        model = create_training_model(
-            self.config,
-            args,
-            contexts,
-            self._iterator,
-            self._scheduler,
-            bool(state_folder),
-            state_folder,
-            communicator=communicator,
-        )
-        model.synchronize()
-        return model
-
-    def _decode_function(self, search: SearchOptions) -> Decode:
-        engine = functools.cache(lambda: Engine([self.config], DeviceOptions.pick(self.args)))
-
-        def decode(weights: Mapping[str, np.ndarray], sources: Sentences) -> list[str]:
-            engine().load([weights])
-            return [self.data.codec.decode_target(found[0].ids) for found in engine().decode([sources], search)]
-
-        return decode
-
     def files(self) -> dict[str, bytes]:
-        """What the model folder holds from the start."""
-        flags = {name.replace("_", "-"): value for name, value in self._identity["options"].items()}
-        decoding = ValidationOptions.pick(self.args).decoding_defaults
-        account = {"pairs": sum(map(len, self.data.corpora)), "buckets": list(map(asdict, self._buckets))}
+        """Returns the files that the model folder holds from the start."""
+        flags = {name.replace("_", "-"): value for name, value in self.plan.recorded().items()}
+        data = {"pairs": sum(map(len, self.data.corpora)), "buckets": list(map(asdict, self._buckets))}
         return {
-            **describing_files(self.config, self.data.codec, decoding),
+            **describing_files(self._bundle),
             C.ARGS_NAME: safe_yaml.dump(flags),
-            C.DATA_ACCOUNT_NAME: json.dumps(account, indent=1).encode(),
+            C.DATA_STATISTICS_NAME: json.dumps(data, indent=1).encode(),
         }
 
 
-def _load_parent(given: Mapping[str, Any]) -> SavedModel | None:
+def _load_state(folder: RunFolder | None, communicator: Communicator) -> TrainingState | None:
+    """Returns the state to resume from, if there is one. Rank 0 reads it for all ranks."""
+    state = folder.load_state() if folder else None
+    contents = communicator.broadcast_files(state.files if state else {})
+    return TrainingState(contents) if contents else None
+
+
+def _load_parent(given: Mapping[str, Any]) -> ModelBundle | None:
     path = given.get("params")
     if path and given.get("overwrite_output") and Path(path).resolve().is_relative_to(Path(given["output"]).resolve()):
         raise InputError("--overwrite-output would remove --params, which lies in --output. Choose a new --output.")
-    return load_model(path) if path and not is_bare_file(path) else None
+    return load_parent(path)
+
+
+def _for_this_rank(plan: ModelPlan, communicator: Communicator) -> ModelPlan:
+    """Gives a rank its share of the host's cores. Only rank 0 reads pretrained weights, and sends them to the rest."""
+    own_cores = communicator.own_cores()  # all ranks take part, also those that were given --threads
+    devices = replace(plan.devices, threads=plan.devices.threads or own_cores)
+    return replace(plan, devices=devices, pretrained=PretrainedOptions() if communicator.rank else plan.pretrained)
 
 
 def _log_parameter_counts(network: Network) -> None:

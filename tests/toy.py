@@ -14,8 +14,8 @@ from types import MappingProxyType
 import numpy as np
 
 from sockeye_lite import train
-from sockeye_lite.checkpoints import params_file
 from sockeye_lite.checkpoints.history import read_metrics
+from sockeye_lite.formats import params_file
 
 ROOT = Path(__file__).parents[1]
 TIMINGS = ("time-elapsed", "target-tokens-per-second")
@@ -138,6 +138,14 @@ def spawn(command, *arguments, **keywords):
     )
 
 
+def isolate_plugins(monkeypatch, *registries):
+    """Makes what a test's plugins add to these registries end with the test."""
+    for registry in registries:
+        monkeypatch.setattr(registry, "_parts", dict(registry._parts))
+    for name in [name for name in sys.modules if name.startswith("_sockeye_lite_plugin_")]:
+        monkeypatch.delitem(sys.modules, name)
+
+
 def refusal(result):
     """The one message of a command that refused its input."""
     assert result.returncode == 2, result.stderr
@@ -169,8 +177,7 @@ def snapshot(folder):
 
 
 def assert_close(left, right, tolerance):
-    """Two mappings of arrays agree within `tolerance` of their largest value."""
+    """Two mappings of arrays agree. Each array may be off by `tolerance` times its own largest value."""
     assert left.keys() == right.keys()
-    scale = max(np.abs(array).max() for array in left.values())
-    for name in left:
-        np.testing.assert_allclose(left[name], right[name], rtol=0, atol=tolerance * scale, err_msg=name)
+    for name, array in left.items():
+        np.testing.assert_allclose(right[name], array, rtol=0, atol=tolerance * np.abs(array).max(), err_msg=name)

@@ -1,1 +1,1 @@
-"""What is stored: params files, the model folder and the training state."""
+"""What a run stores as it goes: its folder, its checkpoints and its training state."""

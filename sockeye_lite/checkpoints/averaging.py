@@ -1,4 +1,4 @@
-"""The mean of several checkpoints of one run."""
+"""Checkpoint averaging."""
 
 import logging
 import re
@@ -9,12 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from sockeye_lite import constants as C
-from sockeye_lite.checkpoints import params_file
 from sockeye_lite.checkpoints.history import best_first, read_metrics
-from sockeye_lite.checkpoints.model_folder import name_some
 from sockeye_lite.core import files, safe_yaml
-from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.errors import InputError, name_some
 from sockeye_lite.core.options import Options, option
+from sockeye_lite.formats import params_file
 from sockeye_lite.metrics import METRICS
 
 logger = logging.getLogger(__name__)
@@ -67,7 +66,7 @@ def choose_checkpoints(folder: Path, options: AveragingOptions) -> list[Path]:
 
 
 def mean_weights(paths: Sequence[Path]) -> params_file.Arrays:
-    """Holds one checkpoint at a time, beside the sums."""
+    """Returns the mean of these params files. It holds one of them in memory at a time."""
     sums = {name: array.astype(np.float64) for name, array in params_file.load_weights(paths[0]).items()}
     for path in paths[1:]:
         weights = params_file.load_weights(path)
@@ -92,7 +91,7 @@ def _optimized_metric(folder: Path) -> str:
 
 
 def _require_replaceable(output: Path) -> None:
-    """Only a params file that no run needs may be replaced."""
+    """Refuses to replace anything but a params file that no run needs."""
     if re.fullmatch(r"params\.\d+", output.name) or output.parent.name.startswith(C.TRAINING_STATE_DIRNAME):
         raise InputError(f"{output} is a name that runs use. Choose another --output, such as params.average.")
     try:

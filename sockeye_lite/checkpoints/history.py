@@ -22,7 +22,7 @@ class Checkpoint:
 
 
 def best_first(checkpoints: Iterable[Checkpoint], metric: Metric) -> list[Checkpoint]:
-    """Perplexity settles ties, which are common while BLEU is still 0. After that the earlier wins."""
+    """Sorts checkpoints by a metric. Perplexity settles ties, as while BLEU is still 0, and then the earlier wins."""
 
     def badness(checkpoint: Checkpoint, by: Metric) -> float:
         value = checkpoint.values.get(by.key)
@@ -44,11 +44,12 @@ class History(Stateful):
         return best_first(self.checkpoints, self.metric)
 
     def not_improved(self) -> int:
-        """How many regular checkpoints have followed the best of them."""
+        """Returns how many regular checkpoints have followed the best of them."""
         regular = [each for each in self.checkpoints if each.regular]
         return len(regular) - 1 - regular.index(best_first(regular, self.metric)[0]) if regular else 0
 
     def to_metrics(self) -> bytes:
+        """Returns the content of the file `metrics`."""
         rows = (
             [str(each.number), *(f"{key}={each.values[key]}" for key in sorted(each.values))]
             for each in self.checkpoints

@@ -16,19 +16,19 @@ from pathlib import Path
 import numpy as np
 
 from sockeye_lite import constants as C
-from sockeye_lite.checkpoints import model_folder, params_file
 from sockeye_lite.checkpoints.history import Checkpoint, History
 from sockeye_lite.checkpoints.training_state import StateStore, TrainingState
 from sockeye_lite.core import files
-from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.errors import InputError, name_some
 from sockeye_lite.core.options import Options, option
+from sockeye_lite.formats import model_folder, params_file
 
 logger = logging.getLogger(__name__)
 
 _LOCK_NAME = ".lock"
 _NUMBERED_PARAMS = re.compile(r"params\.(\d{5,})")
 _WRITTEN_BY_A_RUN = re.compile(
-    r"(version|config|args\.yaml|log|metrics|samples\.json|data\.json|tensorboard|params\.(\d{5,}|best)"
+    r"(version|config|args\.yaml|log|metrics|(samples|data|tokenizers)\.json|tensorboard|params\.(\d{5,}|best)"
     r"|vocab\.(src|trg)\.\d+\.json|subwords\.(src|trg)\.model|training_state(\.next|\.previous)?)(\.partial)?"
 )
 
@@ -42,6 +42,7 @@ class KeepOptions(Options):
     keep_params_every: float | None = option(None, "Keep one too for every so many seconds of training.", above=0)
 
     def kept(self, history: History) -> set[int]:
+        """Returns the numbers of the checkpoints whose params files stay."""
         checkpoints = history.checkpoints
         if self.keep_last_params > 0:
             best = history.best_first()[: self.keep_best_params or self.keep_last_params]
@@ -52,7 +53,7 @@ class KeepOptions(Options):
 
 
 class FolderLock:
-    """Held by the operating system, so it ends with the process, however that ends."""
+    """Keeps a second run out of a folder. The operating system releases it when the process ends in any way."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / _LOCK_NAME
@@ -71,7 +72,7 @@ class FolderLock:
             )
 
     def release(self, *, undo: bool) -> None:
-        """`undo` also removes what taking the lock created."""
+        """Releases the lock. `undo` also removes the files and folders that taking it created."""
         with contextlib.suppress(OSError):
             for path in self._made if undo else []:
                 path.rmdir() if path.is_dir() else path.unlink()
@@ -79,7 +80,7 @@ class FolderLock:
 
 
 class RunFolder:
-    """Locks the folder on entry. Nothing in it changes before `begin`."""
+    """The output folder of a run. It is locked on entry, and nothing in it changes before `begin`."""
 
     def __init__(self, path: Path, *, overwrite: bool) -> None:
         self.path = path
@@ -92,7 +93,7 @@ class RunFolder:
         ours = model_folder.is_ours(self.path) or (self.states.current / "checksums").exists()
         if foreign and not ours and not self._overwrite:
             raise InputError(
-                f"{self.path} holds files that no run of sockeye-lite wrote: {model_folder.name_some(foreign)}. "
+                f"{self.path} holds files that no run of sockeye-lite wrote: {name_some(foreign)}. "
                 "Choose another --output. To go on from a model in it, pass that folder as --params."
             )
         self._lock = FolderLock(self.path)
@@ -141,7 +142,7 @@ class RunFolder:
                 files.remove(self.path / match[0])
 
     def _publish_best(self, history: History) -> None:
-        """The best checkpoint exists twice, and either copy repairs the other."""
+        """Copies the best checkpoint to `params.best`. If either of the two is damaged, the other repairs it."""
         for checkpoint in history.best_first():
             copies = (self._params(checkpoint), self.path / C.PARAMS_BEST_NAME)
             for content in (files.read_bytes(path) for path in copies if path.is_file()):

@@ -12,26 +12,28 @@ from typing import Any
 import numpy as np
 
 from sockeye_lite import constants as C
-from sockeye_lite.checkpoints import params_file
 from sockeye_lite.core import files
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.stateful import State
+from sockeye_lite.formats import params_file
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 _VALUES_NAME, _ARRAYS_NAME, _CHECKSUMS_NAME = "state.json", "arrays", "checksums"
 _ARRAY_KEY = "$array"
 
 
 @dataclass(frozen=True)
 class TrainingState:
-    """The content of each file: raw weights, all `Stateful` parts, vocabularies and subword models."""
+    """The content of each file of a state: raw weights, all `Stateful` parts, and the tokenizers."""
 
     files: Mapping[str, bytes]
 
     @classmethod
-    def of(cls, state: State, weights: Mapping[str, np.ndarray], codec_files: Mapping[str, bytes]) -> "TrainingState":
+    def of(
+        cls, state: State, weights: Mapping[str, np.ndarray], tokenizer_files: Mapping[str, bytes]
+    ) -> "TrainingState":
         arrays: params_file.Arrays = {}
 
         def set_aside(value: Any) -> Any:
@@ -48,7 +50,7 @@ class TrainingState:
                 C.TRAINING_STATE_PARAMS_NAME: params_file.encode_weights(weights),
                 _VALUES_NAME: values,
                 _ARRAYS_NAME: params_file.encode(arrays),
-                **codec_files,
+                **tokenizer_files,
             }
         )
 
@@ -58,12 +60,14 @@ class TrainingState:
             self.files[_VALUES_NAME],
             object_hook=lambda each: arrays[each[_ARRAY_KEY]].copy() if _ARRAY_KEY in each else each,
         )
-        if state["format"] != FORMAT:
+        if state["format"] not in (1, FORMAT):
             raise InputError(f"The training state has format {state['format']}, not {FORMAT}. Upgrade sockeye-lite.")
         return state
 
 
 class StateStore:
+    """Saves and loads the training state of a run folder."""
+
     def __init__(self, folder: Path) -> None:
         self.current = folder / C.TRAINING_STATE_DIRNAME
         self._next = folder / f"{C.TRAINING_STATE_DIRNAME}.next"
@@ -71,7 +75,7 @@ class StateStore:
         self.loaded_from: Path | None = None
 
     def load(self) -> TrainingState | None:
-        """The newest whole state, or None if none was ever saved. Changes nothing."""
+        """Returns the newest whole state, or None if none was ever saved. It changes nothing."""
         faults = []
         for folder in (self._next, self.current, self._previous):
             if not folder.exists():

@@ -21,11 +21,12 @@ class AverageOutput(Options):
     )
 
 
-GROUPS = (AveragingOptions, AverageOutput)
+def groups() -> list[type[Options]]:
+    return [AveragingOptions, AverageOutput]
 
 
 def _average(arguments: Arguments) -> None:
-    parser = flags.Parser("average", DESCRIPTION, GROUPS)
+    parser = flags.Parser("average", DESCRIPTION, groups())
     parser.usage = "%(prog)s MODEL [options]"
     parser.add_argument("model", metavar="MODEL", help="the folder of a run")
     values = parser.read(arguments)

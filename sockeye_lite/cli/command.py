@@ -16,7 +16,7 @@ Arguments = Sequence[str] | None
 
 
 class _StderrHandler(logging.Handler):
-    """Looks `sys.stderr` up for each line, because a progress bar replaces it while it is shown."""
+    """Logs to `sys.stderr`. It looks that up for each line, because a progress bar replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
@@ -28,7 +28,7 @@ _HANDLER = _StderrHandler()
 
 
 def log_to_stderr(level: int = logging.INFO) -> None:
-    """The logger itself stays at INFO, so that a run's log file is complete."""
+    """Shows log lines from `level` up. The logger itself stays at INFO, so that a run's log file is complete."""
     _HANDLER.setLevel(level)
     logging.getLogger("sockeye_lite").setLevel(logging.INFO)
     logging.getLogger("sockeye_lite").addHandler(_HANDLER)
@@ -51,7 +51,7 @@ def execute(name: str, command: Callable[[], int | None], on_failure: Callable[[
 
 
 def exit_on_signals() -> None:
-    """For the times when there is nothing to save. All files are written so that this is safe."""
+    """Makes SIGINT and SIGTERM exit at once, while there is nothing to save. Atomic writes make that safe."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _exit_now)
 
@@ -64,7 +64,7 @@ def _exit_now(number: int, _frame: object) -> NoReturn:
 
 @contextlib.contextmanager
 def results_stream(path: str | None, inputs: Sequence[str | None] = ()) -> Iterator[TextIO]:
-    """Standard output or a file, as UTF-8 whatever the locale."""
+    """Opens standard output or a file for results, as UTF-8 whatever the locale."""
     if path is None or path == "-":
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", errors="replace")

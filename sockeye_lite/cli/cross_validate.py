@@ -9,11 +9,14 @@ from sockeye_lite import cross_validation
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, log_to_stderr, results_stream
 from sockeye_lite.cli.progress import TrainingProgress
 from sockeye_lite.cli.train import read_options
+from sockeye_lite.core.options import Options
 from sockeye_lite.cross_validation import FoldOptions, FoldResult
 
 DESCRIPTION = "Trains and tests on each of K folds. The same command starts it and continues it."
 
-GROUPS = (FoldOptions,)  # beside those of train
+
+def groups() -> list[type[Options]]:
+    return [FoldOptions]  # beside those of train
 
 
 def _table(results: Sequence[FoldResult]) -> Iterator[str]:
@@ -29,7 +32,7 @@ def _table(results: Sequence[FoldResult]) -> Iterator[str]:
 
 
 def _cross_validate(arguments: Arguments) -> int:
-    options = read_options("cross-validate", DESCRIPTION, arguments, GROUPS)
+    options = read_options("cross-validate", DESCRIPTION, arguments, groups())
     exit_on_signals()
     quiet = options.pop("quiet")
     log_to_stderr(logging.WARNING if quiet else logging.INFO)

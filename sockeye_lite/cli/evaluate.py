@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.core.options import option
-from sockeye_lite.data_io.parallel_text import ParallelOptions, ParallelText
+from sockeye_lite.core.options import Options, option
+from sockeye_lite.data_io.parallel_text import ParallelText
+from sockeye_lite.data_io.readers.reader import ParallelOptions
 from sockeye_lite.data_io.text import STDIN, TextOptions, display_name
 from sockeye_lite.metrics import BLEU_TOKENIZERS, text_scores
 
@@ -27,11 +28,12 @@ class EvaluateOptions(TextOptions):
     json: bool = option(False, "Write one JSON object, with unrounded values.")
 
 
-GROUPS = (EvaluateOptions,)
+def groups() -> list[type[Options]]:
+    return [EvaluateOptions]
 
 
 def _read(options: EvaluateOptions) -> list[list[str]]:
-    """The hypotheses, then each set of references."""
+    """Returns the lines of the hypotheses, then those of each set of references."""
     paths = [options.hypotheses or STDIN, *options.references]
     if paths.count(STDIN) > 1:
         raise InputError("Only one of the texts can come from standard input. Name the others' files.")
@@ -46,7 +48,7 @@ def _read(options: EvaluateOptions) -> list[list[str]]:
 
 
 def _evaluate(arguments: Arguments) -> None:
-    values = flags.Parser("evaluate", DESCRIPTION, GROUPS).read(arguments)
+    values = flags.Parser("evaluate", DESCRIPTION, groups()).read(arguments)
     flags.require(values, "references")
     exit_on_signals()
     options = EvaluateOptions.pick(values)

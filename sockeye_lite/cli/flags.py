@@ -1,40 +1,26 @@
-"""Command lines and YAML configs, read against the option declarations."""
+"""Reads command lines against the option declarations."""
 
 import argparse
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 from sockeye_lite import __version__
-from sockeye_lite.core import safe_yaml
 from sockeye_lite.core.errors import InputError, suggestion
-from sockeye_lite.core.options import Option, Options, options_by_name, parse_values
-
-_PACKAGE = Path(__file__).parents[1]
-
-
-def presets() -> dict[str, Path]:
-    """From the installed package, or else from the checkout."""
-    folder = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+from sockeye_lite.core.options import Option, Options, flags_by_name
+from sockeye_lite.core.plugins import import_plugins
 
 
-def config_path(name: str) -> Path:
-    if name in presets() and not Path(name).is_file():
-        return presets()[name]
-    if not Path(name).exists():
-        raise InputError(
-            f"--config {name} is neither a file nor a preset ({', '.join(presets())}).{suggestion(name, presets())}"
-        )
-    return Path(name)
+def load_plugins(arguments: Sequence[str] | None) -> None:
+    """Imports what --plugin names before the command line is parsed, since plugins add flags and choices."""
+    import_plugins(peek(arguments, "--plugin") or ())
 
 
-def read_config(path: Path, groups: Iterable[type[Options]]) -> dict[str, Any]:
-    values = safe_yaml.load_mapping(path)
-    try:
-        return parse_values(values, options_by_name(groups))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+def peek(arguments: Sequence[str] | None, flag: str) -> list[str] | None:
+    """Returns the values of one flag, or None if it is not given."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument(flag, nargs="*", dest="values")
+    values: list[str] | None = parser.parse_known_args(arguments)[0].values
+    return values
 
 
 def shown_default(each: Option) -> str:
@@ -58,10 +44,10 @@ def placeholder(each: Option) -> str:
 
 
 def sections(groups: Iterable[type[Options]]) -> dict[str, list[Option]]:
-    """Each option once, under the title of the class that declares it."""
+    """Returns each option once, under the title of the class that declares it."""
     titled: dict[str, dict[str, Option]] = {}
     for group in groups:
-        for each in group.declared():
+        for each in flags_by_name([group]).values():
             owner = next(base for base in group.__mro__ if each.name in vars(base).get("__annotations__", {}))
             if not any(each.name in section for section in titled.values()):
                 titled.setdefault(getattr(owner, "title", group.title)(), {})[each.name] = each
@@ -69,13 +55,13 @@ def sections(groups: Iterable[type[Options]]) -> dict[str, list[Option]]:
 
 
 class Parser(argparse.ArgumentParser):
-    """`--help` shows the common options of a command that marks some, and `--help-all` every one."""
+    """An argument parser for option groups. `--help` shows the common options, and `--help-all` every one."""
 
     def __init__(self, command: str, description: str, groups: Sequence[type[Options]]) -> None:
         super().__init__(
             f"sockeye-lite-{command}", "%(prog)s [options]", description, allow_abbrev=False, formatter_class=_Formatter
         )
-        self._declared = options_by_name(groups)
+        self._declared = flags_by_name(groups)
         self._rare: dict[argparse.Action, str | None] = {}
         self.add_argument("--version", action="version", version=f"sockeye-lite {__version__}")
         abridged = sum(not each.common for each in self._declared.values()) > 12
@@ -91,7 +77,7 @@ class Parser(argparse.ArgumentParser):
                     self._rare[action], action.help = action.help, argparse.SUPPRESS
 
     def read(self, arguments: Sequence[str] | None) -> dict[str, Any]:
-        """The values that are given, parsed. Arguments added by hand come as argparse leaves them."""
+        """Returns the values that are given, parsed. Arguments added by hand come as argparse leaves them."""
         namespace, unknown = self.parse_known_args(arguments)
         if unknown:
             flag = next((each.partition("=")[0] for each in unknown if each.startswith("-")), None)

@@ -10,12 +10,12 @@ OutputType = Callable[[int, str, list[Translation], float], str]
 
 
 def _each(form: Callable[[Translation], str]) -> OutputType:
-    """The entries of an n-best list follow each other, separated by tabs."""
+    """Returns an output type that writes the entries of an n-best list one after another, separated by tabs."""
     return lambda _number, _line, translations, _seconds: "\t".join(map(form, translations))
 
 
 def _alignments(translation: Translation) -> str:
-    """For each target token, the source token that it attends to most, as source-target."""
+    """Returns source-target links: for each target token, the source token that it attends to most."""
     attention = translation.attention
     links = [] if attention is None or not attention.size else attention.argmax(axis=1)
     return " ".join(f"{source}-{target}" for target, source in enumerate(links))

@@ -10,9 +10,10 @@ from sockeye_lite.cli.command import Arguments, execute, exit_on_signals
 from sockeye_lite.core.backend import keep_freed_memory
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
-from sockeye_lite.data_io.codec import Codec
-from sockeye_lite.data_io.encoding import CorpusOptions
+from sockeye_lite.core.plugins import PluginOptions
+from sockeye_lite.data_io.corpus_builder import CorpusOptions
 from sockeye_lite.data_io.prepared import prepare
+from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
 logger = logging.getLogger("sockeye_lite.cli")
 
@@ -27,18 +28,20 @@ class PrepareOptions(Options):
     like: str | None = option(None, "A prepared or model folder whose vocabularies and subwords to use.", path=True)
 
 
-GROUPS = (CorpusOptions, PrepareOptions)
+def groups() -> list[type[Options]]:
+    return [CorpusOptions, PrepareOptions, PluginOptions]
 
 
 def _prepare(arguments: Arguments) -> None:
-    values = flags.Parser("prepare-data", DESCRIPTION, GROUPS).read(arguments)
+    flags.load_plugins(arguments)
+    values = flags.Parser("prepare-data", DESCRIPTION, groups()).read(arguments)
     flags.require(values, "output")
     exit_on_signals()
     options, like = CorpusOptions.pick(values), values.get("like")
     if like and (idle := values.keys() & {"subwords", "num_words", "word_min_count"}):
         raise InputError(f"--like brings its own vocabularies, so leave out --{min(idle).replace('_', '-')}.")
     keep_freed_memory()
-    prepare(options, Path(values["output"]), Codec.load(Path(like)) if like else None)
+    prepare(options, Path(values["output"]), TokenizerSet.load(Path(like)) if like else None)
     logger.info("Wrote %s.", values["output"])
 
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sockeye_lite.training import Extension, Priority, StepReport, Trainer
+from sockeye_lite.training import Extension, Priority, StepReport, TrainerState
 
 logger = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ _RECENT_UPDATES = 20
 
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Callable[[float | None, str], None]]:
-    """Gives a function of the share that is done, if that is known, and a text."""
+    """Shows a bar, and gives a function that updates it with the share that is done (or None) and a text."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
@@ -39,13 +39,13 @@ class TrainingProgress(Extension):
         self._recent: collections.deque[StepReport] = collections.deque(maxlen=_RECENT_UPDATES)
         self._open = contextlib.ExitStack()
 
-    def start(self, trainer: Trainer) -> None:
+    def start(self, trainer: TrainerState) -> None:
         self._first_share, self._first_second = _share_done(trainer) or 0, trainer.progress.seconds
         self._next_line = trainer.progress.seconds
         if self._live:
             self._show = self._open.enter_context(progress_bar())
 
-    def __call__(self, trainer: Trainer) -> None:
+    def __call__(self, trainer: TrainerState) -> None:
         if not trainer.step.skipped:
             self._recent.append(trainer.step)
         if self._recent and self._live:
@@ -57,7 +57,7 @@ class TrainingProgress(Extension):
     def close(self) -> None:
         self._open.close()
 
-    def _describe(self, trainer: Trainer) -> str:
+    def _describe(self, trainer: TrainerState) -> str:
         progress, share = trainer.progress, _share_done(trainer)
         tokens = sum(step.tokens for step in self._recent)
         parts = [
@@ -72,5 +72,5 @@ class TrainingProgress(Extension):
         return "  ".join(parts)
 
 
-def _share_done(trainer: Trainer) -> float | None:
+def _share_done(trainer: TrainerState) -> float | None:
     return trainer.limits.share_done(trainer.progress, trainer.history)

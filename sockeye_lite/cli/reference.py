@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from sockeye_lite.cli import flags
 from sockeye_lite.core.options import Option
-from sockeye_lite.training.run_options import all_groups
 
 COMMANDS = ("train", "prepare-data", "translate", "score", "evaluate", "average", "export", "cross-validate", "report")
 
@@ -37,7 +36,7 @@ def _lines() -> Iterator[str]:
     for command in COMMANDS:
         module = importlib.import_module(f"sockeye_lite.cli.{command.replace('-', '_')}")
         yield f"## sockeye-lite-{command}\n\n{module.DESCRIPTION}\n"
-        for title, options in flags.sections(all_groups() if command == "train" else module.GROUPS).items():
+        for title, options in flags.sections(module.groups()).items():
             yield f"### {title}\n\n| Flag | Default | Meaning |\n|---|---|---|"
             yield from map(_row, options)
             yield ""

@@ -22,11 +22,12 @@ class ReportOptions(Options):
     output: str | None = option(None, "An HTML file. Default: standard output.", aliases=("-o",), path=True)
 
 
-GROUPS = (ReportOptions,)
+def groups() -> list[type[Options]]:
+    return [ReportOptions]
 
 
 def _report(arguments: Arguments) -> None:
-    parser = flags.Parser("report", DESCRIPTION, GROUPS)
+    parser = flags.Parser("report", DESCRIPTION, groups())
     parser.usage = "%(prog)s MODEL... [options]"
     parser.add_argument("models", nargs="+", metavar="MODEL", help="the folders of runs")
     values = parser.read(arguments)

@@ -6,19 +6,21 @@ import sys
 import time
 from dataclasses import dataclass
 
-from sockeye_lite.checkpoints.loading import load_model
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
 from sockeye_lite.cli.translate import ModelChoice
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
+from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.batching import BatchOptions
-from sockeye_lite.data_io.codec import require_parallel_factors
-from sockeye_lite.data_io.parallel_text import ParallelOptions, ParallelText, TextChunk
+from sockeye_lite.data_io.parallel_text import ParallelText, TextChunk
+from sockeye_lite.data_io.readers.reader import ParallelOptions
 from sockeye_lite.data_io.text import STDIN
-from sockeye_lite.inference.search import PenaltyOptions
+from sockeye_lite.formats.loading import load_model
+from sockeye_lite.inference.options import PenaltyOptions
 from sockeye_lite.inference.translator import FACTOR_SEPARATOR
+from sockeye_lite.tokenization.tokenizer_set import require_parallel_factors
 
 logger = logging.getLogger("sockeye_lite.cli")
 
@@ -57,28 +59,29 @@ class ScoreBatches(Options):
     batch_type: str = option("word", "What --batch-size counts.", choices=("word", "sentence"))
 
 
-GROUPS = (ScoreOptions, PenaltyOptions, ScoreBatches, DeviceOptions)
+def groups() -> list[type[Options]]:
+    return [ScoreOptions, PenaltyOptions, ScoreBatches, DeviceOptions, PluginOptions]
 
 
 def _is_stream(path: str) -> bool:
-    """True for what can be read only once."""
+    """Says whether a path can be read only once."""
     return path == STDIN or (os.path.exists(path) and not os.path.isfile(path))
 
 
 def _factored_sources(chunk: TextChunk) -> list[str]:
-    """Written as word|factor, if the factors have files of their own."""
+    """Returns the sources, written as word|factor if the factors have files of their own."""
     sources, _, *factors = chunk.columns
     if not factors:
         return sources
     columns = [[line.split() for line in column] for column in (sources, *factors)]
-    require_parallel_factors([list(map(len, column)) for column in columns], chunk.first_line)
+    require_parallel_factors([list(map(len, column)) for column in columns], chunk.line_numbers)
     return [" ".join(map(FACTOR_SEPARATOR.join, zip(*line, strict=True))) for line in zip(*columns, strict=True)]
 
 
 def _require_factor_count(options: ScoreOptions) -> None:
-    """A surplus factor would pass for a part of the word."""
+    """Refuses another number of factors than the model's. A surplus one would pass for a part of the word."""
     needed, given = (
-        len(load_model(options.models[0], *options.checkpoints[:1]).codec.factor_vocabs),
+        len(load_model(options.models[0], *options.checkpoints[:1]).tokenizers.factor_vocabs),
         len(options.source_factors),
     )
     if given != needed:
@@ -86,7 +89,8 @@ def _require_factor_count(options: ScoreOptions) -> None:
 
 
 def _score(arguments: Arguments) -> None:
-    values = flags.Parser("score", DESCRIPTION, GROUPS).read(arguments)
+    flags.load_plugins(arguments)
+    values = flags.Parser("score", DESCRIPTION, groups()).read(arguments)
     flags.require(values, "models")
     exit_on_signals()
     options, penalty = ScoreOptions.pick(values), PenaltyOptions.pick(values)
@@ -101,10 +105,10 @@ def _score(arguments: Arguments) -> None:
     with results_stream(options.output, options.paths) as output:
         for chunk in text:
             sources, targets = chunk.columns[:2]
-            surprises = translator.score_tokens(
-                _factored_sources(chunk), targets, batching=batching, first_line=chunk.first_line
+            nlls = translator.score_tokens(
+                _factored_sources(chunk), targets, batching=batching, first_line=chunk.line_numbers[0]
             )
-            for source, target, tokens in zip(sources, targets, surprises, strict=True):
+            for source, target, tokens in zip(sources, targets, nlls, strict=True):
                 cells = [f"{sign * tokens.sum() / penalty.penalty(len(tokens)):.6f}"]
                 if options.output_type == "pair_with_score":
                     cells += [" ".join(line.split()) for line in (source, target)]

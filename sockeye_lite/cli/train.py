@@ -1,6 +1,5 @@
 """sockeye-lite-train"""
 
-import argparse
 import logging
 import sys
 import traceback
@@ -12,38 +11,36 @@ from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, log_to_stderr
 from sockeye_lite.cli.progress import TrainingProgress
 from sockeye_lite.core import safe_yaml
-from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options
-from sockeye_lite.training import run_options
-from sockeye_lite.training.communicator import abort_job, connect
+from sockeye_lite.core.plugins import PluginOptions, import_plugins
+from sockeye_lite.planning.plan import all_groups
+from sockeye_lite.recipes.configs import config_path, presets, read_config
+from sockeye_lite.training.distributed.communicator import abort_job, connect
 
 DESCRIPTION = "Trains, resumes or fine-tunes a model. The same command starts a run and continues it."
+
+
+def groups() -> list[type[Options]]:
+    return all_groups()
 
 
 def read_options(
     command: str, description: str, arguments: Arguments, more_groups: Sequence[type[Options]] = ()
 ) -> dict[str, Any]:
-    """The values of --config, overridden by those of the command line. Plugins come first, as they add flags."""
-    early = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    early.add_argument("--config")
-    early.add_argument("--plugin", nargs="*")
-    try:
-        known, _ = early.parse_known_args(arguments)
-    except argparse.ArgumentError as error:
-        raise InputError(f"{error}.") from None
-    config = flags.config_path(known.config) if known.config else None
-    plugins = safe_yaml.load_mapping(config).get("plugin") if config and known.plugin is None else known.plugin
-    run_options.import_plugins(run_options.RunOptions(plugin=plugins or ()).plugin)
-
-    groups = [*more_groups, *run_options.all_groups()]
-    parser = flags.Parser(command, description, groups)
-    parser.add_argument(
-        "--config", metavar="NAME", help=f"a YAML file of flags, or a preset: {', '.join(flags.presets())}"
+    """Returns the values of --config, overridden by those of the command line."""
+    names, plugins = flags.peek(arguments, "--config"), flags.peek(arguments, "--plugin")
+    config = config_path(names[0]) if names else None
+    import_plugins(
+        PluginOptions.pick(safe_yaml.load_mapping(config)).plugin if config and plugins is None else plugins or ()
     )
+
+    known = [*more_groups, *groups()]
+    parser = flags.Parser(command, description, known)
+    parser.add_argument("--config", metavar="NAME", help=f"a YAML file of flags, or a preset: {', '.join(presets())}")
     parser.add_argument("-q", "--quiet", action="store_true", help="show only warnings and errors")
     given = parser.read(arguments)
     del given["config"]
-    return {**(flags.read_config(config, groups) if config else {}), **given}
+    return {**(read_config(config, known) if config else {}), **given}
 
 
 def _train(arguments: Arguments) -> int:

@@ -12,12 +12,12 @@ from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, log_to_stderr, results_stream
 from sockeye_lite.cli.output_types import ALIGNED_TYPES, OUTPUT_TYPES
 from sockeye_lite.cli.progress import progress_bar
-from sockeye_lite.core.options import option, options_by_name
+from sockeye_lite.core.options import Options, option, options_by_name
+from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
-from sockeye_lite.data_io.text import STDIN, TextOptions, read_line_groups
+from sockeye_lite.data_io.text import STDIN, TextFile, TextOptions
 from sockeye_lite.inference import Translator
-from sockeye_lite.inference.search import SearchOptions
-from sockeye_lite.training.run_options import import_plugins
+from sockeye_lite.inference.options import search_groups
 
 logger = logging.getLogger("sockeye_lite.cli")
 
@@ -38,14 +38,12 @@ class ModelChoice(TextOptions):
     checkpoints: tuple[int, ...] = option(
         (), "One number per model. Default: the best.", aliases=("-c", "--checkpoint"), minimum=0
     )
-    plugin: tuple[str, ...] = option((), "Modules or .py files that add a model's architecture.")
     output: str | None = option(None, "Default: standard output.", aliases=("-o",), path=True, common=True)
     quiet: bool = option(False, "Show only warnings and errors.", aliases=("-q",))
 
     def load(self, options: dict[str, object]) -> Translator:
         log_to_stderr(logging.WARNING if self.quiet else logging.INFO)
-        import_plugins(self.plugin)
-        known = options_by_name([SearchOptions, DeviceOptions])
+        known = options_by_name([*search_groups(), DeviceOptions])
         return Translator.load(
             self.models, checkpoints=self.checkpoints, **{name: options[name] for name in options.keys() & known}
         )
@@ -60,13 +58,14 @@ class TranslateOptions(ModelChoice):
     chunk_size: int = option(2000, "The most lines that are sorted by length together.", minimum=1)
 
 
-GROUPS = (TranslateOptions, SearchOptions, DeviceOptions)
+def groups() -> list[type[Options]]:
+    return [TranslateOptions, *search_groups(), DeviceOptions, PluginOptions]
 
 
 def _chunks(options: TranslateOptions, from_file: bool) -> Iterator[list[str]]:
-    """A file fills each chunk. Any other input is answered as it comes."""
+    """Yields the input in chunks. A file fills each one, and any other input is passed on as it comes."""
     pending: list[str] = []
-    for lines in read_line_groups(options.input or STDIN, options.encoding):
+    for lines in TextFile(options.input or STDIN, options.encoding).line_groups():
         pending += lines
         while len(pending) >= (options.chunk_size if from_file else 1):
             yield pending[: options.chunk_size]
@@ -76,14 +75,15 @@ def _chunks(options: TranslateOptions, from_file: bool) -> Iterator[list[str]]:
 
 
 def _translate(arguments: Arguments) -> None:
-    values = flags.Parser("translate", DESCRIPTION, GROUPS).read(arguments)
+    flags.load_plugins(arguments)
+    values = flags.Parser("translate", DESCRIPTION, groups()).read(arguments)
     flags.require(values, "models")
     exit_on_signals()
     options = TranslateOptions.pick(values)
     path = options.input or STDIN
     from_file = path != STDIN and (os.path.isfile(path) or not os.path.exists(path))
     # Counting also finds a missing or unreadable file before the output is touched.
-    total = sum(map(len, read_line_groups(path, options.encoding))) if from_file else 0
+    total = sum(map(len, TextFile(path, options.encoding).line_groups())) if from_file else 0
     translator, format_line = options.load(values), OUTPUT_TYPES[options.output_type]
     shows_bar = total and sys.stderr.isatty() and not options.quiet and (options.output or not sys.stdout.isatty())
     done, started = 0, time.perf_counter()

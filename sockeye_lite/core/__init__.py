@@ -1,1 +1,1 @@
-"""What every other part stands on: options, errors, files, seeds and MXNet itself."""
+"""What every other part builds on: options, registries, errors, files, seeds and the MXNet set-up."""

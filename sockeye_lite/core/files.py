@@ -1,4 +1,4 @@
-"""Every change to a run's files goes through here: whole or not at all, and flushed to the disk."""
+"""Reads and writes files. A write is atomic and flushed to the disk, and a failure becomes one message."""
 
 import contextlib
 import os
@@ -15,6 +15,7 @@ StrPath = str | os.PathLike[str]
 
 @contextlib.contextmanager
 def writing(path: StrPath) -> Iterator[None]:
+    """Turns a failure to write `path` into a `RunError`."""
     try:
         yield
     except BrokenPipeError:
@@ -25,6 +26,7 @@ def writing(path: StrPath) -> Iterator[None]:
 
 @contextlib.contextmanager
 def reading(path: StrPath) -> Iterator[None]:
+    """Turns a failure to read `path` into an `InputError`."""
     try:
         yield
     except OSError as error:
@@ -81,6 +83,7 @@ def remove(path: Path) -> None:
 
 
 def flush_folder(path: Path) -> None:
+    """Flushes a folder's list of names to the disk, so that a rename survives a power cut."""
     with writing(path):
         descriptor = os.open(path, os.O_RDONLY)
         try:

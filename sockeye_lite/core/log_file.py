@@ -8,7 +8,7 @@ from sockeye_lite.core.files import writing
 
 
 class LogFile(logging.Handler):
-    """Holds lines back until `open`, so that a refused run writes nothing."""
+    """A log handler that holds lines back until `open`, so that a refused run writes nothing."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -23,9 +23,10 @@ def option(default: Any, help: str, **traits: Any) -> Any:
     """Declares a field of an `Options` class. `traits` are the optional fields of `Option`.
 
     The annotation says how a value is written: `tuple[int, int]` is `A:B`, or one value for both;
-    `tuple[str, ...]` is a list; any other class is called with the text.
+    `tuple[str, ...]` is a list; any other class is called with the text. With `flag=False`, the value is stored with
+    a model, but users cannot set it.
     """
-    return dataclasses.field(default=default, metadata={"help": help, **traits})
+    return dataclasses.field(default=default, metadata={"help": help, "settable": traits.pop("flag", True), **traits})
 
 
 class Pattern(str):
@@ -47,6 +48,8 @@ def flag_of(name: str) -> str:
 
 @dataclass(frozen=True)
 class Option:
+    """The declaration of one option: its name, type, default, help and limits."""
+
     name: str
     annotation: Any
     default: Any
@@ -62,6 +65,7 @@ class Option:
     path: bool = False  # recorded as an absolute path
     fixed: bool = False  # a resumed run must keep the value
     common: bool = False  # shown by the short help
+    settable: bool = True  # False if only a model's own config holds it, and no flag does
 
     @property
     def flag(self) -> str:
@@ -128,7 +132,7 @@ class Option:
         return value
 
     def plain(self, value: Any) -> Any:
-        """The value for YAML or JSON. `parse` reads it back."""
+        """Returns the value as YAML or JSON holds it. `parse` reads it back."""
 
         def plain_item(item: Any) -> Any:
             if self.path:
@@ -143,7 +147,7 @@ class Option:
 
 
 def _as_utf8(path: str) -> bytes:
-    """In a plain C locale, Python holds a path's accents as escaped bytes, while a config holds them as text."""
+    """Returns a path's bytes. In a plain C locale, Python holds accents as escaped bytes, and a config as text."""
     return path.encode("utf-8", "surrogateescape")
 
 
@@ -199,6 +203,7 @@ class Options:
         return {each.name: each.plain(getattr(self, each.name)) for each in self.declared()}
 
     def changed_flags(self) -> list[str]:
+        """Returns the flags whose values differ from their defaults."""
         return [each.flag for each in self.declared() if getattr(self, each.name) != each.parse(each.default)]
 
 
@@ -212,6 +217,11 @@ def _declared(group: Any) -> tuple[Option, ...]:
 
 def options_by_name(groups: Iterable[type[Options]]) -> dict[str, Option]:
     return {each.name: each for group in groups for each in group.declared()}
+
+
+def flags_by_name(groups: Iterable[type[Options]]) -> dict[str, Option]:
+    """Returns the options of these groups that users can set."""
+    return {name: each for name, each in options_by_name(groups).items() if each.settable}
 
 
 def parse_values(values: Mapping[str, Any], declared: Mapping[str, Option]) -> dict[str, Any]:

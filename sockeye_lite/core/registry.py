@@ -1,4 +1,4 @@
-"""Parts that are chosen by name."""
+"""Registries: named parts that a flag can choose, and to which plugins can add."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -11,7 +11,7 @@ Part = TypeVar("Part", bound=Callable[..., Any])
 
 
 class Registry(Mapping[str, T]):
-    """A part brings flags of its own by naming an `Options` class in its attribute `options_type`."""
+    """Maps names to parts. A part adds flags by naming an `Options` class in its attribute `options_type`."""
 
     advice = " If a module of yours adds it, name that with --plugin."
 
@@ -42,6 +42,10 @@ class Registry(Mapping[str, T]):
 
     def __len__(self) -> int:
         return len(self._parts)
+
+    def name_of(self, part: T) -> str:
+        """Returns the name under which `part` was registered."""
+        return next(name for name, each in self._parts.items() if each is part)
 
     def options_type(self, name: str) -> type[Options]:
         return getattr(self[name], "options_type", Options)

@@ -1,4 +1,7 @@
-"""YAML as plain data, within limits. Scalars stay text, so `1e-3`, `n` and `3:3` mean what their option says."""
+"""Reads YAML as plain data, within size limits.
+
+Scalars stay text, so that `1e-3`, `n` and `3:3` mean what their option says.
+"""
 
 import codecs
 import io
@@ -43,7 +46,7 @@ def dump(values: dict[str, Any]) -> bytes:
 
 
 class _Builder:
-    """Builds from the parser's events, so that a limit stops the work as soon as it is passed."""
+    """Builds a document from the parser's events, so that a limit stops the work as soon as it is passed."""
 
     def __init__(self, events: Iterator[Any]) -> None:
         self._events = events

@@ -1,4 +1,4 @@
-"""Randomness is a hash of a seed and a place, so no generator has state to save."""
+"""Derives every random seed by hashing, so that no generator has state to save."""
 
 import hashlib
 
@@ -6,7 +6,10 @@ import numpy as np
 
 
 def derive_seed(seed: int, *place: int | str) -> int:
-    """31 bits. Neighbouring places give unrelated seeds, which MXNet's generators need."""
+    """Returns a 31-bit hash of a seed and what it is used for, such as an update's number.
+
+    Similar inputs give unrelated seeds, which MXNet's generators need.
+    """
     digest = hashlib.blake2b("/".join(map(str, (seed, *place))).encode(), digest_size=4).digest()
     return int.from_bytes(digest, "little") >> 1
 

@@ -1,4 +1,4 @@
-"""The cores that this process may use, and a thread for each MXNet context."""
+"""Finds the cores that this process may use, and runs a thread for each MXNet context."""
 
 import functools
 import logging
@@ -27,7 +27,7 @@ class DeviceOptions(Options):
 
     threads: int | None = option(None, "Cores to use. Default: all that the process may use.", minimum=1, common=True)
     kernels: str = option(
-        "auto", "Fused CPU operators (native) or stock MXNet ones (reference).", choices=("auto", "native", "reference")
+        "auto", "Our native CPU operators, or MXNet's own as the reference.", choices=("auto", "native", "reference")
     )
     use_cpu: bool = option(False, "Use the CPU even if a GPU is visible.")
     device_ids: tuple[int, ...] = option(
@@ -61,7 +61,7 @@ def usable_cores() -> int:
 
 
 def cgroup_quotas(membership: Path, root: Path) -> list[int]:
-    """The CPU quotas, in cores, of this process's control groups and their parents (versions 2 and 1)."""
+    """Returns the CPU quotas, in cores, of this process's control groups and their parents (versions 2 and 1)."""
 
     def words(*paths: Path) -> list[str]:
         try:
@@ -92,7 +92,7 @@ def _prepare_thread(operator_threads: int) -> None:
 
 
 class Workers:
-    """Runs tasks side by side: one context on all the cores, or several contexts on one core each.
+    """A thread pool for one context on all the cores, or for several contexts on one core each.
 
     Anything between the two hangs in the OpenBLAS that MXNet bundles.
     """
@@ -112,8 +112,8 @@ class Workers:
     def map(self, task: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
         return list(self._pool.map(task, *arguments))
 
-    def share(self, task: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-        """`map` for many small NumPy tasks: each thread takes the next item by itself, which saves the hand-overs."""
+    def map_small(self, task: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """Does what `map` does, for many small NumPy tasks. Each thread takes its next item by itself."""
         pending, results = iter(range(len(items))), {}
 
         def work(_: int) -> None:

@@ -1,4 +1,4 @@
-"""Which pairs go into which batch. Everything here is a pure function of lengths."""
+"""Decides which pairs go into which batch, from their lengths alone."""
 
 import itertools
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class BatchOptions(Options):
     )
     batch_type: str = option("word", "What --batch-size counts.", choices=("word", "sentence"))
     bucket_width: int = option(10, "Pairs share a batch only if their lengths lie in one range this wide.", minimum=1)
-    no_bucketing: bool = option(False, "Mix all lengths. Fused Transformers learn faster so, as they never pad.")
+    no_bucketing: bool = option(False, "Mix all lengths. The native Transformer never pads, and learns faster so.")
 
 
 def plan_batches(
@@ -37,7 +37,7 @@ def plan_batches(
 
 
 def by_length(pairs: Pairs, options: BatchOptions) -> list[np.ndarray]:
-    """Batches for scoring, where order is free."""
+    """Returns batches of pairs with similar lengths, for scoring."""
     return cut(pairs, np.lexsort((pairs.source.lengths, pairs.target.lengths)), options)
 
 
@@ -51,7 +51,7 @@ class Bucket:
 
 
 def describe_buckets(pairs: Pairs, plan: list[np.ndarray], options: BatchOptions, repeats: int) -> list[Bucket]:
-    """Counts are multiplied by `repeats`."""
+    """Returns the statistics of each bucket in a plan of batches. Counts are multiplied by `repeats`."""
     numbers, buckets = bucket_numbers(pairs, options), []
     for number in np.unique(numbers):
         batches = [pairs.target.lengths[batch] + 1 for batch in plan if numbers[batch[0]] == number]
@@ -63,7 +63,10 @@ def describe_buckets(pairs: Pairs, plan: list[np.ndarray], options: BatchOptions
 
 
 def bucket_numbers(pairs: Pairs, options: BatchOptions) -> np.ndarray:
-    """As in Sockeye, the longer side steps by the width and the shorter by the width scaled with the length ratio."""
+    """Returns each pair's bucket.
+
+    As in Sockeye, the longer side steps by the bucket width, and the shorter by that width times the length ratio.
+    """
     if options.no_bucketing:
         return np.zeros(len(pairs), int)
     source, target = pairs.source.lengths, pairs.target.lengths

@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from sockeye_lite.core.aliases import alias, keyword_aliases
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.seeds import generator
-from sockeye_lite.data_io.codec import Codec
-from sockeye_lite.data_io.pairs import Pairs, Sentences
+from sockeye_lite.data_io.pairs import Pairs
+from sockeye_lite.tokenization.sentences import Sentences
+from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
 BLOCK_PAIRS = 256
 # Little-endian int32: (tokens, 1 + factors), (tokens, 1) and (pairs, 2).
@@ -21,17 +23,20 @@ SOURCE_IDS, TARGET_IDS, LENGTHS = ARRAY_NAMES = ("source.ids", "target.ids", "le
 Buffer = bytes | mmap.mmap
 
 
+@keyword_aliases(codec="tokenizers")
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """Training pairs with the vocabularies that encoded them. `read_corpus` makes one."""
+    """Training pairs as ids, with the tokenizers that encoded them. `read_corpus` makes one."""
 
     name: str
-    codec: Codec
+    tokenizers: TokenizerSet
     buffers: Mapping[str, Buffer]
     index: np.ndarray  # (blocks + 1, 4) int64: where each block starts in the three buffers, and its CRC-32
     max_lengths: tuple[int, int]
     length_ratio: tuple[float, float]
     held_out: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+
+    codec = alias("tokenizers")
 
     @property
     def blocks(self) -> int:
@@ -54,16 +59,18 @@ class Corpus:
         return f"{len(self)} pairs, checksum {digest[:16]}"
 
     def block(self, number: int) -> Pairs:
+        """Returns the pairs of one block, without those that are held out."""
         pairs = self._stored_block(number)
         held = self._held_out_in(number)
         return pairs.take(np.delete(np.arange(len(pairs)), held)) if len(held) else pairs
 
     def verify(self) -> None:
+        """Refuses a corpus in which any block's checksum is wrong."""
         for number in range(self.blocks):
             self._stored_block(number)
 
     def hold_out(self, count: int) -> tuple["Corpus", Pairs]:
-        """Splits off `count` pairs. No seed changes which, so that runs stay comparable."""
+        """Returns the corpus without `count` pairs, and those pairs. No seed changes which, so runs stay comparable."""
         chosen = np.sort(generator(0, "validation").choice(self._stored_pairs, count, replace=False))
         rest = dataclasses.replace(self, held_out=chosen)
         blocks = np.unique(chosen // BLOCK_PAIRS)
@@ -79,7 +86,7 @@ class Corpus:
             raise InputError(f"{self.name} is damaged near pair {number * BLOCK_PAIRS + 1}. Prepare the data again.")
         source, target, lengths = (np.frombuffer(part, "<i4") for part in parts)
         return Pairs(
-            Sentences(source.reshape(-1, 1 + len(self.codec.factor_vocabs)), lengths[0::2]),
+            Sentences(source.reshape(-1, 1 + len(self.tokenizers.factor_vocabs)), lengths[0::2]),
             Sentences(target.reshape(-1, 1), lengths[1::2]),
         )
 

@@ -1,4 +1,4 @@
-"""Deals pairs into folds, keeping each group of related pairs together."""
+"""Assigns pairs to the folds of a cross-validation, keeping each group of related pairs together."""
 
 import hashlib
 import itertools
@@ -11,10 +11,10 @@ import numpy as np
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.seeds import generator
-from sockeye_lite.data_io.codec import require_parallel_factors
-from sockeye_lite.data_io.held_out import MAX_SCORED_TOKENS
 from sockeye_lite.data_io.parallel_text import ParallelText
 from sockeye_lite.data_io.text import display_name, read_lines
+from sockeye_lite.data_io.validation_set import MAX_SCORED_TOKENS
+from sockeye_lite.tokenization.tokenizer_set import require_parallel_factors
 
 logger = logging.getLogger(__name__)
 
@@ -28,24 +28,24 @@ class GroupedText:
 
     @classmethod
     def read(cls, text: ParallelText, groups: str | None) -> "GroupedText":
-        """Without a file of `groups`, each pair is its own."""
+        """Reads a corpus and its file of group labels. Without that file, each pair is a group of its own."""
         chunks = list(text)
         for chunk in chunks:  # while lines still have their numbers
             words, _, *factors = ([len(line.split()) for line in column] for column in chunk.columns)
-            require_parallel_factors([words, *factors], chunk.first_line)
+            require_parallel_factors([words, *factors], chunk.line_numbers)
         rows = [row for chunk in chunks for row in zip(*chunk.columns, strict=True)]
         while rows and not any(map(str.strip, rows[-1])):
             rows.pop()
         usable = [all(0 < len(side.split()) < MAX_SCORED_TOKENS for side in row[:2]) for row in rows]
         if not any(usable):
             raise InputError(f"{text}: there is no pair to train on.")
-        first_line = chunks[0].first_line
+        line_numbers = [number for chunk in chunks for number in chunk.line_numbers]
         if not all(usable):
             logger.warning(
                 "%s: dropped %d pairs with a side that is blank or has %d words or more, the first at line %d.",
-                *(text, usable.count(False), MAX_SCORED_TOKENS, first_line + usable.index(False)),
+                *(text, usable.count(False), MAX_SCORED_TOKENS, line_numbers[usable.index(False)]),
             )
-        labels = _read_labels(groups, text, usable, first_line - 1) if groups else range(len(rows))
+        labels = _read_labels(groups, text, usable, line_numbers[0] - 1) if groups else range(len(rows))
         numbers: dict[object, int] = {}
         return cls(
             [list(itertools.compress(column, usable)) for column in zip(*rows, strict=True)],
@@ -56,11 +56,11 @@ class GroupedText:
         return len(self.groups)
 
     def take(self, chosen: np.ndarray) -> Columns:
-        """The pairs of a mask."""
+        """Returns the pairs that a mask selects."""
         return [list(itertools.compress(column, chosen)) for column in self.columns]
 
-    def deal(self, folds: int, seed: int) -> np.ndarray:
-        """Each pair's fold, from 0. The largest group goes first, and each goes to the fold that is smallest so far."""
+    def assign_folds(self, folds: int, seed: int) -> np.ndarray:
+        """Returns each pair's fold, from 0. The largest group goes first, each to the fold that is smallest so far."""
         sizes = np.bincount(self.groups)
         if len(sizes) < folds:
             unit = "pairs" if len(sizes) == len(self) else "groups"
@@ -73,7 +73,7 @@ class GroupedText:
         return fold_of[self.groups]
 
     def hold_out(self, among: np.ndarray, count: int | None, seed: int) -> np.ndarray:
-        """A mask of about `count` of the pairs in the mask `among`. Default: the smaller of 1,000 and 5%."""
+        """Returns a mask of about `count` of the pairs in the mask `among`. Default: the smaller of 1,000 and 5%."""
         total = int(among.sum())
         count = count or max(1, min(1000, total // 20))
         if count >= total:
@@ -96,7 +96,7 @@ def fingerprint(columns: Sequence[Sequence[str | int]]) -> str:
 
 
 def _read_labels(path: str, text: ParallelText, usable: list[bool], title_lines: int) -> Sequence[object]:
-    """If the text begins with column titles, the labels may too."""
+    """Returns one label per pair. If the text begins with column titles, the labels may too."""
     labels = [" ".join(line.split()) for line in read_lines(path, text.options.encoding)]
     while labels and not labels[-1]:
         labels.pop()

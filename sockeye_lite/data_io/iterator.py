@@ -1,4 +1,7 @@
-"""The order of training batches. It is a function of data, options, seed and epoch, so a position can be sought."""
+"""The training data iterator.
+
+Its batches are a function of data, options, seed and epoch, so a resumed run can seek its position.
+"""
 
 import dataclasses
 import math
@@ -7,12 +10,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from sockeye_lite.core.aliases import alias
 from sockeye_lite.core.seeds import generator
 from sockeye_lite.core.stateful import State, Stateful
 from sockeye_lite.data_io.batching import BatchOptions, Bucket, describe_buckets, plan_batches
-from sockeye_lite.data_io.codec import Codec
 from sockeye_lite.data_io.corpus import Corpus
 from sockeye_lite.data_io.pairs import Pairs
+from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
 # An epoch is shuffled in windows of this many random blocks, which bounds memory. A smaller corpus is one window.
 WINDOW_BLOCKS = 512
@@ -21,7 +25,8 @@ WINDOW_BLOCKS = 512
 class BaseParallelSampleIter(Stateful, ABC):
     """An endless source of batches."""
 
-    codec: Codec | None = None  # what the ids stand for, if that is known
+    tokenizers: TokenizerSet | None = None  # what the ids stand for, if that is known
+    codec = alias("tokenizers")
 
     @abstractmethod
     def next_batch(self) -> Pairs: ...
@@ -35,7 +40,7 @@ class BaseParallelSampleIter(Stateful, ABC):
         """Stops bucketing by length, if the iterator does any."""
 
     def __iter__(self) -> Iterator[Pairs]:
-        """The rest of the current epoch."""
+        """Yields the remaining batches of the current epoch."""
         epoch = int(self.epochs)
         while int(self.epochs) == epoch:
             yield self.next_batch()
@@ -54,7 +59,7 @@ class ParallelSampleIter(BaseParallelSampleIter):
     ) -> None:
         self.options = options or BatchOptions()
         self._corpora = [corpus] if isinstance(corpus, Corpus) else list(corpus)
-        self.codec = self._corpora[0].codec
+        self.tokenizers = self._corpora[0].tokenizers
         self._seed = seed
         self._blocks = _weighted_blocks(self._corpora, weights or [1] * len(self._corpora))
         self._windows = math.ceil(len(self._blocks) / WINDOW_BLOCKS)
@@ -76,11 +81,13 @@ class ParallelSampleIter(BaseParallelSampleIter):
     def mix_lengths(self) -> None:
         self._switch_to(dataclasses.replace(self.options, no_bucketing=True))
 
-    def survey(self) -> list[Bucket]:
-        """An epoch's buckets, estimated from the first window, so the same wherever the iterator stands."""
+    def bucket_statistics(self) -> list[Bucket]:
+        """Returns an epoch's buckets, estimated from the first window, wherever the iterator stands."""
         pairs = self._load(0)
         plan = self._make_plan(0, pairs, np.zeros(len(pairs), bool))
         return describe_buckets(pairs, plan, self.options, self._windows)
+
+    survey = alias("bucket_statistics")
 
     def state_dict(self) -> State:
         return {
@@ -105,7 +112,10 @@ class ParallelSampleIter(BaseParallelSampleIter):
             self._plan = self._make_plan(self._window, self._pairs, self._spent)
 
     def _enter(self, window: int, spent_bits: np.ndarray | None = None) -> None:
-        """`window` counts through all epochs. Spent pairs are those given out under earlier options."""
+        """Loads and batches a window. Windows count through all epochs.
+
+        `spent_bits` marks the pairs that were given out under earlier batch options.
+        """
         self._window, self._cursor = window, 0
         self._pairs = self._load(window)
         size = len(self._pairs)
@@ -131,7 +141,7 @@ class ParallelSampleIter(BaseParallelSampleIter):
 
 
 def _weighted_blocks(corpora: Sequence[Corpus], weights: Sequence[float]) -> np.ndarray:
-    """Rows of (corpus, block, share of its pairs). A weight of 2.5 lists each block twice whole and once by half."""
+    """Returns rows of (corpus, block, share of its pairs). A weight of 2.5 lists a block twice whole and once half."""
     rows = []
     for number, (corpus, weight) in enumerate(zip(corpora, weights, strict=True)):
         for repeat in range(math.ceil(weight)):

@@ -1,4 +1,4 @@
-"""A corpus on disk: the folder that sockeye-lite-prepare-data writes and `train -d` maps into memory."""
+"""Prepared data: the folder that sockeye-lite-prepare-data writes and `train -d` maps into memory."""
 
 import contextlib
 import mmap
@@ -10,18 +10,21 @@ from pathlib import Path
 
 import numpy as np
 
+from sockeye_lite import constants as C
 from sockeye_lite.core import files, safe_yaml
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
-from sockeye_lite.data_io.codec import Codec
 from sockeye_lite.data_io.corpus import ARRAY_NAMES, Corpus
-from sockeye_lite.data_io.encoding import CorpusOptions, encode_text
+from sockeye_lite.data_io.corpus_builder import CorpusOptions, encode_text
+from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
-FORMAT = 1
+FORMAT = 2
 _SUMMARY_NAME = "data.yaml"
 _UNFINISHED_NAME = _SUMMARY_NAME + files.PARTIAL_SUFFIX  # marks an interrupted attempt as ours
 _INDEX_NAME = "index"
-_OWN_NAMES = re.compile(r"data\.yaml\.partial|index|lengths|(source|target)\.ids|vocab\..+\.json|subwords\..+\.model")
+_OWN_NAMES = re.compile(
+    r"data\.yaml\.partial|index|lengths|(source|target)\.ids|tokenizers\.json|vocab\..+\.json|subwords\..+\.model"
+)
 
 
 @dataclass(frozen=True)
@@ -29,11 +32,11 @@ class _Summary(Options):
     format: int = option(0, "The version of this layout.")
     max_seq_len: tuple[int, int] = option(0, "Longer pairs were dropped.")
     length_ratio: tuple[float, float] = option(0.0, "Mean and deviation.")
-    checksum: int = option(0, "CRC-32 of the index, the vocabularies and the subword models.")
+    checksum: int = option(0, "CRC-32 of the index and the tokenizers' files.")
 
 
-def prepare(options: CorpusOptions, folder: Path, codec: Codec | None = None) -> None:
-    """The summary is written last, so a folder that has one is complete."""
+def prepare(options: CorpusOptions, folder: Path, tokenizers: TokenizerSet | None = None) -> None:
+    """Encodes a corpus into a folder. The summary is written last, so a folder that has one is complete."""
     text = options.text()
     with files.reading(folder):
         present = os.listdir(folder) if folder.exists() else []
@@ -46,7 +49,7 @@ def prepare(options: CorpusOptions, folder: Path, codec: Codec | None = None) ->
     try:
         with files.writing(folder), contextlib.ExitStack() as stack:
             arrays = {name: stack.enter_context(open(folder / name, "w+b")) for name in ARRAY_NAMES}
-            encoded = encode_text(text, options, arrays, codec)
+            encoded = encode_text(text, options, arrays, tokenizers)
             for array in arrays.values():
                 array.flush()
                 os.fsync(array.fileno())
@@ -54,32 +57,39 @@ def prepare(options: CorpusOptions, folder: Path, codec: Codec | None = None) ->
         for name in (*ARRAY_NAMES, _UNFINISHED_NAME):
             files.remove(folder / name)
         raise
-    for name, content in {_INDEX_NAME: encoded.index.tobytes(), **encoded.codec.to_files()}.items():
+    for name, content in {_INDEX_NAME: encoded.index.tobytes(), **encoded.tokenizers.to_files()}.items():
         files.write_flushed(folder / name, content)
     summary = _Summary(
-        FORMAT, options.max_seq_len, encoded.length_ratio, _checksum(encoded.index.tobytes(), encoded.codec)
+        FORMAT,
+        options.max_seq_len,
+        encoded.length_ratio,
+        _checksum(encoded.index.tobytes(), encoded.tokenizers, FORMAT),
     )
     files.write_atomically(folder / _SUMMARY_NAME, safe_yaml.dump(summary.plain()))
 
 
 def open_prepared(folder: Path) -> Corpus:
+    """Maps a prepared folder into memory."""
     if not (folder / _SUMMARY_NAME).exists():
         raise InputError(f"{folder} is not a finished folder of sockeye-lite-prepare-data: it has no {_SUMMARY_NAME}.")
     summary = _Summary.pick(safe_yaml.load_mapping(folder / _SUMMARY_NAME))
-    if summary.format != FORMAT:
+    if summary.format not in (1, FORMAT):
         raise InputError(
             f"{folder} has format {summary.format}, and this version reads {FORMAT}. Upgrade sockeye-lite."
         )
-    codec, index_bytes = Codec.load(folder), files.read_bytes(folder / _INDEX_NAME)
-    if _checksum(index_bytes, codec) != summary.checksum:
+    tokenizers, index_bytes = TokenizerSet.load(folder), files.read_bytes(folder / _INDEX_NAME)
+    if _checksum(index_bytes, tokenizers, summary.format) != summary.checksum:
         raise InputError(f"The index or a vocabulary in {folder} is damaged. Prepare the data again.")
     index = np.frombuffer(index_bytes, "<i8").reshape(-1, 4)
     buffers = {name: _map(folder / name, size) for name, size in zip(ARRAY_NAMES, index[-1], strict=False)}
-    return Corpus(str(folder), codec, buffers, index, summary.max_seq_len, summary.length_ratio)
+    return Corpus(str(folder), tokenizers, buffers, index, summary.max_seq_len, summary.length_ratio)
 
 
-def _checksum(index: bytes, codec: Codec) -> int:
-    return zlib.crc32(b"".join([index, *codec.to_files().values()]))
+def _checksum(index: bytes, tokenizers: TokenizerSet, version: int) -> int:
+    contents = tokenizers.to_files()
+    if version == 1:
+        del contents[C.TOKENIZERS_NAME]
+    return zlib.crc32(b"".join([index, *contents.values()]))
 
 
 def _map(path: Path, size: int) -> mmap.mmap:

@@ -1,21 +1,23 @@
-"""The one reader of users' text: any usual encoding, line end or gzip in, normalised lines out."""
+"""Reads users' text files: decompresses, decodes, splits into lines and normalises them."""
 
 import codecs
 import contextlib
-import gzip
+import importlib
 import io
 import itertools
 import logging
 import os
+import re
 import sys
-import unicodedata
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath, reading
 from sockeye_lite.core.options import Options, option
+from sockeye_lite.tokenization.normalization import normalize
 
 logger = logging.getLogger(__name__)
 
@@ -29,12 +31,15 @@ _BOMS = {  # UTF-32's little-endian mark begins like UTF-16's, so it comes first
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8",
 }
-_ARCHIVES = {
-    b"PK\x03\x04": "zip or spreadsheet",
-    b"\xfd7zXZ": "xz",
-    b"BZh91AY&SY": "bzip2",
-    b"\x28\xb5\x2f\xfd": "zstd",
+_COMPRESSIONS = {  # how the data begins, and the module that reads it
+    "gzip": (rb"\x1f\x8b", "gzip"),
+    "xz": (rb"\xfd7zXZ", "lzma"),
+    "bzip2": (rb"BZh[1-9]1AY&SY", "bz2"),
+    "zstd": (rb"\x28\xb5\x2f\xfd", "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"),
 }
+# Bytes that cannot be decoded become this lone surrogate, which no valid text holds. That tells their line.
+_INVALID = "\udcff"
+codecs.register_error("sockeye-lite", lambda error: (_INVALID, getattr(error, "end", 0)))
 
 
 class _Encoding(str):
@@ -56,112 +61,110 @@ def display_name(path: StrPath) -> str:
     return "standard input" if path == STDIN else os.fspath(path)
 
 
-def normalize(text: str) -> str:
-    """Composes accents, and drops the byte order marks that joining files leaves behind."""
-    return text if text.isascii() else unicodedata.normalize("NFC", text.replace("\ufeff", ""))
-
-
 def read_lines(path: StrPath, encoding: str | None = None) -> Iterator[str]:
-    return itertools.chain.from_iterable(read_line_groups(path, encoding))
+    return TextFile(path, encoding).lines()
 
 
-def read_line_groups(path: StrPath, encoding: str | None = None) -> Iterator[list[str]]:
-    """Yields lines as they arrive, without their ends.
+class TextFile:
+    """A file or pipe, which is read once from its start. It may be compressed."""
 
-    LF and CRLF end a line. A lone CR does so only in a file without any LF, and nothing else ever does.
-    """
-    name, done, pending, line_end = display_name(path), 0, "", ""
-    try:
-        for text in _decode(path, encoding):
-            pending += text
-            if not line_end and "\n" in text:
-                line_end = "\n"
-            elif not line_end and len(pending) > MAX_LINE_CHARACTERS and "\r" in pending:
-                line_end = "\r"
-            if line_end == "\r" and "\n" in pending:
-                raise _Unreadable("lines end in CR at first and in LF later. Use one kind of line end")
-            *lines, pending = pending.replace("\r\n", "\n").split(line_end or "\n")
-            if max(len(pending), len(lines[0]) if lines else 0) > MAX_LINE_CHARACTERS:
-                overlong = done + 1 + (len(lines) if len(pending) > MAX_LINE_CHARACTERS else 0)
-                raise InputError(
-                    f"{name}, line {overlong}: longer than the limit of {MAX_LINE_CHARACTERS:,} characters."
+    def __init__(self, path: StrPath, encoding: str | None = None) -> None:
+        self.name = display_name(path)
+        self._path, self._encoding = path, encoding
+        self._lines_read = 0
+        self._rest = self._decode()
+
+    @cached_property
+    def head(self) -> str:
+        """The beginning of the text, by which a reader recognises its format. Looking at it consumes nothing."""
+        return next(self._rest, "")
+
+    def text(self) -> Iterator[str]:
+        """Yields the decoded text, block by block as it arrives."""
+        yield self.head
+        yield from self._rest
+
+    def lines(self) -> Iterator[str]:
+        return itertools.chain.from_iterable(self.line_groups())
+
+    def line_groups(self) -> Iterator[list[str]]:
+        """Yields normalised lines without their ends, as many at a time as have arrived."""
+        for text in self._whole_lines():
+            if _INVALID in text:
+                raise self._error(
+                    f"not valid {self._encoding.upper() if self._encoding else 'UTF-8'}. "
+                    "If the file has another encoding, name it, as in --encoding latin-1",
+                    text.count("\n", 0, text.index(_INVALID)),
                 )
-            if lines:
-                done += len(lines)
-                yield normalize("\n".join(lines)).split("\n")
-    except _Unreadable as problem:
-        done += 0 if line_end else pending.count("\r")
-        raise InputError(f"{name}, line {done + 1}: {problem}.") from None
-    if last := normalize(pending):
-        yield [last] if line_end == "\n" else last.removesuffix("\r").split("\r")
+            lines = normalize(text).split("\n")
+            self._lines_read += len(lines)
+            yield lines
 
+    def _whole_lines(self) -> Iterator[str]:
+        """Yields runs of whole lines, joined by LF. A lone CR ends a line only in a file without any LF."""
+        pending, line_end = "", ""
+        for text in self.text():
+            pending = (pending + text).replace("\r\n", "\n")
+            if "\n" in text and line_end == "\r":
+                raise self._error("lines end in CR at first and in LF later. Use one kind of line end")
+            if not line_end and ("\n" in text or len(pending) > MAX_LINE_CHARACTERS):
+                line_end = "\n" if "\n" in text else "\r"
+            end = line_end or "\n"
+            if len(pending.partition(end)[0]) > MAX_LINE_CHARACTERS:
+                raise self._error(f"longer than the limit of {MAX_LINE_CHARACTERS:,} characters")
+            whole, found, pending = pending.rpartition(end)
+            if found:
+                yield whole.replace(end, "\n")
+        if pending.strip("\ufeff"):
+            yield pending if line_end == "\n" else pending.removesuffix("\r").replace("\r", "\n")
 
-class _Unreadable(Exception):
-    """A fault right after the text that has been yielded."""
-
-
-def _decode(path: StrPath, encoding: str | None) -> Iterator[str]:
-    blocks = _blocks(path)
-    head = b""
-    for block in blocks:
-        head += block
-        if not any(mark.startswith(head) for mark in _BOMS):
-            break
-    codec = _choose_codec(path, head, encoding)
-    decoder = codecs.getincrementaldecoder(codec)()
-    for block in itertools.chain([head] if head else [], blocks, [b""]):
-        before = decoder.getstate()
+    def _decode(self) -> Iterator[str]:
+        blocks, head = self._blocks(), b""
+        while any(mark.startswith(head) for mark in _BOMS) and (block := next(blocks, None)):
+            head += block
+        self._encoding = self._choose_encoding(head)
         try:
-            yield decoder.decode(block, final=not block)
-        except UnicodeError:
-            decoder.setstate(before)
-            readable = []
-            with contextlib.suppress(UnicodeError):
-                for place in range(len(block)):
-                    readable.append(decoder.decode(block[place : place + 1]))
-            yield "".join(readable)
-            raise _Unreadable(
-                f"not valid {codec.upper()}. If the file has another encoding, name it, as in --encoding latin-1"
-            ) from None
+            yield from codecs.iterdecode(itertools.chain([head], blocks), self._encoding, "sockeye-lite")
+        except UnicodeError as error:
+            raise self._error(f"not valid {self._encoding.upper()} ({error})") from None
 
+    def _choose_encoding(self, head: bytes) -> str:
+        if marked := next((encoding for mark, encoding in _BOMS.items() if head.startswith(mark)), None):
+            return marked
+        if head.startswith(b"PK\x03\x04"):
+            raise InputError(f"{self.name} is a zip or spreadsheet file. Give the text itself.")
+        if self._encoding is None and len(head) >= 8 and head.count(0) > len(head) / 4:  # it would pass for UTF-8
+            order = "le" if head[1::2].count(0) > head[::2].count(0) else "be"
+            raise self._error(f"this looks like UTF-16 without a BOM. If so, pass --encoding utf-16-{order}")
+        if self._encoding and codecs.lookup(self._encoding).name != "utf-8" and self._is_utf8():
+            logger.info("%s is UTF-8, so --encoding does not apply to it.", self.name)
+            return "utf-8"
+        return self._encoding or "utf-8"
 
-def _choose_codec(path: StrPath, head: bytes, encoding: str | None) -> str:
-    for magic, kind in _ARCHIVES.items():
-        if head.startswith(magic):
-            raise InputError(f"{display_name(path)} is a {kind} file. Give plain or gzipped text.")
-    if marked := next((codec for mark, codec in _BOMS.items() if head.startswith(mark)), None):
-        return marked
-    if encoding is None and len(head) >= 8 and head.count(0) > len(head) / 4:
-        order = "le" if head[1::2].count(0) > head[::2].count(0) else "be"
-        raise _Unreadable(f"this looks like UTF-16 without a BOM. If so, pass --encoding utf-16-{order}")
-    if encoding and codecs.lookup(encoding).name != "utf-8" and _is_evidently_utf8(path):
-        logger.info("%s is UTF-8, so --encoding does not apply to it.", path)
-        return "utf-8"
-    return encoding or "utf-8"
-
-
-def _is_evidently_utf8(path: StrPath) -> bool:
-    """One --encoding serves all of a command's files, and it would garble those that are UTF-8 already."""
-    if path == STDIN or not os.path.isfile(path):
+    def _is_utf8(self) -> bool:
+        """Reads the whole file to tell, because one --encoding serves all of a command's files."""
+        if self._path == STDIN or not os.path.isfile(self._path):
+            return False
+        beyond_ascii = has_controls = False  # UTF-16 and ISO 2022 can be valid ASCII
+        with contextlib.suppress(UnicodeError):
+            for text in codecs.iterdecode(self._blocks(), "utf-8"):
+                beyond_ascii |= not text.isascii()
+                has_controls |= "\0" in text or "\x1b" in text
+            return beyond_ascii or not has_controls
         return False
-    decoder, beyond_ascii, wide = codecs.getincrementaldecoder("utf-8")(), False, False
-    try:
-        for block in _blocks(path):
-            beyond_ascii |= not decoder.decode(block).isascii()
-            wide |= b"\0" in block or b"\x1b" in block
-        decoder.decode(b"", final=True)
-    except UnicodeError:
-        return False
-    return beyond_ascii or not wide
 
+    def _blocks(self) -> Iterator[bytes]:
+        with reading(self.name), contextlib.ExitStack() as stack:
+            raw: Any = sys.stdin.buffer if self._path == STDIN else stack.enter_context(open(self._path, "rb"))
+            file = raw if isinstance(raw, io.BufferedReader) else io.BufferedReader(raw)
+            kind = next((kind for kind, (magic, _) in _COMPRESSIONS.items() if re.match(magic, file.peek(10))), None)
+            stream = importlib.import_module(_COMPRESSIONS[kind][1]).open(file) if kind else file
+            try:
+                yield from iter(lambda: stream.read1(_BLOCK_BYTES), b"")
+            except Exception as error:  # each decompressor has its own kinds
+                if not kind:
+                    raise
+                raise self._error(f"the {kind} data is cut off or damaged ({error})") from None
 
-def _blocks(path: StrPath) -> Iterator[bytes]:
-    with reading(display_name(path)), contextlib.ExitStack() as stack:
-        file = sys.stdin.buffer if path == STDIN else stack.enter_context(open(path, "rb"))
-        stream = file if isinstance(file, io.BufferedReader) else io.BufferedReader(file)  # type: ignore[type-var]
-        source = gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(b"\x1f\x8b") else stream
-        try:
-            while block := source.read1(_BLOCK_BYTES):
-                yield block
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise _Unreadable(f"the gzip data is cut off or damaged ({error})") from None
+    def _error(self, problem: str, lines_ahead: int = 0) -> InputError:
+        return InputError(f"{self.name}, line {self._lines_read + lines_ahead + 1}: {problem}.")

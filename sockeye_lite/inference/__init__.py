@@ -1,5 +1,6 @@
-"""Using a trained model."""
+"""Translating and scoring with a trained model."""
 
+from sockeye_lite.inference.processors import SCORE_PROCESSORS, ScoreProcessor
 from sockeye_lite.inference.translator import Translation, Translator
 
-__all__ = ["Translation", "Translator"]
+__all__ = ["SCORE_PROCESSORS", "ScoreProcessor", "Translation", "Translator"]

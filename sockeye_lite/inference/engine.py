@@ -1,4 +1,4 @@
-"""Decoding and scoring of ids, in batches of similar length, on all cores."""
+"""Decodes and scores ids on all cores, in batches of similar length."""
 
 import contextlib
 import math
@@ -11,14 +11,19 @@ import numpy as np
 from sockeye_lite.core.seeds import derive_seed
 from sockeye_lite.core.workers import DeviceOptions, Workers
 from sockeye_lite.data_io.batching import BatchOptions, by_length
-from sockeye_lite.data_io.pairs import Pairs, Sentences
-from sockeye_lite.inference.search import Found, SearchOptions, search
-from sockeye_lite.inference.stepping import Stepper
-from sockeye_lite.model.config import ModelConfig
+from sockeye_lite.data_io.pairs import Pairs
+from sockeye_lite.inference.hypotheses import Hypothesis
+from sockeye_lite.inference.incremental import IncrementalDecoder
+from sockeye_lite.inference.options import SearchOptions
+from sockeye_lite.inference.processors import ScoreProcessor
+from sockeye_lite.inference.search import search
+from sockeye_lite.model.bundle import ModelBundle
+from sockeye_lite.model.collator import Collator
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.replica import Replica
 from sockeye_lite.model.weights import Layout, Weights
 from sockeye_lite.ops import choose_operators
+from sockeye_lite.tokenization.sentences import Sentences
 
 T = TypeVar("T")
 
@@ -26,50 +31,61 @@ T = TypeVar("T")
 class Engine:
     """Holds one model or an ensemble. Any number of threads may call it at once."""
 
-    def __init__(self, configs: Sequence[ModelConfig], devices: DeviceOptions) -> None:
+    def __init__(self, models: Sequence[ModelBundle], devices: DeviceOptions) -> None:
         contexts = devices.contexts()
         operators = choose_operators(devices.kernels, contexts[0])
-        networks = [Network(config, operators) for config in configs]
-        self._configs = configs
+        networks = [Network(model.config, operators) for model in models]
+        self._data = models[0].config.data
+        self._collators = [Collator(model.config, model.tokenizers) for model in models]
         self._weights = [Weights(Layout(network.parameters.values()), contexts) for network in networks]
+        self.set_weights([model.weights for model in models])
         self._workers = Workers(contexts, devices.cores)
         self._idle: queue.SimpleQueue[list[Replica]] = queue.SimpleQueue()
         for context in contexts:
             self._idle.put([Replica(*model, context) for model in zip(networks, self._weights, strict=True)])
 
-    def load(self, members: Sequence[Mapping[str, np.ndarray]]) -> None:
+    def set_weights(self, members: Sequence[Mapping[str, np.ndarray]]) -> None:
         for weights, values in zip(self._weights, members, strict=True):
             weights.load(values)
 
     def decode(
-        self, sources: Sequence[Sentences], options: SearchOptions, *, aligned: bool = False, places: Sequence[str] = ()
-    ) -> list[list[Found]]:
-        """`sources` holds the sentences once for each model. A sentence's sample is a hash of its entry in `places`."""
+        self,
+        sources: Sequence[Sentences],
+        options: SearchOptions,
+        processors: Sequence[ScoreProcessor],
+        *,
+        aligned: bool,
+        keys: Sequence[str],
+    ) -> list[list[Hypothesis]]:
+        """Returns each sentence's n-best list.
+
+        `sources` holds the sentences once for each model. A sentence's entry in `keys` seeds its sampling.
+        """
         lengths = sources[0].lengths
         order = np.argsort(-lengths, kind="stable")  # the longest first, so that the cores finish together
         size = max(1, min(options.batch_size, math.ceil(len(order) / self._workers.count)))
         batches = [order[start : start + size] for start in range(0, len(order), size)]
 
-        def decode_batch(batch: np.ndarray) -> list[list[Found]]:
-            seeds = (
-                [derive_seed(options.seed, places[number]) for number in batch] if options.sample is not None else []
-            )
+        def decode_batch(batch: np.ndarray) -> list[list[Hypothesis]]:
+            seeds = [derive_seed(options.seed, keys[number]) for number in batch] if options.sample is not None else []
             with self._replicas() as replicas:
-                stepper = Stepper(
+                decoder = IncrementalDecoder(
                     replicas,
-                    [source.take(batch) for source in sources],
+                    [each.source(source.take(batch)) for each, source in zip(self._collators, sources, strict=True)],
+                    self._collators[0].target_special,
                     log_linear=options.ensemble_mode == "log_linear",
                     temperature=options.softmax_temperature,
                     aligned=aligned,
                 )
-                return search(stepper, self._max_output_lengths(lengths[batch], options), options, seeds)
+                return search(decoder, processors, self._max_output_lengths(lengths[batch], options), options, seeds)
 
         return self._in_order(decode_batch, batches)
 
     def _max_output_lengths(self, lengths: np.ndarray, options: SearchOptions) -> np.ndarray:
+        """Returns the most tokens that each output may have, for sources of these lengths."""
         if options.max_output_length is not None:
             return np.full(len(lengths), options.max_output_length)
-        data = self._configs[0].data
+        data = self._data
         ratio = data.length_ratio[0] + options.max_output_length_num_stds * data.length_ratio[1]
         marked = lengths + data.source_with_eos
         rounded = np.minimum(
@@ -77,13 +93,13 @@ class Engine:
         )
         return np.maximum(np.ceil(ratio * rounded).astype(int) + 1, options.min_output_length)
 
-    def token_surprise(self, member: int, pairs: Pairs, batching: BatchOptions) -> list[np.ndarray]:
-        """For each pair, -ln p of each target token and </s>, under one of the models."""
+    def token_nll(self, member: int, pairs: Pairs, batching: BatchOptions) -> list[np.ndarray]:
+        """Returns for each pair the negative log-likelihood of each target token and </s>, under one of the models."""
         batches = by_length(pairs, batching) if len(pairs) else []
 
         def score_batch(batch: np.ndarray) -> list[np.ndarray]:
             with self._replicas() as replicas:
-                feed = replicas[member].network.pairs_feed(pairs, batch)
+                feed = self._collators[member].pairs(pairs, batch)
                 return np.split(replicas[member].score(feed)[:, 1].astype(np.float64), feed["target"].starts[1:])
 
         return self._in_order(score_batch, batches)

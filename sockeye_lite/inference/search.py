@@ -1,199 +1,155 @@
-"""Beam search and sampling. Shapes: B sentences, K beam size, H live hypotheses, C candidates for each.
+"""Beam search and sampling. Shapes: B sentences, K beam size, H active hypotheses, C candidates for each.
 
-A finished hypothesis keeps its place in the beam, and a sentence leaves the batch when all of its hypotheses have.
-No sentence's result depends on its neighbours.
+A finished hypothesis keeps its slot in the beam, and a sentence leaves the batch when all of its hypotheses have
+finished. No sentence's result depends on its neighbours.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from sockeye_lite import constants as C
 from sockeye_lite.core.errors import InputError, RunError
-from sockeye_lite.core.options import Options, option
-from sockeye_lite.inference.stepping import Hypotheses, Stepper
-
-_NEVER_WRITTEN = (C.PAD_ID, C.BOS_ID)
-
-
-@dataclass(frozen=True)
-class PenaltyOptions(Options):
-    """Search"""
-
-    length_penalty_alpha: float = option(
-        1.0, "A score is divided by ((beta + length) / (beta + 1)) ^ alpha.", minimum=0
-    )
-    length_penalty_beta: float = option(0.0, "See --length-penalty-alpha. The length counts </s>.", minimum=0)
-
-    def penalty(self, length: float | np.ndarray) -> float | np.ndarray:
-        return ((self.length_penalty_beta + length) / (self.length_penalty_beta + 1)) ** self.length_penalty_alpha
-
-
-@dataclass(frozen=True)
-class SearchOptions(PenaltyOptions):
-    """Search"""
-
-    beam_size: int = option(5, "1 is greedy search.", aliases=("-b",), minimum=1, common=True)
-    nbest_size: int = option(1, "Translations to give for each line.", minimum=1, common=True)
-    batch_size: int = option(32, "Sentences that one core decodes together.", minimum=1, common=True)
-    sample: int | None = option(
-        None, "Draw each token from the N most probable; 0 or no N is all. Each beam is one sample.", minimum=0, bare=0
-    )
-    seed: int = option(13, "For --sample.")
-    softmax_temperature: float = option(1.0, "Logits are divided by this.", above=0)
-    ensemble_mode: str = option(
-        "linear", "Average probabilities, or their logarithms.", choices=("linear", "log_linear")
-    )
-    min_output_length: int = option(0, "In tokens.", minimum=0)
-    max_output_length: int | None = option(None, "In tokens. Default: by the input's length.", minimum=1)
-    max_output_length_num_stds: float = option(
-        2.0, "The default allows the training data's mean length ratio plus this many deviations.", minimum=0
-    )
-    bucket_width: int = option(
-        10, "For that default, the input's length is rounded up to a multiple of this.", minimum=1
-    )
-    max_input_len: int | None = option(
-        None, "Longer input is translated in pieces. Default: as in training.", aliases=("-n",), minimum=1
-    )
-    strip_unknown_words: bool = option(False, "Leave <unk> out of the output.")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.nbest_size > self.beam_size:
-            raise InputError(f"--nbest-size {self.nbest_size} exceeds --beam-size {self.beam_size}.")
-        if self.max_output_length is not None and self.min_output_length > self.max_output_length:
-            raise InputError("--min-output-length exceeds --max-output-length.")
-
-
-@dataclass(frozen=True)
-class Found:
-    ids: list[int]  # without </s>
-    surprise: float  # -ln p, with </s>
-    alignment: np.ndarray | None  # (len(ids), at least the source's length)
+from sockeye_lite.inference.hypotheses import ActiveHypotheses, Hypothesis
+from sockeye_lite.inference.incremental import IncrementalDecoder
+from sockeye_lite.inference.options import SearchOptions
+from sockeye_lite.inference.processors import ScoreProcessor
+from sockeye_lite.tokenization.vocab import SpecialIds
 
 
 def search(
-    stepper: Stepper, max_lengths: np.ndarray, options: SearchOptions, seeds: Sequence[int]
-) -> list[list[Found]]:
-    """Each sentence's hypotheses, the best first. `seeds` serve sampling, one per sentence."""
-    beam = _Beam(max_lengths, options)
-    generators = [] if options.sample is None else [np.random.default_rng(seed) for seed in seeds]
+    decoder: IncrementalDecoder,
+    processors: Sequence[ScoreProcessor],
+    max_lengths: np.ndarray,
+    options: SearchOptions,
+    seeds: Sequence[int],
+) -> list[list[Hypothesis]]:
+    """Returns each sentence's n-best list, the best first. `seeds` serve sampling, one per sentence."""
+    beam = _Beam(max_lengths, options, decoder.special)
+    generators = [np.random.default_rng(seed) for seed in seeds]
     lowest_limit = max_lengths.min()
-    while live := beam.live():
-        forbidden = [*_NEVER_WRITTEN, *([C.EOS_ID] if live.length < options.min_output_length else [])]
-        if options.sample is None:
-            scores, ids, ending = stepper.best_tokens(live, min(stepper.words, options.beam_size + len(forbidden)))
-            for word in forbidden:
-                scores[ids == word] = -np.inf
-        else:
-            draws = np.array([generators[sentence].random() for sentence in live.sentences.repeat(live.counts)])
-            scores, ids, ending = _sample(stepper.log_probabilities(live), forbidden, options.sample, draws)
-        if not np.isfinite(ending).all():
+    while active := beam.active():
+        scores, ids, eos_scores = _candidates(decoder, active, processors, options)
+        if not np.isfinite(eos_scores).all():
             raise RunError("The model's output is not finite, so it cannot be decoded.")
-        if live.length >= lowest_limit:
-            must_end = (live.length >= max_lengths[live.sentences]).repeat(live.counts)
+        for processor in processors:
+            processor(active, ids, scores)
+        if options.sample is not None:
+            draws = np.array([generators[sentence].random() for sentence in active.row_sentences])
+            ids = _sample(scores, options.sample, draws)
+            scores = np.take_along_axis(scores, ids, axis=1)
+        elif ids.shape[1] == decoder.vocab_size:
+            ids, scores = _keep_best(ids, scores, min(options.beam_size, decoder.vocab_size))
+        if active.length >= lowest_limit:
+            must_end = active.length >= max_lengths[active.row_sentences]
             scores[must_end] = -np.inf
-            scores[must_end, 0], ids[must_end, 0] = ending[must_end], C.EOS_ID
-        beam.advance(scores, ids, stepper.alignment)
+            scores[must_end, 0], ids[must_end, 0] = eos_scores[must_end], decoder.special.eos
+        beam.advance(scores, ids, decoder.alignment)
     return beam.results()
 
 
-def _sample(
-    scores: np.ndarray, forbidden: list[int], top: int, draws: np.ndarray
+def _candidates(
+    decoder: IncrementalDecoder, active: ActiveHypotheses, processors: Sequence[ScoreProcessor], options: SearchOptions
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """One candidate per row of log-probabilities (H, V), in the form of `Stepper.best_tokens`."""
+    """Runs one step, and returns what `IncrementalDecoder.top_k` does, for as few candidates as will do."""
+    lowered = [processor.max_lowered(active) for processor in processors]
+    if options.sample is None and None not in lowered:
+        return decoder.top_k(active, min(decoder.vocab_size, options.beam_size + sum(filter(None, lowered))))
+    scores = decoder.log_probabilities(active)
+    return scores, np.broadcast_to(np.arange(decoder.vocab_size), scores.shape), scores[:, decoder.special.eos].copy()
+
+
+def _keep_best(ids: np.ndarray, scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the ids and scores (H, count) of each row's best candidates, in their present order."""
+    columns = np.sort(np.argpartition(scores, -count, axis=1)[:, -count:], axis=1)
+    return np.take_along_axis(ids, columns, axis=1), np.take_along_axis(scores, columns, axis=1)
+
+
+def _sample(scores: np.ndarray, top_k: int, draws: np.ndarray) -> np.ndarray:
+    """Returns one id (H, 1) per row of log-probabilities (H, V), chosen by uniform `draws` (H,)."""
     weights = np.exp(scores, dtype=np.float64)
-    weights[:, forbidden] = 0
-    if 0 < top < weights.shape[1]:
-        weights[weights < np.partition(weights, -top, axis=1)[:, [-top]]] = 0
+    if 0 < top_k < weights.shape[1]:
+        weights[weights < np.partition(weights, -top_k, axis=1)[:, [-top_k]]] = 0
     totals = weights.cumsum(axis=1)
-    ids = (totals > draws[:, None] * totals[:, -1:]).argmax(axis=1)[:, None]
-    return np.take_along_axis(scores, ids, axis=1), ids, scores[:, C.EOS_ID]
-
-
-class _Choice(NamedTuple):
-    """What one step put into each place of the beam."""
-
-    origins: np.ndarray  # (B x K,): the place that it came from
-    ids: np.ndarray  # (B x K,): padding once it has finished
-    alignment: np.ndarray | None  # (B x K, the longest source that was live)
+    ids: np.ndarray = (totals > draws[:, None] * totals[:, -1:]).argmax(axis=1)
+    return ids[:, None]
 
 
 class _Beam:
-    """Each array is (B x K,), with an entry for each place."""
+    """K slots for each sentence. Each array has a row for each of the B x K slots."""
 
-    def __init__(self, max_lengths: np.ndarray, options: SearchOptions) -> None:
-        self._options = options
+    def __init__(self, max_lengths: np.ndarray, options: SearchOptions, special: SpecialIds) -> None:
+        self._options, self._special = options, special
         self._shape = len(max_lengths), options.beam_size
-        self._places = np.arange(len(max_lengths) * options.beam_size)
+        self._slots = np.arange(len(max_lengths) * options.beam_size)
         self._largest_penalty = options.penalty(max_lengths + 1)
-        self._rows, ranks = np.divmod(self._places, options.beam_size)  # rows of the decoder's state
-        self._live = (ranks == 0) | (options.sample is not None)
-        self._surprise = np.zeros(len(self._places))
-        self._costs = np.where(self._live, 0, np.inf)  # surprise, over the penalty once finished. Infinite if empty
-        self._last_ids = np.full(len(self._places), C.BOS_ID)
-        self._choices: list[_Choice] = []
+        self._rows, ranks = np.divmod(self._slots, options.beam_size)  # rows of the decoder's state
+        self._active = (ranks == 0) | (options.sample is not None)
+        self._nll = np.zeros(len(self._slots))
+        # The negative log-likelihood, over the length penalty once finished. It is infinite for an empty slot.
+        self._costs = np.where(self._active, 0, np.inf)
+        self._ids = np.full((len(self._slots), 1), special.bos, np.int32)
+        # For each step: the slot that each slot came from, and its attention weights.
+        self._alignments: list[tuple[np.ndarray, np.ndarray]] = []
 
-    def live(self) -> Hypotheses | None:
-        counts = self._live.reshape(self._shape).sum(axis=1)
+    def active(self) -> ActiveHypotheses | None:
+        """Returns the hypotheses to extend, or None once all have finished."""
+        counts = self._active.reshape(self._shape).sum(axis=1)
         (sentences,) = counts.nonzero()
         if not len(sentences):
             return None
-        rows, last_ids = self._rows[self._live], self._last_ids[self._live]
-        return Hypotheses(sentences, counts[sentences], rows, last_ids, len(self._choices))
+        return ActiveHypotheses(sentences, counts[sentences], self._rows[self._active], self._ids[self._active])
 
     def advance(self, scores: np.ndarray, ids: np.ndarray, alignment: np.ndarray | None) -> None:
-        """Keeps the K cheapest of the finished hypotheses and the live ones' candidates, `scores` and `ids` (H, C)."""
-        (sentences, size), width, live = self._shape, scores.shape[1], self._live
-        offers = np.full((len(live), width), np.inf)
-        offers[:, 0] = self._costs
-        offers[live] = self._costs[live, None] - scores
-        cheapest = offers.reshape(sentences, -1).argsort(axis=1, kind="stable")[:, :size]
-        chosen = (cheapest + self._places[::size, None] * width).ravel()
-        origins, candidates = np.divmod(chosen, width)
-        costs, grows = offers.take(chosen), live[origins]
+        """Keeps the K cheapest of the finished hypotheses and the candidates `scores` and `ids` (H, C)."""
+        (sentences, size), width, active = self._shape, scores.shape[1], self._active
+        candidate_costs = np.full((len(active), width), np.inf)
+        candidate_costs[:, 0] = self._costs
+        candidate_costs[active] = self._costs[active, None] - scores
+        cheapest = candidate_costs.reshape(sentences, -1).argsort(axis=1, kind="stable")[:, :size]
+        chosen = (cheapest + self._slots[::size, None] * width).ravel()
+        backpointers, candidates = np.divmod(chosen, width)
+        costs, extended = candidate_costs.take(chosen), active[backpointers]
 
-        self._rows = live.cumsum()[origins] - 1
-        self._last_ids = np.where(grows, ids[self._rows, candidates], C.PAD_ID)
-        self._choices.append(_Choice(origins, self._last_ids, None if alignment is None else alignment[self._rows]))
-        ends = self._last_ids == C.EOS_ID
-        self._surprise = np.where(grows, costs, self._surprise[origins])
-        self._costs = np.where(ends, costs / self._options.penalty(len(self._choices)), costs)
-        self._live = grows & ~ends & (costs < np.inf)
-        if not self._live.all():
-            self._drop_settled()
+        self._rows = active.cumsum()[backpointers] - 1
+        last_ids = np.where(extended, ids[self._rows, candidates], self._special.eos)
+        self._ids = np.concatenate([self._ids[backpointers], last_ids[:, None]], axis=1, dtype=np.int32)
+        if alignment is not None:
+            self._alignments.append((backpointers, alignment[self._rows]))
+        ends = extended & (last_ids == self._special.eos)
+        self._nll = np.where(extended, costs, self._nll[backpointers])
+        self._costs = np.where(ends, costs / self._options.penalty(self._ids.shape[1] - 1), costs)
+        self._active = extended & ~ends & (costs < np.inf)
+        if not self._active.all():
+            self._stop_early()
 
-    def _drop_settled(self) -> None:
-        """Ends a sentence once no live hypothesis could enter its n-best list, even by going on for free."""
-        live, costs = self._live.reshape(self._shape), self._costs.reshape(self._shape)
-        to_beat = np.sort(np.where(live, np.inf, costs))[:, self._options.nbest_size - 1]
-        at_best = np.where(live, costs, np.inf).min(axis=1) / self._largest_penalty
-        hopeless = live & (at_best > to_beat)[:, None]
-        live[hopeless], costs[hopeless] = False, np.inf
+    def _stop_early(self) -> None:
+        """Ends a sentence once no active hypothesis could enter its n-best list, even by going on at no cost."""
+        active, costs = self._active.reshape(self._shape), self._costs.reshape(self._shape)
+        to_beat = np.sort(np.where(active, np.inf, costs))[:, self._options.nbest_size - 1]
+        at_best = np.where(active, costs, np.inf).min(axis=1) / self._largest_penalty
+        hopeless = active & (at_best > to_beat)[:, None]
+        active[hopeless], costs[hopeless] = False, np.inf
 
-    def results(self) -> list[list[Found]]:
+    def results(self) -> list[list[Hypothesis]]:
         ranks = self._costs.reshape(self._shape).argsort(axis=1, kind="stable")[:, : self._options.nbest_size]
-        best = ranks + self._places.reshape(self._shape)[:, :1]
-        ids, alignments = self._trace(best)
+        best = ranks + self._slots.reshape(self._shape)[:, :1]
+        alignments = self._backtrack(best) if self._alignments else None
 
-        def found(sentence: int, rank: int) -> Found:
-            tokens = ids[sentence, rank].tolist()
-            length = tokens.index(C.EOS_ID)
+        def hypothesis(sentence: int, rank: int) -> Hypothesis:
+            ids = self._ids[best[sentence, rank], 1:].tolist()
+            length = ids.index(self._special.eos)
             alignment = None if alignments is None else alignments[sentence, rank, :length].copy()
-            return Found(tokens[:length], float(self._surprise[best[sentence, rank]]), alignment)
+            return Hypothesis(ids[:length], float(self._nll[best[sentence, rank]]), alignment)
 
         counts = np.isfinite(self._costs[best]).sum(axis=1)
-        return [[found(sentence, rank) for rank in range(count)] for sentence, count in enumerate(counts)]
+        if not counts.all():
+            raise InputError("The search flags ban every token, so there is no translation.")
+        return [[hypothesis(sentence, rank) for rank in range(count)] for sentence, count in enumerate(counts)]
 
-    def _trace(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """Follows `places` (B, N) back to the start: their ids (B, N, steps) and alignments (B, N, steps, source)."""
-        ids, first = np.empty((*places.shape, len(self._choices)), int), self._choices[0].alignment
-        alignments = None if first is None else np.zeros((*ids.shape, first.shape[1]), np.float32)
-        for step, choice in reversed(list(enumerate(self._choices))):
-            ids[:, :, step] = choice.ids[places]
-            if alignments is not None and choice.alignment is not None:
-                alignments[:, :, step, : choice.alignment.shape[1]] = choice.alignment[places]
-            places = choice.origins[places]
-        return ids, alignments
+    def _backtrack(self, slots: np.ndarray) -> np.ndarray:
+        """Returns the attention weights (B, N, steps, source) of the hypotheses in `slots` (B, N)."""
+        alignments = np.zeros((*slots.shape, len(self._alignments), self._alignments[0][1].shape[1]), np.float32)
+        for step, (backpointers, weights) in reversed(list(enumerate(self._alignments))):
+            alignments[:, :, step, : weights.shape[1]] = weights[slots]
+            slots = backpointers[slots]
+        return alignments

@@ -1,4 +1,4 @@
-"""`ModelConfig`: all that determines a model's parameters and arithmetic. It holds no paths."""
+"""`ModelConfig`, the architecture spec: all that determines a model's parameters and arithmetic."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -8,12 +8,12 @@ from typing import Any
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Option, Options, option, options_by_name, parse_values
 from sockeye_lite.data_io.corpus import Corpus
-from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Coder, Side
+from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Stack, StackConfig
 
 
 @dataclass(frozen=True)
 class DataShape(Options):
-    """What a model takes over from its training data."""
+    """The sizes and lengths that a model takes from its training data."""
 
     source_vocab_size: int = option(0, "With the special symbols.", minimum=4)
     target_vocab_size: int = option(0, "With the special symbols.", minimum=4)
@@ -62,13 +62,13 @@ class ModelOptions(Options):
         return self.weight_tying and "softmax" in self.weight_tying_type
 
     @property
-    def coders(self) -> tuple[type[Coder], type[Coder]]:
+    def stacks(self) -> tuple[type[Stack], type[Stack]]:
         return ENCODERS[self.encoder], DECODERS[self.decoder]
 
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """Make one with `for_corpus` or `from_values`."""
+    """The spec of a model. It holds no paths. Make one with `for_corpus` or `from_values`."""
 
     data: DataShape
     options: ModelOptions
@@ -77,26 +77,26 @@ class ModelConfig:
 
     @classmethod
     def for_corpus(cls, corpus: Corpus, **options: Any) -> "ModelConfig":
-        """`options` are the model flags of sockeye-lite-train, such as `num_layers="3:2"`."""
-        codec = corpus.codec
+        """Returns the spec of a model for this corpus. `options` are model flags, such as `num_layers="3:2"`."""
+        tokenizers = corpus.tokenizers
         data = DataShape(
-            len(codec.source_vocab),
-            len(codec.target_vocab),
-            tuple(map(len, codec.factor_vocabs)),
+            len(tokenizers.source_vocab),
+            len(tokenizers.target_vocab),
+            tuple(map(len, tokenizers.factor_vocabs)),
             corpus.max_lengths,
             corpus.length_ratio,
         )
         config = cls.from_values({**data.plain(), **options})
-        if config.options.ties_embeddings and codec.source_vocab != codec.target_vocab:
+        if config.options.ties_embeddings and tokenizers.source_vocab != tokenizers.target_vocab:
             raise InputError("Tied source and target embeddings need data with one vocabulary: use --shared-vocab.")
         return config
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any]) -> "ModelConfig":
-        """Takes the keys of a model folder's `config`. Only the two vocabulary sizes have no default."""
+        """Reads the keys of a model folder's `config`. Only the two vocabulary sizes have no default."""
         options = ModelOptions.pick({key.replace("-", "_"): value for key, value in values.items()})
         parsed = parse_values(values, options_by_name([DataShape]) | architecture_options())
-        encoder, decoder = (coder.options_type.pick(parsed) for coder in options.coders)
+        encoder, decoder = (stack.options_type.pick(parsed) for stack in options.stacks)
         return cls(DataShape.pick(parsed), options, encoder, decoder)
 
     def to_values(self) -> dict[str, Any]:
@@ -130,9 +130,9 @@ class ModelConfig:
             return (self.word_widths[0],) * len(self.data.factor_vocab_sizes)
         return self.options.source_factors_num_embed
 
-    def side(self, number: int) -> Side:
-        """0 is the encoder's, 1 the decoder's."""
-        return Side(
+    def side(self, number: int) -> StackConfig:
+        """Returns the config of the encoder (0) or the decoder (1)."""
+        return StackConfig(
             (self.encoder_options, self.decoder_options)[number],
             self.options.num_layers[number],
             self.word_widths[number] + (0 if number else sum(self.options.source_factors_num_embed)),
@@ -140,7 +140,7 @@ class ModelConfig:
         )
 
     def _needed_width(self, number: int) -> int | None:
-        return self.options.coders[number].embedding_width((self.encoder_options, self.decoder_options)[number], number)
+        return self.options.stacks[number].embedding_width((self.encoder_options, self.decoder_options)[number], number)
 
 
 def architecture_groups() -> list[type[Options]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
-from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Coder, Decoder, Encoder, Side, Step, StepOutput
+from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Decoder, Encoder, Stack, StackConfig, Step, StepOutput
 from sockeye_lite.model.layers import Linear, Positions, zeros_per_sentence
 from sockeye_lite.model.parameters import Scope
 from sockeye_lite.ops import Rows
@@ -33,10 +33,10 @@ class CnnDecoderOptions(CnnOptions):
     cnn_hidden_dropout: float = option(0.2, "Dropout before each of the decoder's convolutions.", minimum=0, below=1)
 
 
-class _Stack(Coder):
+class _ConvolutionStack(Stack):
     """The input layer and the convolutions of either side. A kernel is (outputs, tokens x inputs)."""
 
-    def __init__(self, scope: Scope, side: Side, kernel_width: int) -> None:
+    def __init__(self, scope: Scope, side: StackConfig, kernel_width: int) -> None:
         options, kind = side.options, side.options.cnn_positional_embedding_type
         if kind == "fixed" and side.embedding_width % 2:
             raise InputError(f"Fixed positions need an even --num-embed, not {side.embedding_width}.")
@@ -58,16 +58,16 @@ class _Stack(Coder):
         ]
 
     def _windows(self, x: Symbol, rows: Rows, behind: int) -> Symbol:
-        """(T, width) to (T, kernel width x width), with zeros beyond the ends of a sentence."""
+        """Gathers each row's neighbours: (T, width) to (T, kernel width x width), with zeros beyond its sentence."""
         with_zeros = mx.sym.concat(x, mx.sym.zeros((1, self.width)), dim=0)
         return mx.sym.reshape(mx.sym.take(with_zeros, rows.input("windows", self._kernel_width, behind)), (0, -1))
 
 
 @ENCODERS.register("cnn")
-class CnnEncoder(_Stack, Encoder):
+class CnnEncoder(_ConvolutionStack, Encoder):
     options_type = CnnOptions
 
-    def __init__(self, scope: Scope, side: Side) -> None:
+    def __init__(self, scope: Scope, side: StackConfig) -> None:
         kernel_width = side.options.cnn_kernel_width[0]
         if kernel_width % 2 == 0:
             raise InputError(f"The encoder's --cnn-kernel-width must be odd, not {kernel_width}.")
@@ -81,11 +81,11 @@ class CnnEncoder(_Stack, Encoder):
 
 
 @DECODERS.register("cnn")
-class CnnDecoder(_Stack, Decoder):
+class CnnDecoder(_ConvolutionStack, Decoder):
     options_type = CnnDecoderOptions
     main_dropouts = ("cnn_hidden_dropout",)
 
-    def __init__(self, scope: Scope, side: Side, memory_width: int) -> None:
+    def __init__(self, scope: Scope, side: StackConfig, memory_width: int) -> None:
         super().__init__(scope, side, side.options.cnn_kernel_width[1])
         if memory_width != self.width:
             raise InputError(
@@ -102,7 +102,7 @@ class CnnDecoder(_Stack, Decoder):
         return x
 
     def start(self, memory: Symbol, source: Rows) -> tuple[list[Symbol], list[Symbol]]:
-        """The state is each layer's latest window."""
+        """Returns the memory as keys and values, and each layer's window of latest inputs as the state."""
         windows = [zeros_per_sentence(source, self._kernel_width * self.width) for _ in self._convolutions]
         return [mx.sym.concat(memory, memory)], windows
 

@@ -1,4 +1,4 @@
-"""What an architecture implements. Shapes: S source rows, T target rows, B sentences, H hypotheses."""
+"""The `Encoder` and `Decoder` interfaces. Shapes: S source rows, T target rows, B sentences, H hypotheses."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from sockeye_lite.ops import Rows
 
 
 @dataclass(frozen=True)
-class Side:
-    """What an encoder or a decoder is built from."""
+class StackConfig:
+    """The settings from which an encoder or a decoder is built."""
 
     options: Any  # of its class's `options_type`
     layers: int
@@ -21,7 +21,9 @@ class Side:
     max_length: int  # with the sentence marker
 
 
-class Coder(ABC):
+class Stack(ABC):
+    """What encoders and decoders have in common."""
+
     options_type: ClassVar[type[Options]] = Options
     # The options that --dropout sets to its value. All others with "dropout" in their names become 0.
     main_dropouts: ClassVar[tuple[str, ...]] = ()
@@ -32,33 +34,34 @@ class Coder(ABC):
 
     @classmethod
     def embedding_width(cls, options: Any, side: int) -> int | None:
-        """The width that its input must have, if it needs a certain one. `side` is 0 for encoders, 1 for decoders.
+        """Returns the width that its input must have, or None if any will do. `side` is 0 in encoders, 1 in decoders.
 
-        Concatenated source factors may come on top, as in Sockeye. `Side.embedding_width` includes them.
+        Concatenated source factors may come on top, as in Sockeye. `StackConfig.embedding_width` includes them.
         """
         return None
 
 
-class Encoder(Coder):
+class Encoder(Stack):
     @abstractmethod
-    def __init__(self, scope: Scope, side: Side) -> None: ...
+    def __init__(self, scope: Scope, side: StackConfig) -> None: ...
 
     @abstractmethod
     def __call__(self, embedded: Symbol, source: Rows) -> Symbol:
-        """(S, embedding width) to the memory (S, width)."""
+        """Encodes embeddings (S, embedding width) into the memory (S, width), which the decoder attends to."""
 
 
 @dataclass(frozen=True)
 class Step:
-    """One step of a search. The hypotheses of each live sentence, one or more, lie in consecutive rows."""
+    """The inputs of one decoding step. The hypotheses of each active sentence lie in consecutive rows."""
 
-    source: Rows  # the live sentences' rows among all S
-    hypotheses: Rows  # one "sentence" per live sentence, with a row for each of its hypotheses
+    source: Rows  # the active sentences' rows among all S
+    hypotheses: Rows  # one "sentence" per active sentence, with a row for each of its hypotheses
     parents: Symbol  # (H,): the row of the previous state that each hypothesis continues
     position: Symbol  # (1,): how many tokens precede this one
     aligned: bool  # whether the attention weights are wanted
 
     def follow(self, state: Symbol) -> Symbol:
+        """Reorders a part of the previous step's state, so that it has a row for each present hypothesis."""
         return mx.sym.take(state, self.parents)
 
 
@@ -66,26 +69,29 @@ class Step:
 class StepOutput:
     hidden: Symbol  # (H, width)
     state: list[Symbol]  # each (H, ...)
-    alignment: Symbol | None = None  # (H, longest live source), if `Step.aligned`
+    alignment: Symbol | None = None  # (H, longest active source), if `Step.aligned`
 
 
-class Decoder(Coder):
-    """`step` gives, token by token, what `__call__` gives at once."""
+class Decoder(Stack):
+    """A decoder runs on whole targets in training, and incrementally in a search. Both give the same result."""
 
     @abstractmethod
-    def __init__(self, scope: Scope, side: Side, memory_width: int) -> None: ...
+    def __init__(self, scope: Scope, side: StackConfig, memory_width: int) -> None: ...
 
     @abstractmethod
     def __call__(self, embedded: Symbol, target: Rows, memory: Symbol, source: Rows) -> Symbol:
-        """(T, embedding width) to (T, width)."""
+        """Decodes whole targets with teacher forcing: (T, embedding width) to (T, width)."""
 
     @abstractmethod
     def start(self, memory: Symbol, source: Rows) -> tuple[list[Symbol], list[Symbol]]:
-        """What all steps read and none changes, and the first state, each of its parts (B, ...)."""
+        """Returns the constants of a search, such as the encoder's keys and values, and the initial decoder state.
+
+        Each part of the state is (B, ...).
+        """
 
     @abstractmethod
     def step(self, embedded: Symbol, constants: list[Symbol], state: list[Symbol], step: Step) -> StepOutput:
-        """Takes (H, embedding width). The state's rows are the previous step's: see `Step.parents`."""
+        """Decodes one token per hypothesis, from (H, embedding width). `Step.follow` reorders the given state."""
 
 
 ENCODERS: Registry[type[Encoder]] = Registry("encoder")

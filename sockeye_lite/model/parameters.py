@@ -1,14 +1,15 @@
-"""Parameters: their names and shapes, which need no MXNet, and their first values."""
+"""Parameters: their names and shapes, which need no MXNet, and their initial values."""
 
 import enum
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from sockeye_lite.core.backend import Symbol, mx
+from sockeye_lite.core.errors import InputError, name_some
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.core.seeds import generator
 from sockeye_lite.ops import Operators
@@ -36,10 +37,14 @@ class Parameter:
     def symbol(self) -> Symbol:
         return mx.sym.var(self.name, shape=self.shape)
 
+    def look_up(self, ids: Symbol) -> Symbol:
+        """Returns the rows of a table for these ids: (N,) to (N, width)."""
+        return mx.sym.Embedding(ids, self.symbol, input_dim=self.shape[0], output_dim=self.shape[1])
+
 
 @dataclass(frozen=True)
 class Scope:
-    """A place in a network, such as `encoder.layers.0.`. `scope / "ffn"` is a place within it."""
+    """A name prefix for parameters, such as `encoder.layers.0.`. `scope / "ffn"` is a scope within it."""
 
     ops: Operators
     parameters: dict[str, Parameter]
@@ -64,6 +69,34 @@ class Scope:
         return parameter
 
 
+def require_fit(
+    weights: Mapping[str, np.ndarray],
+    parameters: Mapping[str, Parameter],
+    origin: str,
+    *,
+    allow_missing: bool = False,
+    ignore_extra: bool = False,
+    advice: tuple[str, str] = ("", ""),
+) -> None:
+    """Refuses weights whose names or shapes differ from those of `parameters`.
+
+    `advice` follows the message about missing and about extra parameters.
+    """
+    for name, parameter in parameters.items():
+        if name in weights and weights[name].shape != parameter.shape:
+            raise InputError(
+                f"{origin}: {name} has the shape {weights[name].shape}, but the model needs {parameter.shape}."
+            )
+    missing, extra = (
+        [name for name in parameters if name not in weights],
+        [name for name in weights if name not in parameters],
+    )
+    if missing and not allow_missing:
+        raise InputError(f"{origin} lacks {name_some(missing)}.{advice[0]}")
+    if extra and not ignore_extra:
+        raise InputError(f"{origin} holds {name_some(extra)}, which the model lacks.{advice[1]}")
+
+
 @dataclass(frozen=True)
 class InitOptions(Options):
     """Initial weights"""
@@ -78,7 +111,7 @@ class InitOptions(Options):
 
 
 def initial_value(parameter: Parameter, options: InitOptions, seed: int) -> np.ndarray:
-    """Depends on the parameter's own name and shape, and on no other parameter."""
+    """Returns a parameter's initial value. It depends on its own name and shape, and on no other parameter."""
     if parameter.fill:
         return parameter.fill(parameter.shape)
     random = generator(seed, parameter.name)

@@ -1,4 +1,4 @@
-"""A network at work on one context."""
+"""Runs a network's graphs on one MXNet context."""
 
 import itertools
 from collections.abc import Callable, Hashable, Sequence
@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from sockeye_lite.core.backend import Context, NDArray, Symbol, mx, to_device
-from sockeye_lite.model.network import Feed, Network
+from sockeye_lite.model.collator import Feed
+from sockeye_lite.model.loss import LossGraph
+from sockeye_lite.model.network import Network
 from sockeye_lite.model.weights import Layout, Weights
 
 
 class Replica:
-    """Not thread-safe: each thread that works at a given time has its own."""
+    """Holds the cached graphs and the gradient of one context. Only one thread may use it at a time."""
 
     def __init__(self, network: Network, weights: Weights, context: Context, trained: Layout | None = None) -> None:
         """The parameters in `trained` get gradients, in one flat array of that layout."""
@@ -40,7 +42,7 @@ class Replica:
         return outputs if isinstance(outputs, list) else [outputs]
 
     def run_groups(self, key: Hashable, build: Callable[[], Sequence[list[Symbol]]], feed: Feed) -> list[list[NDArray]]:
-        """`run` for a graph whose outputs come in lists."""
+        """Does what `run` does, for a graph whose outputs come in lists."""
 
         def build_flat() -> Symbol:
             groups = build()
@@ -51,7 +53,7 @@ class Replica:
         return [list(itertools.islice(outputs, size)) for size in self._group_sizes[key]]
 
     def score(self, feed: Feed) -> np.ndarray:
-        """Without dropout. (T, 3): the loss, -ln p(label), and 1 where the label ranks first."""
+        """Returns (T, 3) without dropout: the loss, the negative log-likelihood, and 1 where the label ranks first."""
         return self._loss(feed, training=False, smoothing=0)[1].asnumpy()
 
     def backpropagate(self, feeds: Sequence[Feed], smoothing: float) -> np.ndarray:
@@ -75,13 +77,8 @@ class Replica:
         return totals
 
     def _loss(self, feed: Feed, *, training: bool, smoothing: float) -> list[NDArray]:
-        settings: dict[str, Any] = {
-            "training": training,
-            "smoothing": smoothing,
-            "longest": self.network.unrolled_lengths(feed),
-            "shortlisted": len(feed.get("shortlist", ())),
-        }
-        return self.run(tuple(settings.values()), lambda: self.network.loss(**settings), feed, record=training)
+        graph = LossGraph(training, smoothing, self.network.unrolled_lengths(feed), len(feed.get("sampled_ids", ())))
+        return self.run(graph, lambda: graph.build(self.network), feed, record=training)
 
     def _input(self, name: str, feed: Feed) -> NDArray:
         owner, _, array = name.partition(":")

@@ -8,7 +8,7 @@ import numpy as np
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
-from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Decoder, Encoder, Side, Step, StepOutput
+from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Decoder, Encoder, StackConfig, Step, StepOutput
 from sockeye_lite.model.layers import Linear, zeros_per_sentence
 from sockeye_lite.model.parameters import Scope
 from sockeye_lite.ops import Dropout, Rows
@@ -81,7 +81,7 @@ class _Layer:
         self._bias = (scope / "recurrent").vector("bias", self._gates, lambda _: np.repeat(biases, width))
 
     def masks(self, rows: Rows) -> _Masks:
-        """Each is (B, width), or None without dropout."""
+        """Returns the dropout masks for input and state. Each is (B, width), or None without dropout."""
 
         def mask(rate: float, width: int) -> Symbol | None:
             dropout = rows.dropout(rate, rows.input("starts"))
@@ -90,14 +90,14 @@ class _Layer:
         return mask(*self._dropouts[0]), mask(*self._dropouts[1])
 
     def __call__(self, x: Symbol, rows: Rows) -> Symbol:
-        """(T, inputs) to (T, width)."""
+        """Runs along whole sentences: (T, inputs) to (T, width)."""
         input_mask, state_mask = self.masks(rows)
         projected = self._input(_masked(x, input_mask, rows.input("sentences")))
         weight, bias = self._weight.symbol, self._bias.symbol
         return self._ops.recurrence(self._kind, projected, weight, bias, self._width, rows, state_mask)
 
     def step(self, x: Symbol, state: list[Symbol], masks: _Masks, sentences: Symbol) -> list[Symbol]:
-        """The next state, which begins with the output (H, width)."""
+        """Returns the next state, which begins with the output (H, width)."""
         state = [_masked(state[0], masks[1], sentences), *state[1:]]
         recurrent = self._ops.linear(state[0], self._weight.symbol, self._bias.symbol, self._gates)
         return self._ops.cell(self._kind, self._input(_masked(x, masks[0], sentences)), recurrent, state)
@@ -109,11 +109,11 @@ def _masked(x: Symbol, mask: Symbol | None, sentences: Symbol) -> Symbol:
 
 @ENCODERS.register("rnn")
 class RnnEncoder(Encoder):
-    """Only the first layer is bidirectional."""
+    """A stack of recurrent layers, of which only the first is bidirectional."""
 
     options_type = RnnOptions
 
-    def __init__(self, scope: Scope, side: Side) -> None:
+    def __init__(self, scope: Scope, side: StackConfig) -> None:
         self._options = options = side.options
         self.width, self.unrolled = options.rnn_num_hidden, scope.ops.unrolls_recurrence
         if self.width % 2:
@@ -127,17 +127,17 @@ class RnnEncoder(Encoder):
         ]
 
     def __call__(self, embedded: Symbol, source: Rows) -> Symbol:
-        """A source that is read backwards is turned again at the end, so that alignments point at the right words."""
-        turn = source.reverse if self._options.rnn_encoder_reverse_input else lambda rows: rows
-        x = turn(embedded)
+        """Encodes the source. One that is read backwards is reversed again, so alignments point at the right words."""
+        reverse = source.reverse if self._options.rnn_encoder_reverse_input else lambda rows: rows
+        x = reverse(embedded)
         x = mx.sym.concat(self._forward(x, source), source.reverse(self._backward(source.reverse(x), source)))
         for number, layer in enumerate(self._upper, 1):
             x = x + layer(x, source) if self._options.is_residual(number) else layer(x, source)
-        return turn(x)
+        return reverse(x)
 
 
 class _Attention:
-    """The three types differ in what they project, and in whether a scorer follows."""
+    """MLP, dot or bilinear attention. They differ in what they project, and in whether a scoring layer follows."""
 
     def __init__(self, scope: Scope, options: RnnDecoderOptions, word_width: int, memory_width: int) -> None:
         kind, hidden = options.rnn_attention_type, options.rnn_num_hidden
@@ -166,13 +166,13 @@ class _Attention:
 
 @DECODERS.register("rnn")
 class RnnDecoder(Decoder):
-    """Its state is the previous step's hidden vector, then each layer's state."""
+    """A recurrent decoder. Its state is the previous step's hidden vector, then each layer's state."""
 
     options_type = RnnDecoderOptions
     main_dropouts = ("rnn_decoder_hidden_dropout",)
     unrolled = True
 
-    def __init__(self, scope: Scope, side: Side, memory_width: int) -> None:
+    def __init__(self, scope: Scope, side: StackConfig, memory_width: int) -> None:
         self._ops, self._options = scope.ops, side.options
         self.width = width = side.options.rnn_num_hidden
         self._layers = [
@@ -213,7 +213,7 @@ class RnnDecoder(Decoder):
         return StepOutput(state[0], state, weights)
 
     def _summary(self, memory: Symbol, source: Rows) -> Symbol:
-        """(B, memory width): the mean of each sentence's rows, or the row that the encoder read last."""
+        """Returns (B, memory width): the mean of each sentence's rows, or the row that the encoder read last."""
         if self._options.rnn_decoder_state_init == "avg":
             mask = source.input("mask")
             shares = mx.sym.broadcast_div(mask, mx.sym.sum(mask, axis=1, keepdims=True))
@@ -230,7 +230,7 @@ class RnnDecoder(Decoder):
         masks: list[_Masks],
         dropout: Dropout | None,
     ) -> tuple[list[Symbol], Symbol]:
-        """The next state of H rows, which belong to `sentences` (H,), and their attention queries."""
+        """Returns the next state of H rows, which belong to `sentences` (H,), and their attention queries."""
         x, layers = mx.sym.concat(word, state[0]), []
         for number, layer in enumerate(self._layers):
             first = 1 + number * layer.state_parts

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sockeye_lite.core.backend import Symbol
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
-from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Coder, Decoder, Encoder, Side, Step, StepOutput
+from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Decoder, Encoder, Stack, StackConfig, Step, StepOutput
 from sockeye_lite.model.layers import LayerNorm, Linear, Positions, zeros_per_sentence
 from sockeye_lite.model.parameters import Scope
 from sockeye_lite.ops import Rows
@@ -230,7 +230,7 @@ class _CrossAttention(_Attention):
         return self._ops.alignment(self._query(self._pre(x, rows)), rows, key_values, source, self._heads, self._scale)
 
 
-class _Stack(Coder):
+class _Stack(Stack):
     """What lies around the layers, on either side."""
 
     options_type = TransformerOptions
@@ -240,7 +240,7 @@ class _Stack(Coder):
     def embedding_width(cls, options: TransformerOptions, side: int) -> int:
         return options.transformer_model_size[side]
 
-    def __init__(self, scope: Scope, side: Side, spec: _StackSpec) -> None:
+    def __init__(self, scope: Scope, side: StackConfig, spec: _StackSpec) -> None:
         self.width = spec.width
         self._positions = Positions(
             scope / "positions",
@@ -255,7 +255,7 @@ class _Stack(Coder):
 
 @ENCODERS.register("transformer")
 class TransformerEncoder(_Stack, Encoder):
-    def __init__(self, scope: Scope, side: Side) -> None:
+    def __init__(self, scope: Scope, side: StackConfig) -> None:
         spec = _StackSpec.of(side.options, 0, side.embedding_width)
         super().__init__(scope, side, spec)
         self._layers = [
@@ -272,7 +272,7 @@ class TransformerEncoder(_Stack, Encoder):
 
 @DECODERS.register("transformer")
 class TransformerDecoder(_Stack, Decoder):
-    def __init__(self, scope: Scope, side: Side, memory_width: int) -> None:
+    def __init__(self, scope: Scope, side: StackConfig, memory_width: int) -> None:
         spec = _StackSpec.of(side.options, 1, side.embedding_width)
         super().__init__(scope, side, spec)
         self._cache_width = 2 * spec.attention_width

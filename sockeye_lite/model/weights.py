@@ -23,7 +23,7 @@ class Layout:
             self.size += -(-parameter.size // ALIGNMENT) * ALIGNMENT
 
     def split(self, flat: NDArray) -> dict[str, NDArray]:
-        """Views by name, of a NumPy or an MXNet array."""
+        """Returns each parameter's view of a flat NumPy or MXNet array, by name."""
         return {
             each.name: flat[self.starts[each.name] : self.starts[each.name] + each.size].reshape(each.shape)
             for each in self.parameters
@@ -47,7 +47,7 @@ class Weights:
         self._copies = {each: self._host.copyto(each) for each in contexts if each.device_type != "cpu"}
 
     def on(self, context: Context) -> dict[str, NDArray]:
-        """New views, to which one replica may attach its own gradients."""
+        """Returns new views of the weights on a context, to which one replica may attach its own gradients."""
         return self.layout.split(self._copies.get(context, self._host))
 
     def load(self, values: Mapping[str, np.ndarray]) -> None:

@@ -81,7 +81,7 @@ def _overview(runs: Sequence[Run]) -> Element:
 
 
 def _charted_keys(runs: Sequence[Run]) -> list[str]:
-    """The well-known ones first. Whatever else was recorded follows, unless it was always 0."""
+    """Returns the metrics to chart: the well-known ones first, then all others that were not always 0."""
     items = (item for run in runs for each in run.checkpoints for item in each.values.items())
     keys = {key for key, value in items if value or key in _FIRST_CHARTS} - _UNCHARTED
     return [*(key for key in _FIRST_CHARTS if key in keys), *sorted(keys - {*_FIRST_CHARTS})]
@@ -163,7 +163,7 @@ def _table(kind: str, titles: Iterable[Content], rows: Iterable[Iterable[Content
 
 
 def _tag(name: str, *content: Content, **attributes: str) -> Element:
-    """Any text comes before the child elements."""
+    """Returns an HTML element. Any text comes before the child elements."""
     element = Element(name, {key.rstrip("_"): value for key, value in attributes.items()})
     element.text = "".join(each for each in content if isinstance(each, str))
     element.extend([each for each in content if not isinstance(each, str)])

@@ -1,4 +1,4 @@
-"""What a run's folder says about it. The run may still be writing, and any of the files may be absent."""
+"""Reads what the report shows of a run. The run may still be writing, and any of its files may be absent."""
 
 import json
 from collections.abc import Callable
@@ -47,7 +47,7 @@ class Run:
             list(map(_finite, read_metrics(metrics))) if metrics.is_file() else [],
             {key.replace("_", "-"): _as_text(value) for key, value in settings.items()},
             _read_json(folder / C.SAMPLES_NAME, _samples),
-            _read_json(folder / C.DATA_ACCOUNT_NAME, _buckets),
+            _read_json(folder / C.DATA_STATISTICS_NAME, _buckets),
         )
 
     @property
@@ -57,7 +57,7 @@ class Run:
 
 
 def _finite(checkpoint: Checkpoint) -> Checkpoint:
-    """Without the values of a diverged run, which can be neither ranked nor drawn."""
+    """Drops the values of a diverged run, which can be neither ranked nor drawn."""
     return Checkpoint(checkpoint.number, {key: value for key, value in checkpoint.values.items() if abs(value) < 1e100})
 
 

@@ -1,19 +1,17 @@
-"""What the trainer runs between updates."""
+"""Extensions: the callbacks that the trainer runs between updates."""
 
 import enum
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from sockeye_lite.core.options import Options
 from sockeye_lite.core.registry import Registry
 from sockeye_lite.core.stateful import Stateful
+from sockeye_lite.training.trainer_state import TrainerState
 from sockeye_lite.training.triggers import Trigger, every_update
-
-if TYPE_CHECKING:
-    from sockeye_lite.training.trainer import Trainer
 
 
 class Priority(enum.IntEnum):
-    """Higher ones run first."""
+    """The order of extensions. Higher ones run first."""
 
     REPORT = 400  # calls `Trainer.report`
     RECORD = 300  # makes a checkpoint of what was reported
@@ -23,7 +21,7 @@ class Priority(enum.IntEnum):
 
 
 class Extension(Stateful):
-    """Runs on every rank."""
+    """A callback of the training loop. It runs on every rank, whenever its trigger fires."""
 
     options_type: ClassVar[type[Options]] = Options
     priority: int = Priority.REPORT
@@ -35,14 +33,14 @@ class Extension(Stateful):
     def trigger(self) -> Trigger:
         return every_update
 
-    def start(self, trainer: "Trainer") -> None:
-        """Before the first update of this process, and after any state is loaded."""
+    def start(self, trainer: TrainerState) -> None:
+        """Is called before the first update of this process, and after any state is loaded."""
 
-    def __call__(self, trainer: "Trainer") -> None:
+    def __call__(self, trainer: TrainerState) -> None:
         raise NotImplementedError
 
     def close(self) -> None:
-        """However the run ends."""
+        """Is called when the run ends, in whatever way."""
 
 
 EXTENSIONS: Registry[type[Extension]] = Registry("extension")

@@ -1,11 +1,11 @@
-"""When a run ends. The answer follows from progress and history alone, so limits may change on any resume."""
+"""Stopping criteria. They depend on progress and history alone, so they may change on any resume."""
 
 from dataclasses import dataclass
 
 from sockeye_lite.checkpoints.history import History
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, flag_of, option
-from sockeye_lite.training.triggers import Progress
+from sockeye_lite.training.progress import Progress
 
 _TOTALS = {"updates": "updates", "num_epochs": "epochs", "samples": "samples", "seconds": "seconds"}
 
@@ -34,7 +34,7 @@ class Limits(Options):
                 raise InputError(f"{flag_of('min_' + name)} {least} exceeds {flag_of('max_' + name)} {most}.")
 
     def reason(self, progress: Progress, history: History) -> str | None:
-        """Why the run is over, if it is."""
+        """Returns why the run is over, or None if it is not."""
         for name, (done, limit) in self._maxima(progress, history).items():
             if done >= limit:
                 return f"{flag_of(name)} {limit} is reached"
@@ -46,7 +46,7 @@ class Limits(Options):
         return None
 
     def converged(self, history: History) -> bool:
-        """Judged by the last checkpoint, so that a run never stops early between two."""
+        """Says whether early stopping ends the run. The last checkpoint decides, so it never stops between two."""
         if not history.checkpoints or self.max_num_checkpoint_not_improved < 0:
             return False
         last = history.checkpoints[-1].values
@@ -55,7 +55,7 @@ class Limits(Options):
         return long_enough and history.not_improved() >= max(1, self.max_num_checkpoint_not_improved)
 
     def share_done(self, progress: Progress, history: History) -> float | None:
-        """Of the nearest limit, if there is any."""
+        """Returns how much of the nearest limit is used up, from 0 to 1, or None without a limit."""
         return max(
             (min(1, done / limit) for done, limit in self._maxima(progress, history).values() if limit), default=None
         )

@@ -1,4 +1,4 @@
-"""Update rules. Each works in place, on NumPy views of one cache-sized piece of the weights at a time."""
+"""Optimizers. Each changes NumPy views of the weights in place, one cache-sized chunk at a time."""
 
 import math
 from abc import ABC, abstractmethod
@@ -26,7 +26,7 @@ class Optimizer(ABC):
     decouples_decay: ClassVar[bool] = False  # shrink the weights, instead of adding them to the gradient
     whole_matrices: ClassVar[bool] = False  # get each inner matrix as (outputs, inputs); all else comes flat
 
-    arithmetic = Updates()  # replaced by the fused kind where the fused operators run
+    arithmetic = Updates()  # replaced by the native kind where the native operators run
 
     def __init__(self, options: Any) -> None:
         self.options = options

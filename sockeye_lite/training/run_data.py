@@ -1,4 +1,4 @@
-"""The data of a run: what it trains on, and what it is measured on."""
+"""Loads the training and validation data of a run."""
 
 import dataclasses
 import logging
@@ -8,12 +8,12 @@ from pathlib import Path
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import option
-from sockeye_lite.data_io.codec import Codec
 from sockeye_lite.data_io.corpus import Corpus
-from sockeye_lite.data_io.encoding import CorpusOptions, corpus_in_memory
-from sockeye_lite.data_io.held_out import HeldOut, read_held_out, split_off
+from sockeye_lite.data_io.corpus_builder import CorpusOptions, corpus_in_memory
 from sockeye_lite.data_io.parallel_text import ParallelText
 from sockeye_lite.data_io.prepared import open_prepared
+from sockeye_lite.data_io.validation_set import ValidationSet, read_validation_set, split_off
+from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
 logger = logging.getLogger(__name__)
 
@@ -68,22 +68,24 @@ class RunDataOptions(CorpusOptions):
 @dataclass(frozen=True, eq=False)
 class RunData:
     corpora: list[Corpus]
-    held_out: dict[str, HeldOut]  # `val` first
+    validation_sets: dict[str, ValidationSet]  # `val` first
 
     @property
-    def codec(self) -> Codec:
-        return self.corpora[0].codec
+    def tokenizers(self) -> TokenizerSet:
+        return self.corpora[0].tokenizers
 
     @property
     def fingerprints(self) -> dict[str, str]:
         return {
             "training data": "; ".join(corpus.fingerprint for corpus in self.corpora),
-            "validation data": self.held_out["val"].pairs.fingerprint,
+            "validation data": self.validation_sets["val"].pairs.fingerprint,
         }
 
 
-def load_run_data(options: RunDataOptions, *, resumed: Codec | None, parent: Codec | None, extend: bool) -> RunData:
-    """A resumed run keeps its vocabularies, and a fine-tuned one starts from its parent's."""
+def load_run_data(
+    options: RunDataOptions, *, resumed: TokenizerSet | None, parent: TokenizerSet | None, extend: bool
+) -> RunData:
+    """Reads and encodes the data. A resumed run keeps its tokenizers, and a fine-tuned one starts from its parent's."""
     validation_text = options.validation_text()
     if options.prepared_data:
         corpora = _open_prepared(options, resumed)
@@ -97,16 +99,18 @@ def load_run_data(options: RunDataOptions, *, resumed: Codec | None, parent: Cod
         corpora = [corpus_in_memory(options, parent, extend=extend)]
     if options.data_weights and len(options.data_weights) != len(corpora):
         raise InputError(f"--data-weights needs one weight for each of the {len(corpora)} corpora.")
-    codec = corpora[0].codec
+    tokenizers = corpora[0].tokenizers
     if validation_text:
-        validation = read_held_out(validation_text, codec)
+        validation = read_validation_set(validation_text, tokenizers)
     else:
         corpora[0], validation = split_off(corpora[0], options.validation_split)
-    monitors = {each.name: read_held_out(ParallelText(each.paths, options), codec) for each in options.monitor}
+    monitors = {
+        each.name: read_validation_set(ParallelText(each.paths, options), tokenizers) for each in options.monitor
+    }
     return RunData(corpora, {"val": validation, **monitors})
 
 
-def _open_prepared(options: RunDataOptions, resumed: Codec | None) -> list[Corpus]:
+def _open_prepared(options: RunDataOptions, resumed: TokenizerSet | None) -> list[Corpus]:
     if options.source or options.target or options.parallel or options.source_factors:
         raise InputError("Give the training data as text or as --prepared-data, not both.")
     if unused := set(options.changed_flags()) & {
@@ -118,7 +122,7 @@ def _open_prepared(options: RunDataOptions, resumed: Codec | None) -> list[Corpu
         logger.warning("%s: no effect, as prepared data keeps those of its preparation.", ", ".join(sorted(unused)))
     corpora = [open_prepared(Path(folder)) for folder in options.prepared_data]
     for corpus in corpora:
-        if corpus.codec.to_files() != (resumed or corpora[0].codec).to_files():
+        if corpus.tokenizers.to_files() != (resumed or corpora[0].tokenizers).to_files():
             other = "the run that is resumed" if resumed else corpora[0].name
             raise InputError(
                 f"{corpus.name} has other vocabularies than {other}. Prepare it with --like and that folder."

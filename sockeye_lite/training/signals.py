@@ -6,7 +6,7 @@ from typing import Any
 
 
 class StopSignals:
-    """While entered, notes the first signal in `received`. A SIGINT after that interrupts at once."""
+    """While entered, records the first signal in `received`. A SIGINT after that interrupts at once."""
 
     def __init__(self) -> None:
         self.received = 0

@@ -2,23 +2,25 @@
 
 import contextlib
 import dataclasses
-import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from sockeye_lite.checkpoints.history import History
-from sockeye_lite.core.stateful import State, Stateful
+from sockeye_lite.core.stateful import State
 from sockeye_lite.metrics import METRICS
 from sockeye_lite.training.extension import Extension
 from sockeye_lite.training.extensions.recording import RecordCheckpoint, TrainingStatistics
 from sockeye_lite.training.limits import Limits
+from sockeye_lite.training.progress import Progress
 from sockeye_lite.training.signals import StopSignals
-from sockeye_lite.training.training_model import StepReport, TrainingModel
-from sockeye_lite.training.triggers import Interval, Progress, Trigger
+from sockeye_lite.training.trainer_state import TrainerState
+from sockeye_lite.training.training_model import TrainingModel
+from sockeye_lite.training.triggers import Interval, Trigger
 
 
 @dataclass(frozen=True)
@@ -29,15 +31,15 @@ class _Entry:
 
 
 class _Function(Extension):
-    def __init__(self, function: Callable[["Trainer"], None]) -> None:
+    def __init__(self, function: Callable[[Any], None]) -> None:
         self._function = function
 
-    def __call__(self, trainer: "Trainer") -> None:
+    def __call__(self, trainer: TrainerState) -> None:
         self._function(trainer)
 
 
-class Trainer(Stateful):
-    step: StepReport  # of the latest update
+class Trainer(TrainerState):
+    """Alternates between an update of the model and the extensions whose triggers fire."""
 
     def __init__(
         self,
@@ -50,22 +52,12 @@ class Trainer(Stateful):
         output: Path | None = None,
     ) -> None:
         """`output` is the folder for extensions' files. It is None on all ranks but the first."""
-        self.model = model
-        self.limits = limits
-        self.output = output
+        super().__init__(model, limits, History(METRICS[optimized_metric]), output)
         self.checkpoint_interval = Interval(str(checkpoint_interval))
-        self.history = History(METRICS[optimized_metric])
-        self.progress = Progress()
-        self.previous = self.progress  # when the extensions last had their turn
-        self.reported: dict[str, float] = {}  # for the next checkpoint
-        self.samples: list[dict[str, str]] = []  # a few of the latest validation outputs: source, reference, output
-        self.checkpoint_due = False
-        self.signal = 0  # the one that stops the run, as all ranks agree
         self._validate_first = validate_first
-        self._requested_stop: str | None = None
         self._entries: dict[str, _Entry] = {}
         self.extend(TrainingStatistics())
-        self.extend(RecordCheckpoint())
+        self.extend(RecordCheckpoint(lambda state: self.checkpoint_interval(state)))
 
     def extend(
         self,
@@ -75,7 +67,7 @@ class Trainer(Stateful):
         priority: int | None = None,
         name: str | None = None,
     ) -> None:
-        """A `trigger` given as text or number is an `Interval`. The extension's state is saved under `name`."""
+        """Adds an extension, whose state is saved under `name`. A `trigger` in text or a number is an `Interval`."""
         name = name or str(getattr(extension, "__name__", type(extension).__name__))
         if name in self._entries:
             raise ValueError(f"There is already an extension named {name}. Give this one another name.")
@@ -87,28 +79,6 @@ class Trainer(Stateful):
             extension.priority if priority is None else priority,
         )
         self._entries = dict(sorted({**self._entries, name: entry}.items(), key=lambda item: -item[1].priority))
-
-    def report(self, values: Mapping[str, float]) -> None:
-        """The latest value of each key goes into the next checkpoint: its row of `metrics`, the log and TensorBoard."""
-        for key, value in values.items():
-            if not re.fullmatch(r"[^\s=]+", key):
-                raise ValueError(f"A reported key holds neither whitespace nor '=', unlike {key!r}.")
-            self.reported[key] = value if isinstance(value, int) else float(value)
-
-    def request_stop(self, reason: str) -> None:
-        """Ends the run with a last checkpoint. All ranks must ask in the same update."""
-        self._requested_stop = reason
-
-    @property
-    def stop_reason(self) -> str | None:
-        last = self.model.lr_scheduler.last_update
-        if last is not None and self.progress.updates >= last:
-            return "the learning rate schedule has ended"
-        return self._requested_stop or self.limits.reason(self.progress, self.history)
-
-    @property
-    def finished(self) -> bool:
-        return self.stop_reason is not None and self._has_checkpoint()
 
     def run(self) -> None:
         """Trains until `finished`, or until a signal sets `signal`."""
@@ -134,7 +104,7 @@ class Trainer(Stateful):
         )
 
     def _agree_on(self, seconds: float, signal: int) -> None:
-        """Rank 0's clock and any rank's signal hold for all, so that all take the same decisions."""
+        """Shares rank 0's clock and any rank's signal, so that all ranks take the same decisions."""
         clocks, signals = self.model.communicator.gather(np.array([seconds, signal])).T
         self.signal = int(signals.max())
         if self.progress.updates > self.previous.updates:
@@ -150,9 +120,6 @@ class Trainer(Stateful):
                 entry.extension(self)
         self.previous = self.progress
 
-    def _has_checkpoint(self) -> bool:
-        return any(last.values["updates"] == self.progress.updates for last in self.history.checkpoints[-1:])
-
     def state_dict(self) -> State:
         return {
             "progress": dataclasses.asdict(self.progress),
@@ -164,7 +131,7 @@ class Trainer(Stateful):
         }
 
     def load_state_dict(self, state: State) -> None:
-        """Call this after `extend`. Extensions that the state does not know begin afresh."""
+        """Restores a state. Call this after `extend`. Extensions that the state does not know begin afresh."""
         self.progress = self.previous = Progress(**state["progress"])
         self.reported, self.samples = dict(state["reported"]), state["samples"]
         self.history.load_state_dict(state["history"])

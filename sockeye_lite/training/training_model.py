@@ -1,43 +1,45 @@
-"""`TrainingModel`: one update at a time. It knows nothing of validation schedules or folders."""
+"""`TrainingModel`, which makes one update at a time. It knows nothing of checkpoints or folders."""
 
 import contextlib
 import copy
+import functools
 import logging
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sockeye_lite.checkpoints import params_file
-from sockeye_lite.checkpoints.model_folder import name_some, require_fit
-from sockeye_lite.checkpoints.sockeye_params import our_name
 from sockeye_lite.core import files
+from sockeye_lite.core.aliases import alias, keyword_aliases
 from sockeye_lite.core.backend import Context, share_one_heap
-from sockeye_lite.core.errors import InputError, RunError, suggestion
-from sockeye_lite.core.options import Options, Pattern, option
+from sockeye_lite.core.errors import RunError
 from sockeye_lite.core.seeds import derive_seed, generator
 from sockeye_lite.core.stateful import State, Stateful
-from sockeye_lite.core.workers import DeviceOptions, Workers
+from sockeye_lite.core.workers import Workers
 from sockeye_lite.data_io.batching import BatchOptions, by_length, split_evenly
 from sockeye_lite.data_io.iterator import BaseParallelSampleIter
 from sockeye_lite.data_io.pairs import Pairs
+from sockeye_lite.formats import params_file
+from sockeye_lite.formats.loading import load_bare_weights
 from sockeye_lite.lr_scheduler import LearningRateScheduler
 from sockeye_lite.metrics import perplexity
+from sockeye_lite.model.collator import Collator, Feed
 from sockeye_lite.model.config import ModelConfig
-from sockeye_lite.model.network import Feed, Network
-from sockeye_lite.model.parameters import InitOptions, Parameter, initial_value
+from sockeye_lite.model.network import Network
+from sockeye_lite.model.parameters import Parameter, initial_value, require_fit
 from sockeye_lite.model.replica import Replica
-from sockeye_lite.model.shortlist import Shortlist
+from sockeye_lite.model.sampled_softmax import SampledVocab
 from sockeye_lite.model.weights import Layout, Weights
 from sockeye_lite.ops import choose_operators
-from sockeye_lite.training.communicator import Communicator
-from sockeye_lite.training.compression import create_compressor
-from sockeye_lite.training.gradient_sum import GradientSum
-from sockeye_lite.training.optimization import Optimization
+from sockeye_lite.training.distributed.all_reduce import AllReduce
+from sockeye_lite.training.distributed.communicator import Communicator
+from sockeye_lite.training.distributed.compression import create_compressor
+from sockeye_lite.training.settings import TrainingSettings
+from sockeye_lite.training.weight_update import WeightUpdate
 
 logger = logging.getLogger(__name__)
 
@@ -45,86 +47,32 @@ MAX_SKIPPED_IN_A_ROW = 10
 _VALIDATION_BATCHES = BatchOptions(batch_size=512)  # fixed, so that no training option moves a validation score
 
 
-@dataclass(frozen=True)
-class SeedOptions(Options):
-    """Randomness"""
-
-    seed: int = option(13, "The three seeds below derive from this one.", fixed=True)
-    data_seed: int | None = option(None, "For the order of batches.", fixed=True)
-    init_seed: int | None = option(None, "For the initial weights.", fixed=True)
-    model_seed: int | None = option(None, "For dropout.", fixed=True)
-
-    def of(self, stream: str) -> int:
-        own: int | None = getattr(self, f"{stream}_seed")
-        return derive_seed(self.seed, stream) if own is None else own
-
-
-class _StoreType(str):
-    def __init__(self, text: str) -> None:
-        if text.startswith("dist"):
-            raise InputError(
-                f"--kvstore {text} is not supported. For several hosts, run: mpiexec -n N sockeye-lite-train ..."
-            )
-        if text not in ("device", "local"):
-            raise ValueError("device or local")
-
-
-@dataclass(frozen=True)
-class UpdateOptions(Options):
-    """Optimizer"""
-
-    label_smoothing: float = option(0.1, "Probability that is spread over the other words.", minimum=0, below=1)
-    word_dropout: tuple[float, float] = option(
-        0.0, "Share of the source and target words that the model reads as <unk>.", minimum=0, below=1
-    )
-    softmax_samples: int | None = option(
-        None, "Train the output layer on a batch's own words and this many others. Default: on all.", minimum=1
-    )
-    update_interval: int = option(1, "Batches whose gradients make one update.", minimum=1)
-    kvstore: _StoreType | None = option(
-        None, "Sum over contexts in MXNet's store: device or local. Default: device on GPUs, shared memory on the CPU."
-    )
-    fixed_param_names: tuple[str, ...] = option((), "Parameters that stay as they are, by exact name.", fixed=True)
-    freeze: tuple[Pattern, ...] = option(
-        (), "The same, by regular expressions that are searched in the names.", fixed=True
-    )
-
-    def frozen(self, names: Sequence[str]) -> set[str]:
-        fixed = [name if name in names else our_name(name) for name in self.fixed_param_names]
-        for name in fixed:
-            if name not in names:
-                raise InputError(f"--fixed-param-names: the model has no {name}.{suggestion(name, names)}")
-        for pattern in self.freeze:
-            if not any(map(pattern.finds, names)):
-                raise InputError(
-                    f"--freeze '{pattern}' matches no parameter. Names look like {name_some(list(names))}."
-                )
-        frozen = {name for name in names if name in fixed or any(each.finds(name) for each in self.freeze)}
-        if len(frozen) == len(names):
-            raise InputError("--freeze and --fixed-param-names leave no parameter to train.")
-        return frozen
-
-
+@keyword_aliases(surprise="nll")
 @dataclass(frozen=True)
 class Evaluation:
     """Sums over target tokens, with each sentence's </s>."""
 
     tokens: int
     loss: float  # label-smoothed in training
-    surprise: float  # -ln p(label)
+    nll: float  # the negative log-likelihood of the labels
     correct: float
+
+    surprise = alias("nll")
 
     @property
     def perplexity(self) -> float:
-        return perplexity(self.surprise, self.tokens)
+        return perplexity(self.nll, self.tokens)
 
     @property
     def accuracy(self) -> float:
         return self.correct / self.tokens
 
 
+@keyword_aliases(surprise="nll")
 @dataclass(frozen=True)
 class StepReport(Evaluation):
+    """The statistics of one update."""
+
     sentences: int
     learning_rate: float
     gradient_norm: float
@@ -136,6 +84,8 @@ class StepReport(Evaluation):
 
 
 class TrainingModel(Stateful):
+    """A model in training, with its data iterator, optimizer and learning rate schedule, on one or more contexts."""
+
     def __init__(
         self,
         config: ModelConfig,
@@ -149,7 +99,7 @@ class TrainingModel(Stateful):
         communicator: Communicator | None = None,
     ) -> None:
         """`options` is a mapping or namespace of sockeye-lite-train's flags: optimizer, seeds, kernels and so on."""
-        options = {} if options is None else options
+        settings = TrainingSettings.pick({} if options is None else options)
         self.config = config
         self.context = list(context) if isinstance(context, Sequence) else [context]
         self.train_iter = train_iter
@@ -160,25 +110,30 @@ class TrainingModel(Stateful):
         self.updates = 0
         self._fresh_schedule = copy.deepcopy(self.lr_scheduler.state_dict())
         self._skipped_in_a_row = 0
-        self._options, self._seeds = UpdateOptions.pick(options), SeedOptions.pick(options)
+        self._options, self._seeds = settings.update, settings.seeds
+        self._collator = Collator(config, train_iter.tokenizers)
         if not bucketing:
             train_iter.mix_lengths()
 
-        devices = DeviceOptions.pick(options)
-        self._network = Network(config, choose_operators(devices.kernels, self.context[0]))
+        self._network = Network(config, choose_operators(settings.devices.kernels, self.context[0]))
         trained, frozen = self._partition(self._network.parameters)
         self._weights = Weights(Layout([*trained.parameters, *frozen]), self.context)
-        init = InitOptions.pick(options)
+        init = settings.init
         self._weights.load(
             {name: initial_value(each, init, self._seeds.of("init")) for name, each in self._network.parameters.items()}
         )
         share_one_heap()
-        self._workers = Workers(self.context, devices.cores)
+        self._workers = Workers(self.context, settings.devices.cores)
         self._replicas = [Replica(self._network, self._weights, each, trained) for each in self.context]
-        self._optimization = Optimization(
-            trained, self._weights.flat, self._workers, self._network.ops.updates, options
+        self._weight_update = WeightUpdate(
+            trained,
+            self._weights.flat,
+            self._workers,
+            self._network.ops.updates,
+            settings.optimizer,
+            settings.update_rule,
         )
-        self._gradient_sum = GradientSum(
+        self._all_reduce = AllReduce(
             [replica.gradient for replica in self._replicas],
             trained,
             self._workers,
@@ -194,7 +149,7 @@ class TrainingModel(Stateful):
         )
 
     def _partition(self, parameters: Mapping[str, Parameter]) -> tuple[Layout, list[Parameter]]:
-        """The trained parameters, with like next to like, and the frozen ones."""
+        """Returns the layout of the trained parameters, sorted by role, and the frozen parameters."""
         frozen = self._options.frozen(list(parameters))
         if frozen:
             logger.info("Frozen: %s.", ", ".join(name for name in parameters if name in frozen))
@@ -212,8 +167,8 @@ class TrainingModel(Stateful):
         self._weights.load(values)
 
     def load_params_from_file(self, path: files.StrPath) -> None:
-        """The file must hold exactly this model's parameters."""
-        values = params_file.load_weights(path)
+        """Loads a params file, which must hold exactly this model's parameters."""
+        values = load_bare_weights(path, self.config)
         require_fit(values, self._network.parameters, str(path))
         self._weights.load(values)
 
@@ -230,53 +185,65 @@ class TrainingModel(Stateful):
         started = time.perf_counter()
         batches = self._next_batches()
         self.updates += 1
-        shares = [self._own_shares(batch) for batch in batches]
+        feeds = self._feeds(batches)
 
-        def backpropagate(place: int) -> np.ndarray:
-            feeds = [
-                feed
-                for number, batch in enumerate(batches)
-                for feed in self._passes(
-                    batch, shares[number][place], derive_seed(self._seeds.of("model"), self.updates, number)
-                )
-            ]
-            return self._replicas[place].backpropagate(feeds, self._options.label_smoothing)
+        def backpropagate(replica: Replica, own: list[Callable[[], Feed]]) -> np.ndarray:
+            return replica.backpropagate([collate() for collate in own], self._options.label_smoothing)
 
-        scores = self.communicator.sum(np.sum(self._workers.map(backpropagate, range(len(self._replicas))), axis=0))
+        scores = self.communicator.sum(np.sum(self._workers.map(backpropagate, self._replicas, feeds), axis=0))
         tokens, rate, norm = sum(batch.target_tokens for batch in batches), self.lr_scheduler(self.updates), math.nan
         if np.isfinite(scores).all():
-            norm = self._optimization.step(self._gradient_sum(), 1 / tokens, rate, self.updates)
+            norm = self._weight_update.step(self._all_reduce(), 1 / tokens, rate, self.updates)
             self._weights.publish()
-        loss, surprise, correct = scores.tolist()
+        loss, nll, correct = scores.tolist()
         report = StepReport(
-            tokens, loss, surprise, correct, sum(map(len, batches)), rate, norm, time.perf_counter() - started
+            tokens, loss, nll, correct, sum(map(len, batches)), rate, norm, time.perf_counter() - started
         )
         self._note_skip(report)
         return report
 
     def _next_batches(self) -> list[Pairs]:
-        """An update never reaches into the next epoch."""
+        """Returns the batches of one update, which never reaches into the next epoch."""
         epoch, batches = int(self.train_iter.epochs), [self.train_iter.next_batch()]
         while len(batches) < self._options.update_interval and int(self.train_iter.epochs) == epoch:
             batches.append(self.train_iter.next_batch())
         return batches
 
-    def _own_shares(self, batch: Pairs) -> list[np.ndarray]:
-        """The numbers of the pairs for each of this rank's contexts."""
+    def _feeds(self, batches: list[Pairs]) -> list[list[Callable[[], Feed]]]:
+        """Returns each context's micro-batches, as functions that collate them on the context's own thread."""
+        feeds: list[list[Callable[[], Feed]]] = [[] for _ in self._replicas]
+        for number, batch in enumerate(batches):
+            seed = derive_seed(self._seeds.of("model"), self.updates, number)
+            collate = functools.partial(
+                self._collator.pairs,
+                batch,
+                seed=seed,
+                noised=self._noised(batch, seed),
+                sampled=self._sampled(batch, seed),
+            )
+            for own, shard in zip(feeds, self._shards(batch), strict=True):
+                own += [functools.partial(collate, part) for part in self._micro_batches(batch, shard)]
+        return feeds
+
+    def _noised(self, batch: Pairs, seed: int) -> Pairs | None:
+        rates = self._options.word_dropout
+        return self._collator.word_dropout(batch, rates, generator(seed, "words")) if any(rates) else None
+
+    def _sampled(self, batch: Pairs, seed: int) -> SampledVocab | None:
+        size, eos_id = self.config.data.target_vocab_size, self._collator.target_special.eos
+        samples = self._options.softmax_samples
+        return SampledVocab.draw(batch, size, eos_id, samples, seed) if samples else None
+
+    def _shards(self, batch: Pairs) -> list[np.ndarray]:
+        """Returns the numbers of the pairs that each of this rank's contexts trains on."""
         own = split_evenly(batch, np.arange(len(batch)), self.communicator.size)[self.communicator.rank]
         return split_evenly(batch, own, len(self._replicas))
 
-    def _passes(self, batch: Pairs, share: np.ndarray, seed: int) -> list[Feed]:
-        tokens = int(batch.target.lengths[share].sum()) + len(share)
-        parts = split_evenly(batch, share, math.ceil(tokens / self._network.ops.tokens_per_pass))
-        samples, rates, random = self._options.softmax_samples, self._options.word_dropout, generator(seed, "words")
-        shown = Pairs(batch.source.blanked(rates[0], random), batch.target.blanked(rates[1], random))
-        shortlist = Shortlist.draw(batch, self.config.data.target_vocab_size, samples, seed) if samples else None
-        return [
-            self._network.pairs_feed(batch, part, seed=seed, shown=shown, shortlist=shortlist)
-            for part in parts
-            if len(part)
-        ]
+    def _micro_batches(self, batch: Pairs, shard: np.ndarray) -> list[np.ndarray]:
+        """Cuts a shard into parts that are small enough for one forward and backward pass."""
+        tokens = int(batch.target.lengths[shard].sum()) + len(shard)
+        parts = split_evenly(batch, shard, math.ceil(tokens / self._network.ops.tokens_per_pass))
+        return [part for part in parts if len(part)]
 
     def _note_skip(self, report: StepReport) -> None:
         self._skipped_in_a_row = self._skipped_in_a_row + 1 if report.skipped else 0
@@ -296,7 +263,7 @@ class TrainingModel(Stateful):
 
         def score(place: int) -> None:
             for number in own[place :: len(self._replicas)]:
-                feed = self._network.pairs_feed(pairs, batches[number])
+                feed = self._collator.pairs(pairs, batches[number])
                 sums[number] = self._replicas[place].score(feed).sum(axis=0, dtype=np.float64)
 
         self._workers.map(score, range(len(self._replicas)))
@@ -305,7 +272,7 @@ class TrainingModel(Stateful):
     @contextlib.contextmanager
     def averaged(self) -> Iterator[None]:
         """Within this block the weights are their moving average, if one is kept."""
-        average = self._optimization.average
+        average = self._weight_update.average
         if average is None:
             yield
             return
@@ -321,7 +288,7 @@ class TrainingModel(Stateful):
 
     def reset_optimizer(self) -> None:
         """Forgets the optimizer's moments and the schedule's state. The count of updates goes on."""
-        self._optimization.reset()
+        self._weight_update.reset()
         self.lr_scheduler.load_state_dict(self._fresh_schedule)
         logger.info("The optimizer and the schedule begin afresh.")
 
@@ -329,12 +296,12 @@ class TrainingModel(Stateful):
         return {
             "iterator": self.train_iter,
             "scheduler": self.lr_scheduler,
-            "optimizer": self._optimization,
-            "compression": self._gradient_sum,
+            "optimizer": self._weight_update,
+            "compression": self._all_reduce,
         }
 
     def state_dict(self) -> State:
-        """All but the weights. Its arrays are live views."""
+        """Returns all state but the weights. Its arrays are live views."""
         return {"updates": self.updates, **{name: part.state_dict() for name, part in self._parts().items()}}
 
     def load_state_dict(self, state: State) -> None:

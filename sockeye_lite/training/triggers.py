@@ -1,33 +1,20 @@
-"""When an extension runs. A trigger is a function of the trainer, so it has no state that a resume could lose."""
+"""Triggers say when an extension runs. Each is a function of the trainer, so it has no state to save."""
 
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from sockeye_lite.training.trainer import Trainer
+from sockeye_lite.training.progress import Progress
+from sockeye_lite.training.trainer_state import TrainerState
 
-Trigger = Callable[["Trainer"], bool]
+Trigger = Callable[[TrainerState], bool]
 
 
-@dataclass(frozen=True)
-class Progress:
-    """Totals over all restarts."""
-
-    updates: int = 0
-    epochs: float = 0.0
-    tokens: int = 0  # of the target
-    samples: int = 0
-    seconds: float = 0.0
-
-
-def every_update(trainer: "Trainer") -> bool:
+def every_update(trainer: TrainerState) -> bool:
     return trainer.progress.updates > trainer.previous.updates
 
 
-def at_checkpoint(trainer: "Trainer") -> bool:
+def at_checkpoint(trainer: TrainerState) -> bool:
     return trainer.checkpoint_due
 
 
@@ -44,7 +31,7 @@ class Interval:
             raise ValueError("a number of updates, or an interval such as 2epochs, 1e6tokens or 90seconds")
         self.length, self.unit = float(match[1]), units[0]
 
-    def __call__(self, trainer: "Trainer") -> bool:
+    def __call__(self, trainer: TrainerState) -> bool:
         return self._count(trainer.progress) > self._count(trainer.previous)
 
     def _count(self, progress: Progress) -> int:

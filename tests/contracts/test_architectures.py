@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from sockeye_lite import constants as C
-from sockeye_lite.checkpoints.model_folder import SavedModel
 from sockeye_lite.core.backend import host_view, mx, set_operator_threads
-from sockeye_lite.data_io import Pairs, read_corpus
+from sockeye_lite.data_io import read_corpus
 from sockeye_lite.inference import Translator
-from sockeye_lite.model import DECODERS, ENCODERS, ModelConfig
+from sockeye_lite.model import DECODERS, ENCODERS, ModelBundle, ModelConfig
+from sockeye_lite.model.collator import Collator
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.replica import Replica
 from sockeye_lite.model.weights import Layout, Weights
@@ -81,7 +81,7 @@ def random_model(corpus, variant, dropout=0):
         name: random.normal(name.endswith("gamma"), 0.2, each.shape).astype(np.float32)
         for name, each in Network(config).parameters.items()
     }
-    return SavedModel(config, corpus.codec, weights)
+    return ModelBundle(config, corpus.tokenizers, weights)
 
 
 def backpropagate(model, kernels, batch, parts):
@@ -91,17 +91,19 @@ def backpropagate(model, kernels, batch, parts):
     weights = Weights(layout, [mx.cpu()])
     weights.load(model.weights)
     replica = Replica(network, weights, mx.cpu(), layout)
-    scores = replica.backpropagate([network.pairs_feed(batch, part) for part in parts], smoothing=0.1)
+    scores = replica.backpropagate(
+        [Collator(model.config, model.tokenizers).pairs(batch, part) for part in parts], smoothing=0.1
+    )
     return scores, layout.split(host_view(replica.gradient))
 
 
 @variants
-def test_native_and_stock_operators_agree_on_loss_and_gradients(corpus, variant):
+def test_native_and_reference_operators_agree_on_loss_and_gradients(corpus, variant):
     model, batch, whole = random_model(corpus, variant), corpus.block(0), [np.arange(90)]
-    stock_scores, stock = backpropagate(model, "reference", batch, whole)
+    reference_scores, reference = backpropagate(model, "reference", batch, whole)
     native_scores, native = backpropagate(model, "native", batch, whole)
-    np.testing.assert_allclose(native_scores, stock_scores, rtol=1e-5)
-    assert_close(stock, native, 1e-4)
+    np.testing.assert_allclose(native_scores, reference_scores, rtol=1e-5)
+    assert_close(reference, native, 1e-4)
     assert all(np.abs(gradient).max() > 0 for gradient in native.values())
 
 
@@ -116,7 +118,7 @@ def test_accumulating_over_parts_equals_one_padded_batch(corpus, variant, kernel
 
 
 @variants
-def test_fused_dropout_ignores_how_a_batch_is_split(corpus, variant):
+def test_native_dropout_ignores_how_a_batch_is_split(corpus, variant):
     model, batch = random_model(corpus, variant, dropout=0.3), corpus.block(0)
     whole_scores, whole = backpropagate(model, "native", batch, [np.arange(12)])
     _, parts = backpropagate(model, "native", batch, np.split(np.arange(12), [5]))
@@ -126,10 +128,10 @@ def test_fused_dropout_ignores_how_a_batch_is_split(corpus, variant):
 
 
 def test_word_dropout_hides_inputs_but_no_labels_or_markers(corpus):
-    network, batch, numbers = Network(random_model(corpus, "rotary").config), corpus.block(0), np.arange(16, 256)
-    random = np.random.default_rng(0)
-    shown = Pairs(batch.source.blanked(0.1, random), batch.target.blanked(0.4, random))
-    plain, noisy = network.pairs_feed(batch, numbers), network.pairs_feed(batch, numbers, shown=shown)
+    collator = Collator(random_model(corpus, "rotary").config, corpus.tokenizers)
+    batch, numbers = corpus.block(0), np.arange(16, 256)
+    noised = collator.word_dropout(batch, (0.1, 0.4), np.random.default_rng(0))
+    plain, noisy = collator.pairs(batch, numbers), collator.pairs(batch, numbers, noised=noised)
     np.testing.assert_array_equal(noisy["labels"], plain["labels"])
     for name, rate in (("source_ids.0", 0.1), ("previous_ids", 0.4)):
         changed, words = noisy[name] != plain[name], plain[name] > C.EOS_ID
@@ -145,7 +147,7 @@ def test_gradients_under_dropout_predict_the_change_of_the_loss(corpus, variant)
     slope = np.linalg.norm(gradients[name])
     for step in (0.01, -0.01):
         weights = {**model.weights, name: model.weights[name] + step / slope * gradients[name]}
-        losses.append(backpropagate(SavedModel(model.config, model.codec, weights), "native", batch, whole)[0][0])
+        losses.append(backpropagate(ModelBundle(model.config, model.tokenizers, weights), "native", batch, whole)[0][0])
     assert (losses[0] - losses[1]) / 0.02 == pytest.approx(slope, rel=0.01)
 
 

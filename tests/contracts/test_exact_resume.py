@@ -21,7 +21,7 @@ SCHEDULE_NEEDS = {
 }
 CASES = {
     **{f"encoder {name}": {"encoder": name} for name in ENCODERS},
-    **{f"decoder {name}, stock": {"decoder": name, "kernels": "reference"} for name in DECODERS},
+    **{f"decoder {name}, reference": {"decoder": name, "kernels": "reference"} for name in DECODERS},
     **{f"decoder {name}, two contexts": {"decoder": name, "threads": 2} for name in DECODERS},
     **{f"optimizer {name}": {"optimizer": name, "weight_decay": 0.1} for name in OPTIMIZERS},
     **{
@@ -35,7 +35,7 @@ CASES = {
     **{f"extension {name}": {"extensions": [name]} for name in EXTENSIONS},
     **{f"compression {name}": {"gradient_compression_type": name, "threads": 2} for name in ("2bit", "bf16")},
     "fixed threshold": {"gradient_compression_type": "2bit", "gradient_compression_threshold": 0.5, "threads": 2},
-    "stock on two contexts": {"kernels": "reference", "threads": 2},
+    "reference on two contexts": {"kernels": "reference", "threads": 2},
     "one context on two threads": {"device_ids": [0], "threads": 2},
     "word dropout": {"word_dropout": 0.2},
     "moving average": {"ema_decay": 0.9},

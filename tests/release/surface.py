@@ -72,8 +72,9 @@ def _parameters(function):
     """Returns each parameter as "name kind default". A default that is not a plain value is shown as "..."."""
     if not inspect.isfunction(getattr(function, "__func__", function)):
         return None
+    released_names = {new: old for old, new in getattr(function, "keyword_aliases", {}).items()}
     return [
-        f"{each.name} {each.kind.name.lower()}"
+        f"{released_names.get(each.name, each.name)} {each.kind.name.lower()}"
         + ("" if each.default is each.empty else f" {each.default!r}" if isinstance(each.default, _PLAIN) else " ...")
         for each in inspect.signature(function).parameters.values()
         if each.name != "self"

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from sockeye_lite.checkpoints import params_file
+from sockeye_lite.formats import params_file
 from tests.toy import assert_close, call, refusal, snapshot, weights_of, write_lines
 
 

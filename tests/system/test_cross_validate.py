@@ -210,7 +210,7 @@ def test_source_factors_follow_their_pairs(task, tmp_path):
 @given(st.lists(st.integers(1, 30), min_size=4, max_size=30), st.integers(2, 4))
 def test_folds_are_even_and_validation_leaves_something_to_train_on(sizes, folds):
     text = GroupedText([], np.repeat(np.arange(len(sizes)), sizes))
-    dealt = text.deal(folds, seed=0)
+    dealt = text.assign_folds(folds, seed=0)
     assert len(set(zip(text.groups, dealt, strict=True))) == len(sizes)
     assert np.ptp(np.bincount(dealt, minlength=folds)) <= max(sizes)
     held = text.hold_out(dealt != 0, None, seed=0)

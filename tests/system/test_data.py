@@ -148,9 +148,9 @@ def test_subwords_shrink_to_fit_and_restore_the_text(toy, tmp_path, subwords):
     words = random.Random(0).choices(["Größe", "größer", "日本語", "x²", "ﬁne", "<s>"], k=900)
     lines = [" ".join(words[start : start + 3]) for start in range(0, 900, 3)]
     trainer = toy.train(tmp_path / "run", **files(tmp_path, lines, lines), subwords=subwords, max_updates=1)
-    codec = trainer.model.train_iter.codec
-    assert 10 < len(codec.source_vocab) < 100
-    assert [codec.decode_source(codec.encode_source([line]).words(0)) for line in lines[:20]] == lines[:20]
+    tokenizers = trainer.model.train_iter.tokenizers
+    assert 10 < len(tokenizers.source_vocab) < 100
+    assert [tokenizers.decode_source(tokenizers.encode_source([line]).words(0)) for line in lines[:20]] == lines[:20]
     assert "\u2581" not in Translator.load(tmp_path / "run", threads=1).translate(lines[:1], min_output_length=9)[0]
 
 

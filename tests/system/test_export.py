@@ -8,16 +8,16 @@ import pytest
 import sentencepiece
 
 from sockeye_lite import constants as C
-from sockeye_lite.checkpoints import params_file
-from sockeye_lite.checkpoints.model_folder import describing_files
-from sockeye_lite.cli.flags import presets, read_config
-from sockeye_lite.data_io.codec import Codec
-from sockeye_lite.data_io.vocab import Vocab
+from sockeye_lite.formats import params_file
+from sockeye_lite.formats.model_folder import describing_files
 from sockeye_lite.inference import Translator
-from sockeye_lite.model import ENCODERS, ModelConfig
+from sockeye_lite.model import ENCODERS, ModelBundle, ModelConfig
 from sockeye_lite.model.config import architecture_options
 from sockeye_lite.model.network import Network
-from sockeye_lite.training import run_options
+from sockeye_lite.planning.plan import all_groups
+from sockeye_lite.recipes.configs import presets, read_config
+from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
+from sockeye_lite.tokenization.vocab import Vocab
 from tests.toy import SIZES, call, read_lines, refusal, reversal_pairs, snapshot
 
 POST_NORM = {"transformer_preprocess": ":", "transformer_postprocess": "drn"}
@@ -48,7 +48,9 @@ def random_model(folder, design, *, embedding_scale=0.3, special_bias=-30):
     vocab = Vocab([*C.SPECIAL_SYMBOLS, *"abcdefghij"])
     sizes = {"source_vocab_size": len(vocab), "target_vocab_size": len(vocab), "num_layers": 2}
     config = ModelConfig.from_values({**sizes, **SIZES["transformer"], **design})
-    codec = Codec(vocab, vocab, (Vocab([*C.SPECIAL_SYMBOLS, *"jihgfedcba"]),) * len(config.data.factor_vocab_sizes))
+    tokenizers = TokenizerSet.of_words(
+        vocab, vocab, *(Vocab([*C.SPECIAL_SYMBOLS, *"jihgfedcba"]),) * len(config.data.factor_vocab_sizes)
+    )
     random = np.random.default_rng(1)
     weights = {
         name: random.normal("gamma" in name, embedding_scale if "embedding" in name else 0.3, each.shape).astype("f4")
@@ -56,7 +58,10 @@ def random_model(folder, design, *, embedding_scale=0.3, special_bias=-30):
     }
     weights["output.bias"][[C.PAD_ID, C.BOS_ID]] = special_bias
     folder.mkdir()
-    for name, content in {**describing_files(config, codec, {}), "params.best": params_file.encode(weights)}.items():
+    for name, content in {
+        **describing_files(ModelBundle(config, tokenizers, weights)),
+        "params.best": params_file.encode(weights),
+    }.items():
         (folder / name).write_bytes(content)
     return folder
 
@@ -92,7 +97,7 @@ def test_export_gives_each_token_the_same_probability(tmp_path, design):
 
 @pytest.mark.parametrize("preset", [name for name, path in presets().items() if "transformer" in path.read_text()])
 def test_every_transformer_preset_can_be_exported(tmp_path, preset):
-    values = read_config(presets()[preset], run_options.all_groups())
+    values = read_config(presets()[preset], all_groups())
     model = random_model(tmp_path / "model", {name: values[name] for name in values.keys() & architecture_options()})
     assert_same_scores(model, exported(model, tmp_path / "out"), *reversal_pairs(8, seed=3), tolerance=0.01)
 

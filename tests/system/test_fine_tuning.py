@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from sockeye_lite.checkpoints.loading import load_model
+from sockeye_lite.formats.loading import load_model
 from sockeye_lite.inference import Translator
 from tests.toy import (
     ROOT,
@@ -65,7 +65,7 @@ def test_a_child_starts_at_its_parents_perplexity(tune, child, reverser):
     first, last = metrics_of(child)
     assert first["perplexity-val"] == pytest.approx(min(row["perplexity-val"] for row in metrics_of(reverser)))
     assert last["perplexity-val"] != first["perplexity-val"]
-    assert load_model(child).codec.source_vocab == load_model(reverser).codec.source_vocab
+    assert load_model(child).tokenizers.source_vocab == load_model(reverser).tokenizers.source_vocab
     assert f"parameters from {reverser}" in log
     assert snapshot(reverser) == before
 
@@ -76,13 +76,13 @@ def test_a_file_in_a_folder_brings_the_architecture(tune, child, reverser):
 
 
 def test_rows_move_by_token_into_another_vocabulary_of_the_same_size(toy, tune, child, reverser, tmp_path):
-    entries = load_model(reverser).codec.target_vocab.entries
+    entries = load_model(reverser).tokenizers.target_vocab.entries
     shuffled = [*entries[:4], *reversed(entries[4:])]
     vocab = write_lines(tmp_path / "vocab.json", [json.dumps({entry: place for place, entry in enumerate(shuffled)})])
     log = log_of(tune(params=reverser, source_vocab=vocab, target_vocab=vocab))
     pairs = read_lines(toy.val_source), read_lines(toy.val_target)
     old, new = (Translator.load(folder, threads=1).score(*pairs) for folder in (reverser, child))
-    assert load_model(child).codec.target_vocab.entries == shuffled
+    assert load_model(child).tokenizers.target_vocab.entries == shuffled
     np.testing.assert_allclose(new, old, atol=1e-4)
     assert f"{TARGET_TABLE} by token: kept 14 rows, 0 are new" in log
 
@@ -90,7 +90,7 @@ def test_rows_move_by_token_into_another_vocabulary_of_the_same_size(toy, tune, 
 def test_an_extended_vocabulary_keeps_the_trained_rows(tune, child, reverser):
     log = log_of(tune(params=reverser, extend_vocab=True))
     old, new = load_model(reverser), load_model(child)
-    assert set(new.codec.target_vocab.entries[14:]) == {"x", "y"}
+    assert set(new.tokenizers.target_vocab.entries[14:]) == {"x", "y"}
     assert same(old.weights, {name: new.weights[name][: len(old.weights[name])] for name in old.weights}) == {True}
     assert "output.bias by token: kept 14 rows, 2 are new" in log
 
@@ -144,7 +144,7 @@ def test_word_vectors_replace_the_rows_of_their_words(tune, child, reverser, tmp
     log = log_of(tune(params=reverser, source_embeddings=write_lines(tmp_path / "words.vec", lines)))
     parent = load_model(reverser)
     expected = parent.weights[SOURCE_TABLE].copy()
-    expected[parent.codec.source_vocab.encode("ca")] = [[0.5], [-2]]
+    expected[parent.tokenizers.source_vocab.encode("ca")] = [[0.5], [-2]]
     np.testing.assert_array_equal(weights_of(child)[SOURCE_TABLE], expected)
     assert "vectors for 2 of 14 words" in log
 

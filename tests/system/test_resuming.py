@@ -7,8 +7,8 @@ import time
 import numpy as np
 import pytest
 
-from sockeye_lite.checkpoints import params_file
 from sockeye_lite.checkpoints.run_folder import FolderLock
+from sockeye_lite.formats import params_file
 from sockeye_lite.model.replica import Replica
 from tests.toy import (
     ToyTask,

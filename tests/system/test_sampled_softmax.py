@@ -8,7 +8,7 @@ import pytest
 
 from sockeye_lite import constants as C
 from sockeye_lite.data_io import read_corpus
-from sockeye_lite.model.shortlist import Shortlist
+from sockeye_lite.model.sampled_softmax import SampledVocab
 from tests.toy import assert_close, metrics_of, outcome, weights_of, write_lines
 
 WORDS = [f"w{number}" for number in range(400)]
@@ -26,15 +26,15 @@ def copying(tmp_path_factory):
     return {**files, "weight_tying": True, "weight_tying_type": "src_trg_softmax", "softmax_samples": 20}
 
 
-def test_a_shortlist_holds_the_labels_and_estimates_the_softmax_without_bias(copying):
+def test_a_sample_holds_the_labels_and_estimates_the_softmax_without_bias(copying):
     batch, size = read_corpus(copying["source"], copying["target"]).block(0).take(np.arange(20)), len(WORDS) + 4
     labels, exponentials = np.append(batch.target.ids, C.EOS_ID), np.random.default_rng(0).exponential(size=size)
     estimates = []
     for seed in range(300):
-        shortlist = Shortlist.draw(batch, size, 20, seed)
-        np.testing.assert_array_equal(shortlist.words[shortlist.places(labels)], labels)
-        assert len(set(labels)) + 20 <= len(shortlist.words) < size / 2
-        estimates.append(exponentials[shortlist.words] @ np.exp(shortlist.log_weights))
+        sampled = SampledVocab.draw(batch, size, C.EOS_ID, 20, seed)
+        np.testing.assert_array_equal(sampled.ids[sampled.index_of(labels)], labels)
+        assert len(set(labels)) + 20 <= len(sampled.ids) < size / 2
+        estimates.append(exponentials[sampled.ids] @ np.exp(sampled.log_weights))
     assert np.mean(estimates) == pytest.approx(exponentials.sum(), rel=0.02)
 
 

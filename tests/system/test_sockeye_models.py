@@ -6,9 +6,9 @@ import shutil
 import numpy as np
 import pytest
 
-from sockeye_lite.checkpoints import params_file
-from sockeye_lite.checkpoints.loading import load_model
-from sockeye_lite.checkpoints.sockeye_params import our_name
+from sockeye_lite.formats import params_file
+from sockeye_lite.formats.loading import load_model
+from sockeye_lite.formats.sockeye.params import our_name
 from sockeye_lite.inference import Translator
 from tests.toy import ROOT, call, read_lines, refusal, snapshot
 

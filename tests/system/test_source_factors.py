@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from sockeye_lite.checkpoints.loading import load_model
+from sockeye_lite.formats.loading import load_model
 from tests.toy import call, read_lines, refusal, write_lines
 
 

@@ -1,15 +1,13 @@
 """Extensions that every trainer has: they turn updates into checkpoints."""
 
 import logging
-from typing import TYPE_CHECKING
 
 from sockeye_lite.checkpoints.history import Checkpoint
+from sockeye_lite.core.stateful import State
 from sockeye_lite.metrics import perplexity
 from sockeye_lite.training.extension import Extension, Priority
+from sockeye_lite.training.trainer_state import TrainerState
 from sockeye_lite.training.triggers import Trigger, at_checkpoint, every_update
-
-if TYPE_CHECKING:
-    from sockeye_lite.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -29,18 +27,22 @@ class TrainingStatistics(Extension):
     def trigger(self) -> Trigger:
         return lambda trainer: every_update(trainer) or at_checkpoint(trainer)
 
-    def __call__(self, trainer: "Trainer") -> None:
+    def __call__(self, trainer: TrainerState) -> None:
         if every_update(trainer) and trainer.step.skipped:
             self.skipped += 1
         elif every_update(trainer):
-            for key in ("tokens", "surprise", "correct", "seconds"):
+            for key in ("tokens", "nll", "correct", "seconds"):
                 self.sums[key] = self.sums.get(key, 0) + getattr(trainer.step, key)
             trainer.report({"gradient-norm": trainer.step.gradient_norm})
         if at_checkpoint(trainer):
             self._report(trainer, self.sums)
             self.sums = {}
 
-    def _report(self, trainer: "Trainer", sums: dict[str, float]) -> None:
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self.sums = {"nll" if key == "surprise" else key: value for key, value in self.sums.items()}  # in format 1
+
+    def _report(self, trainer: TrainerState, sums: dict[str, float]) -> None:
         progress = trainer.progress
         trainer.report(
             {
@@ -55,7 +57,7 @@ class TrainingStatistics(Extension):
         if sums:
             trainer.report(
                 {
-                    "perplexity-train": perplexity(sums["surprise"], sums["tokens"]),
+                    "perplexity-train": perplexity(sums["nll"], sums["tokens"]),
                     "accuracy-train": sums["correct"] / sums["tokens"],
                     "target-tokens-per-second": round(sums["tokens"] / sums["seconds"], 1),
                 }
@@ -67,13 +69,17 @@ class RecordCheckpoint(Extension):
 
     priority = Priority.RECORD
 
+    def __init__(self, interval: Trigger) -> None:
+        """`interval` fires at the regular checkpoints, as opposed to one that only ends the run."""
+        self._interval = interval
+
     @property
     def trigger(self) -> Trigger:
         return at_checkpoint
 
-    def __call__(self, trainer: "Trainer") -> None:
+    def __call__(self, trainer: TrainerState) -> None:
         history, first = trainer.history, not trainer.progress.updates
-        regular = first or trainer.checkpoint_interval(trainer)
+        regular = first or self._interval(trainer)
         checkpoint = Checkpoint(0 if first else history.last_number + 1, trainer.reported, regular)
         history.checkpoints.append(checkpoint)
         trainer.reported = {}

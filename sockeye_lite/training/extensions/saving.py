@@ -13,7 +13,7 @@ from sockeye_lite.core import files
 from sockeye_lite.core.options import option
 from sockeye_lite.core.stateful import State
 from sockeye_lite.training.extension import Extension, Priority
-from sockeye_lite.training.trainer import Trainer
+from sockeye_lite.training.trainer_state import TrainerState
 from sockeye_lite.training.triggers import Trigger
 
 logger = logging.getLogger(__name__)
@@ -29,35 +29,35 @@ class SaveOptions(KeepOptions):
 
 
 class Saving(Extension):
-    """A checkpoint's params come first and the state that names them next, so a kill at any point is safe."""
+    """Saves a checkpoint's params first and then the state that names them, so that a kill at any point is safe."""
 
     priority = Priority.SAVE
 
     def __init__(
-        self, folder: RunFolder | None, identity: State, codec_files: Mapping[str, bytes], options: SaveOptions
+        self, folder: RunFolder | None, identity: State, tokenizer_files: Mapping[str, bytes], options: SaveOptions
     ) -> None:
         """Only rank 0 has a `folder`. `identity` is what a resumed run is checked against."""
         self.options = options
-        self._folder, self._identity, self._codec_files = folder, identity, codec_files
+        self._folder, self._identity, self._tokenizer_files = folder, identity, tokenizer_files
         self._saved_at = 0.0
 
     @property
     def trigger(self) -> Trigger:
-        def due(trainer: Trainer) -> bool:
+        def due(trainer: TrainerState) -> bool:
             unsaved = trainer.progress.seconds - self._saved_at
             return trainer.checkpoint_due or bool(unsaved and (trainer.signal or unsaved >= self.options.save_interval))
 
         return due
 
-    def start(self, trainer: Trainer) -> None:
-        """A new run's first state claims the folder. A resumed run repairs what a kill left half done."""
+    def start(self, trainer: TrainerState) -> None:
+        """Saves a new run's first state, or repairs what a kill left half done."""
         whole = self._folder and self._folder.states.loaded_from == self._folder.states.current
         self._saved_at = trainer.progress.seconds
         if not trainer.model.communicator.broadcast_json(whole):
             self._save_state(trainer)
         self._publish(trainer)
 
-    def __call__(self, trainer: Trainer) -> None:
+    def __call__(self, trainer: TrainerState) -> None:
         started = time.perf_counter()
         if self._folder and trainer.checkpoint_due:
             with trainer.model.averaged():
@@ -67,13 +67,13 @@ class Saving(Extension):
             self._publish(trainer)
         logger.info("Saved the state of update %d in %.3f s.", trainer.progress.updates, time.perf_counter() - started)
 
-    def _save_state(self, trainer: Trainer) -> None:
+    def _save_state(self, trainer: TrainerState) -> None:
         state = {**self._identity, "trainer": trainer.state_dict()}  # all ranks take part in this
         self._saved_at = trainer.progress.seconds
         if self._folder:
-            self._folder.states.save(TrainingState.of(state, trainer.model.params, self._codec_files))
+            self._folder.states.save(TrainingState.of(state, trainer.model.params, self._tokenizer_files))
 
-    def _publish(self, trainer: Trainer) -> None:
+    def _publish(self, trainer: TrainerState) -> None:
         if self._folder:
             self._folder.publish(trainer.history, self.options)
             if trainer.samples:

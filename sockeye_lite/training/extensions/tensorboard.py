@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -22,10 +22,8 @@ from sockeye_lite.core.errors import import_extra
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.core.stateful import State
 from sockeye_lite.training.extension import EXTENSIONS, Extension, Priority
+from sockeye_lite.training.trainer_state import TrainerState
 from sockeye_lite.training.triggers import Interval, Trigger, at_checkpoint, every_update
-
-if TYPE_CHECKING:
-    from sockeye_lite.training.trainer import Trainer
 
 _FILE_NAME = "events.out.tfevents.{:05d}.sockeye-lite"  # TensorBoard reads files in the order of their names
 _FILE_NUMBER = re.compile(r"events\.out\.tfevents\.(\d+)\.sockeye-lite")
@@ -59,7 +57,7 @@ class TensorBoard(Extension):
     def trigger(self) -> Trigger:
         return lambda trainer: every_update(trainer) or at_checkpoint(trainer)
 
-    def start(self, trainer: "Trainer") -> None:
+    def start(self, trainer: TrainerState) -> None:
         if trainer.output is None:
             return
         folder = trainer.output / C.TENSORBOARD_DIRNAME
@@ -70,7 +68,7 @@ class TensorBoard(Extension):
                 _rewind(paths, *self.end)
         self._file = _EventFile(folder, max(paths, default=0) + 1, trainer.progress.updates + 1)
 
-    def __call__(self, trainer: "Trainer") -> None:
+    def __call__(self, trainer: TrainerState) -> None:
         if self._file:
             values = [value for summary in self._summaries(trainer) for value in summary.value]
             if values:
@@ -78,7 +76,7 @@ class TensorBoard(Extension):
             if _FLUSH_INTERVAL(trainer):
                 self._file.flush()
 
-    def _summaries(self, trainer: "Trainer") -> Iterator[Any]:
+    def _summaries(self, trainer: TrainerState) -> Iterator[Any]:
         scalar = self._summary.scalar
         if self.options.tensorboard_interval(trainer):
             step = trainer.step
@@ -110,20 +108,20 @@ class TensorBoard(Extension):
 
 
 def _rewind(paths: dict[int, Path], last: int, size: int) -> None:
-    """Later files are emptied, because a TensorBoard that is open gets stuck on one that is removed."""
+    """Cuts off the events after a saved state. Later files are emptied, since TensorBoard hangs on removed ones."""
     for number, path in paths.items():
         if number >= last:
             os.truncate(path, min(size, path.stat().st_size) if number == last else 0)
 
 
 def _as_code_block(samples: list[dict[str, str]]) -> str:
-    """TensorBoard renders text as Markdown, which leaves indented lines alone."""
+    """Indents the samples, because TensorBoard renders any other text as Markdown."""
     blocks = ("\n".join(f"{key + ':':<11}{text}" for key, text in sample.items()) for sample in samples)
     return textwrap.indent("\n\n".join(blocks), "    ")
 
 
 class _EventFile:
-    """Written without tensorboardX's background thread, and created by the first event."""
+    """An event file. Its first event creates it, and no background thread writes to it."""
 
     def __init__(self, folder: Path, number: int, next_step: int) -> None:
         self.number = number
@@ -144,7 +142,7 @@ class _EventFile:
             self._writer.write(Event(wall_time=time.time(), **fields).SerializeToString())
 
     def flush(self) -> int:
-        """Returns the size."""
+        """Flushes the file and returns its size."""
         if self._writer is None:
             return 0
         with files.writing(self._path):

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,19 +11,16 @@ import numpy as np
 from sockeye_lite.core.errors import InputError, RunError
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.core.seeds import generator
-from sockeye_lite.data_io.held_out import HeldOut
-from sockeye_lite.data_io.pairs import Sentences
+from sockeye_lite.data_io.validation_set import ValidationSet
+from sockeye_lite.inference import Translator
 from sockeye_lite.metrics import BLEU_TOKENIZERS, METRICS, bleu, chrf, exact_match
 from sockeye_lite.training.extension import Extension
-from sockeye_lite.training.trainer import Trainer
+from sockeye_lite.training.trainer_state import TrainerState
 from sockeye_lite.training.triggers import Interval, Trigger, at_checkpoint
 
 logger = logging.getLogger(__name__)
 
 _SAMPLES = 3
-
-# From weights and sources to one line of text each.
-Decode = Callable[[Mapping[str, np.ndarray], Sentences], list[str]]
 
 
 @dataclass(frozen=True)
@@ -54,16 +51,19 @@ class ValidationOptions(Options):
             raise InputError(f"--optimized-metric {self.optimized_metric} needs --decode-and-evaluate other than 0.")
 
     @property
-    def decoding_defaults(self) -> dict[str, Any]:
+    def generation_defaults(self) -> dict[str, Any]:
         return {"beam_size": self.decode_beam_size, "length_penalty_alpha": self.decode_length_penalty_alpha}
 
 
 class Validation(Extension):
-    """Reports each metric as `METRIC-NAME`. The set named `val` is the one that steers the run."""
+    """Reports each metric of a validation set as `METRIC-NAME`. The set named `val` chooses the best checkpoint."""
 
-    def __init__(self, name: str, data: HeldOut, decode: Decode, options: ValidationOptions) -> None:
+    def __init__(
+        self, name: str, data: ValidationSet, translator: Callable[[], Translator], options: ValidationOptions
+    ) -> None:
+        """`translator` is called only if sentences are decoded. Several sets may share its result."""
         self.options = options
-        self._name, self._data, self._decode = name, data, decode
+        self._name, self._data, self._translator = name, data, translator
         count = len(data.pairs) if options.decode_and_evaluate < 0 else options.decode_and_evaluate
         self._decoded = np.sort(generator(0, "decoded").permutation(len(data.pairs))[:count])
 
@@ -71,11 +71,11 @@ class Validation(Extension):
     def trigger(self) -> Trigger:
         return at_checkpoint
 
-    def __call__(self, trainer: Trainer) -> None:
+    def __call__(self, trainer: TrainerState) -> None:
         model = trainer.model
         with model.averaged():
             result = model.evaluate(self._data.pairs)
-            if not math.isfinite(result.surprise):
+            if not math.isfinite(result.nll):
                 raise RunError("Training diverged: the validation loss is not finite. Lower --initial-learning-rate.")
             values = {"perplexity": result.perplexity, "accuracy": result.accuracy}
             if len(self._decoded):
@@ -85,10 +85,12 @@ class Validation(Extension):
                     self._show_samples(trainer, outputs)
         trainer.report({f"{metric}-{self._name}": value for metric, value in values.items()})
 
-    def _translate(self, trainer: Trainer) -> list[str]:
+    def _translate(self, trainer: TrainerState) -> list[str]:
         communicator = trainer.model.communicator
         own = np.array_split(self._decoded, communicator.size)[communicator.rank]
-        outputs = self._decode(trainer.model.params, self._data.pairs.source.take(own))
+        translator = self._translator()
+        translator.set_weights(trainer.model.params)
+        outputs = [best.text for best, *_ in translator.translate_encoded(self._data.pairs.source.take(own))]
         return [line for part in communicator.gather_json(outputs) for line in part]
 
     def _text_metrics(self, outputs: Sequence[str]) -> dict[str, float]:
@@ -99,7 +101,7 @@ class Validation(Extension):
             "exact-match": exact_match(outputs, references),
         }
 
-    def _show_samples(self, trainer: Trainer, outputs: Sequence[str]) -> None:
+    def _show_samples(self, trainer: TrainerState, outputs: Sequence[str]) -> None:
         trainer.samples = [
             {"source": self._data.sources[number], "reference": self._data.references[number], "output": output}
             for number, output in zip(self._decoded[:_SAMPLES], outputs, strict=False)

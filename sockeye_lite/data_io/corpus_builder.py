@@ -1,0 +1,223 @@
+"""Turns parallel text into a `Corpus`, in one pass and in memory that does not follow its size.
+
+Tokens first get provisional ids in the order of their appearance. Once all are counted, the ids are rewritten in place.
+"""
+
+import io
+import itertools
+import logging
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.files import StrPath, read_bytes
+from sockeye_lite.core.options import option, options_by_name, parse_values
+from sockeye_lite.data_io.corpus import ARRAY_NAMES, BLOCK_PAIRS, LENGTHS, SOURCE_IDS, TARGET_IDS, Corpus
+from sockeye_lite.data_io.parallel_text import ParallelText, TextChunk
+from sockeye_lite.data_io.readers.reader import ParallelOptions
+from sockeye_lite.data_io.statistics import CorpusStatistics
+from sockeye_lite.tokenization.counting_vocab import CountingVocab
+from sockeye_lite.tokenization.tokenizer import Subwords
+from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
+from sockeye_lite.tokenization.vocab import Vocab
+from sockeye_lite.tokenization.words import WordTokenizer
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CorpusOptions(ParallelOptions):
+    """Data"""
+
+    source: str | None = option(None, "Source text, plain or compressed.", aliases=("-s",), path=True, common=True)
+    target: str | None = option(None, "Target text, line by line.", aliases=("-t",), path=True, common=True)
+    parallel: str | None = option(None, "One tab-separated file in place of the two.", path=True, common=True)
+    source_factors: tuple[str, ...] = option((), "Files with one feature per source word.", aliases=("-sf",), path=True)
+    subwords: tuple[Subwords, ...] = option(
+        ("none",),
+        "Learn subwords: bpe:N, unigram:N, char or none. One model for both sides, or give one per side.",
+        fixed=True,
+        common=True,
+    )
+    max_seq_len: tuple[int, int] = option(99, "Longer pairs are dropped from training.", minimum=1, fixed=True)
+    num_words: tuple[int, int] = option(0, "Keep only the most frequent words; 0 keeps all.", minimum=0, fixed=True)
+    word_min_count: tuple[int, int] = option(1, "Keep only words that occur this often.", minimum=1, fixed=True)
+    shared_vocab: bool = option(False, "One vocabulary for both sides. Tied embeddings imply it.", fixed=True)
+    source_vocab: str | None = option(None, "An existing source vocabulary (JSON).", path=True)
+    target_vocab: str | None = option(None, "An existing target vocabulary (JSON).", path=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.subwords) not in (1, 2):
+            raise InputError("--subwords takes one value for both sides, or one for each.")
+        if self.source_factors and self.subwords[0] != "none":
+            raise InputError("--source-factors describe words, so the source cannot be split by --subwords.")
+        if self.shared_vocab and (len(set(self.num_words)) > 1 or len(set(self.word_min_count)) > 1):
+            raise InputError("A shared vocabulary needs the same --num-words and --word-min-count on both sides.")
+
+    def text(self) -> ParallelText:
+        if self.parallel and not (self.source or self.target or self.source_factors):
+            return ParallelText([self.parallel], self)
+        if self.source and self.target and not self.parallel:
+            return ParallelText([self.source, self.target, *self.source_factors], self)
+        raise InputError("Give the training text as --source and --target, or as --parallel alone.")
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """What describes a corpus, apart from its arrays of ids."""
+
+    tokenizers: TokenizerSet
+    index: np.ndarray
+    length_ratio: tuple[float, float]
+
+
+def read_corpus(source: StrPath, target: StrPath, *, like: Corpus | None = None, **options: Any) -> Corpus:
+    """Reads two parallel files. `options` are the data flags of sockeye-lite-train, such as `subwords="bpe:4000"`.
+
+    With `like`, the vocabularies and subword models are that corpus's.
+    """
+    values = parse_values({**options, "source": source, "target": target}, options_by_name([CorpusOptions]))
+    return corpus_in_memory(CorpusOptions(**values), like.tokenizers if like else None)
+
+
+def corpus_in_memory(options: CorpusOptions, tokenizers: TokenizerSet | None = None, *, extend: bool = False) -> Corpus:
+    """Reads and encodes the text that `options` name."""
+    text = options.text()
+    files = {name: io.BytesIO() for name in ARRAY_NAMES}
+    # Learning subwords takes a second pass, which a pipe cannot give.
+    chunks = list(text) if tokenizers is None and set(options.subwords) != {"none"} else text
+    encoded = encode_text(chunks, options, files, tokenizers, extend=extend)
+    buffers = {name: file.getvalue() for name, file in files.items()}
+    return Corpus(str(text), encoded.tokenizers, buffers, encoded.index, options.max_seq_len, encoded.length_ratio)
+
+
+def encode_text(
+    chunks: Iterable[TextChunk],
+    options: CorpusOptions,
+    files: Mapping[str, BinaryIO],
+    tokenizers: TokenizerSet | None = None,
+    *,
+    extend: bool = False,
+) -> Encoded:
+    """Fills `files` with the arrays of a corpus. Given `tokenizers` stay as they are, or gain tokens if `extend`."""
+    if tokenizers and len(tokenizers.factor_vocabs) != len(options.source_factors):
+        needed, given = len(tokenizers.factors), len(options.source_factors)
+        raise InputError(f"The model takes {needed} --source-factors, but {given} are given.")
+    initial = tokenizers or _learn_tokenizers(chunks, options)
+    counters = [CountingVocab() for _ in initial.columns]
+    counting, statistics = initial.with_vocabs(counters), CorpusStatistics()
+    for chunk in chunks:
+        _write_provisional_ids(chunk, counting, counters, options.max_seq_len, statistics, files)
+    if not statistics.kept:
+        raise _nothing_left(options, statistics)
+    statistics.log("Training data")
+
+    counts = [counter.counts() for counter in counters]
+    vocabs = _choose_vocabs(counts, options, initial, grow=extend or not tokenizers, extend=extend)
+    source, target, *factors = tables = list(map(CountingVocab.final_ids, counters, vocabs))
+    _log_vocabs(vocabs, counts, tables)
+    return Encoded(initial.with_vocabs(vocabs), _rewrite(files, [source, *factors], [target]), statistics.length_ratio)
+
+
+def _learn_tokenizers(chunks: Iterable[TextChunk], options: CorpusOptions) -> TokenizerSet:
+    """Returns tokenizers as --subwords asks for them, whose vocabularies are still to be filled."""
+
+    def lines(*sides: int) -> Iterator[str]:
+        pairs = (pair for chunk in chunks for pair in zip(*chunk.columns[:2], strict=True) if all(map(str.strip, pair)))
+        first = next(pairs, None)
+        if first is None:
+            raise _nothing_left(options, CorpusStatistics())
+        yield from (pair[side] for pair in itertools.chain([first], pairs) for side in sides)
+
+    if len(options.subwords) == 2:
+        source, target = options.subwords[0].learn(lines(0)), options.subwords[1].learn(lines(1))
+    else:
+        source = target = options.subwords[0].learn(lines(0, 1))
+    return TokenizerSet(source, target, tuple(WordTokenizer() for _ in options.source_factors))
+
+
+def _nothing_left(options: CorpusOptions, statistics: CorpusStatistics) -> InputError:
+    too_long = statistics.too_long.count
+    reason = f"{too_long} are longer than --max-seq-len" if too_long else "all are blank"
+    return InputError(f"No pair of {options.text()} is left to train on: {reason}.")
+
+
+def _write_provisional_ids(
+    chunk: TextChunk,
+    tokenizers: TokenizerSet,
+    counters: Sequence[CountingVocab],
+    max_lengths: tuple[int, int],
+    statistics: CorpusStatistics,
+    files: Mapping[str, BinaryIO],
+) -> None:
+    """Encodes a chunk, drops its blank and over-long pairs, and counts and writes the tokens of the others."""
+    sources, targets, *factors = chunk.columns
+    source = tokenizers.encode_source(sources, *factors, line_numbers=chunk.line_numbers)
+    target = tokenizers.encode_target(targets)
+    keep = statistics.select(source.lengths, target.lengths, max_lengths, chunk.line_numbers)
+    source_ids, target_ids = (side.ids.compress(keep.repeat(side.lengths), axis=0) for side in (source, target))
+    for counter, ids in zip(counters, [source_ids[:, 0], target_ids[:, 0], *source_ids.T[1:]], strict=True):
+        counter.count(ids)
+    files[SOURCE_IDS].write(source_ids.tobytes())
+    files[TARGET_IDS].write(target_ids.tobytes())
+    files[LENGTHS].write(np.stack([source.lengths, target.lengths], axis=1)[keep].tobytes())
+
+
+def _choose_vocabs(
+    counts: list[Counter[str]], options: CorpusOptions, initial: TokenizerSet, *, grow: bool, extend: bool
+) -> list[Vocab]:
+    """Returns the vocabularies of source, target and factors.
+
+    The counted tokens are added to the tokenizers' own vocabularies if `grow`, and to those from files if `extend`.
+    """
+    paths = ((options.source_vocab, initial.source), (options.target_vocab, initial.target))
+    given = [Vocab.from_json(read_bytes(path), path, side.special) if path else None for path, side in paths]
+    if options.shared_vocab:
+        given = [given[0] or given[1], given[1] or given[0]]
+        counts = [counts[0] + counts[1]] * 2 + counts[2:]
+    vocabs = []
+    for number, tokenizer in enumerate(initial.columns):
+        from_file = given[number] if number < 2 else None
+        limits = (options.num_words[number], options.word_min_count[number]) if number < 2 else (0, 1)
+        vocab = from_file or tokenizer.vocab
+        vocabs.append(vocab.extended(counts[number], *limits) if (extend if from_file else grow) else vocab)
+    if options.shared_vocab and vocabs[0] != vocabs[1]:
+        raise InputError("A shared vocabulary is asked for, but the given source and target vocabularies differ.")
+    return vocabs
+
+
+def _log_vocabs(vocabs: list[Vocab], counts: list[Counter[str]], tables: list[np.ndarray]) -> None:
+    names = ["source", "target", *(f"source factor {number}" for number in range(1, len(vocabs) - 1))]
+    for name, vocab, counter, table in zip(names, vocabs, counts, tables, strict=True):
+        unknown = 100 * np.average(table == vocab.special.unk, weights=list(counter.values()))
+        logger.info("Vocabulary of the %s: %d entries; %.2f%% of the tokens are unknown.", name, len(vocab), unknown)
+
+
+def _rewrite(
+    files: Mapping[str, BinaryIO], source_tables: list[np.ndarray], target_tables: list[np.ndarray]
+) -> np.ndarray:
+    """Puts the final ids in place, block by block, and returns the corpus's index."""
+
+    def rewrite_next(file: BinaryIO, tokens: int, tables: list[np.ndarray]) -> bytes:
+        provisional = np.frombuffer(file.read(4 * tokens * len(tables)), "<i4").reshape(tokens, len(tables))
+        final = np.stack([table[provisional[:, column]] for column, table in enumerate(tables)], axis=1).tobytes()
+        file.seek(-len(final), io.SEEK_CUR)
+        file.write(final)
+        return final
+
+    for file in files.values():
+        file.seek(0)
+    index = [[0, 0, 0, 0]]
+    while lengths := files[LENGTHS].read(8 * BLOCK_PAIRS):
+        source_tokens, target_tokens = np.frombuffer(lengths, "<i4").reshape(-1, 2).sum(axis=0).tolist()
+        source = rewrite_next(files[SOURCE_IDS], source_tokens, source_tables)
+        target = rewrite_next(files[TARGET_IDS], target_tokens, target_tables)
+        index[-1][3] = zlib.crc32(source + target + lengths)
+        index.append([*(files[name].tell() for name in ARRAY_NAMES), 0])
+    return np.array(index, "<i8")

@@ -1,0 +1,133 @@
+"""Params files: named arrays in MXNet's format.
+
+We read and write them ourselves, because MXNet trusts the sizes in a file and misses a full disk. A CRC-32 of the rest
+goes into the header's reserved word, which `mx.nd.load` ignores.
+"""
+
+import math
+import os
+import struct
+import zlib
+from collections.abc import Mapping
+
+import numpy as np
+
+from sockeye_lite.core.errors import InputError, RunError
+from sockeye_lite.core.files import StrPath, read_bytes, reading
+
+Arrays = dict[str, np.ndarray]
+
+MAX_ARRAYS = 100_000
+MAX_AXES = 8
+MAX_NAME_BYTES = 4096
+
+_FILE_MAGIC = 0x112
+_CHECKSUM_MARK = int.from_bytes(b"SLcs", "little")
+_VERSION_1, _VERSION_2, _VERSION_3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
+_TYPES = [np.dtype(name) for name in ("<f4", "<f8", "<f2", "u1", "<i4", "i1", "<i8", "?")]
+_HEADER = struct.Struct("<QII")
+
+
+def encode(arrays: Mapping[str, np.ndarray]) -> bytes:
+    parts: list[bytes] = [struct.pack("<Q", len(arrays))]
+    for array in map(np.atleast_1d, arrays.values()):
+        dense, cpu = 0, (1, 0)
+        header = (_VERSION_2, dense, array.ndim, *array.shape, *cpu, _TYPES.index(array.dtype))
+        parts += [struct.pack(f"<Iii{array.ndim}qiii", *header), array.tobytes()]
+    parts.append(struct.pack("<Q", len(arrays)))
+    for name in map(str.encode, arrays):
+        parts += [struct.pack("<Q", len(name)), name]
+    checksum = 0
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
+    return b"".join([_HEADER.pack(_FILE_MAGIC, _CHECKSUM_MARK, checksum), *parts])
+
+
+def encode_weights(weights: Mapping[str, np.ndarray]) -> bytes:
+    """Returns the content of a params file, and refuses weights that are not finite."""
+    if broken := _first_not_finite(weights):
+        raise RunError(f"Training diverged: {broken} is not finite, so it is not saved. Lower --initial-learning-rate.")
+    return encode(weights)
+
+
+def decode(content: bytes, origin: StrPath) -> Arrays:
+    """Returns the arrays as read-only views of `content`, so that a header cannot claim any memory."""
+    reader = _Reader(content, origin)
+    mark, stored = reader.header()
+    if (mark, stored) not in ((0, 0), (_CHECKSUM_MARK, zlib.crc32(memoryview(content)[_HEADER.size :]))):
+        raise reader.damaged("its checksum does not match")
+    arrays = [reader.array() for _ in range(reader.count(MAX_ARRAYS, "arrays"))]
+    names = [reader.name() for _ in range(reader.count(MAX_ARRAYS, "names"))]
+    if len(set(names)) != len(names) or len(names) != len(arrays):
+        raise reader.damaged("its arrays do not each have a name of their own")
+    if reader.place != len(content):
+        raise reader.damaged("it goes on after its end")
+    return dict(zip(names, arrays, strict=True))
+
+
+def load_weights(path: StrPath) -> Arrays:
+    """Reads finite float32 arrays, without the name prefixes of MXNet's Module."""
+    with reading(path), open(path, "rb") as file:
+        _Reader(file.read(_HEADER.size), path).header()  # before reading all of some other, huge file
+    arrays = decode(read_bytes(path), path)
+    weights = {
+        name.removeprefix("arg:").removeprefix("aux:"): array.astype(np.float32, copy=False)
+        for name, array in arrays.items()
+    }
+    if broken := _first_not_finite(weights):
+        raise InputError(f"{os.fspath(path)}: {broken} holds values that are not finite. Use an earlier checkpoint.")
+    return weights
+
+
+def _first_not_finite(weights: Mapping[str, np.ndarray]) -> str | None:
+    return next((name for name, array in weights.items() if not np.isfinite(array).all()), None)
+
+
+class _Reader:
+    def __init__(self, content: bytes, origin: StrPath) -> None:
+        self._content = memoryview(content)
+        self._origin = os.fspath(origin)
+        self.place = 0
+
+    def damaged(self, reason: str) -> InputError:
+        return InputError(f"{self._origin} is damaged or not a params file: {reason}.")
+
+    def header(self) -> tuple[int, int]:
+        magic, mark, stored = self._numbers(_HEADER.format)
+        if magic != _FILE_MAGIC:
+            raise self.damaged("it does not begin as MXNet's files do")
+        return mark, stored
+
+    def count(self, limit: int, what: str, layout: str = "<Q") -> int:
+        (count,) = self._numbers(layout)
+        if count > limit:
+            raise self.damaged(f"it claims {count:,} {what}, and the limit is {limit:,}")
+        return count
+
+    def name(self) -> str:
+        try:
+            return str(self._take(self.count(MAX_NAME_BYTES, "bytes in a name")), "utf-8")
+        except UnicodeDecodeError:
+            raise self.damaged("a name is not UTF-8") from None
+
+    def array(self) -> np.ndarray:
+        (version,) = self._numbers("<I")
+        if version in (_VERSION_2, _VERSION_3) and self._numbers("<i") != (0,):
+            raise self.damaged("it holds a sparse array")
+        oldest = version not in (_VERSION_1, _VERSION_2, _VERSION_3)
+        self.place -= 4 * oldest  # that format has no version, and begins with the number of axes
+        shape = self._numbers(f"<{self.count(MAX_AXES, 'axes', '<I')}{'I' if oldest else 'Q'}")
+        *_device, type_number = self._numbers("<iiI")
+        if type_number >= len(_TYPES) or math.prod(filter(None, shape)) >= 2**56:
+            raise self.damaged("an array has an impossible type or shape")
+        kind = _TYPES[type_number]
+        return np.frombuffer(self._take(math.prod(shape) * kind.itemsize), kind).reshape(shape)
+
+    def _numbers(self, layout: str) -> tuple[int, ...]:
+        return struct.unpack(layout, self._take(struct.calcsize(layout)))
+
+    def _take(self, size: int) -> memoryview:
+        if size > len(self._content) - self.place:
+            raise self.damaged("it ends before the data that it announces")
+        self.place += size
+        return self._content[self.place - size : self.place]

@@ -1,0 +1,34 @@
+"""Hypotheses during and after a search. Shapes: H active hypotheses, S the sentences that still have any."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class ActiveHypotheses:
+    """The unfinished hypotheses of a batch at one step. Those of one sentence lie in consecutive rows."""
+
+    sentences: np.ndarray  # (S,): their numbers in the batch
+    counts: np.ndarray  # (S,): how many hypotheses each has
+    parents: np.ndarray  # (H,): the rows of the previous step that they continue, and at first their sentences
+    ids: np.ndarray  # (H, 1 + length): the start token, and the tokens generated so far
+
+    @property
+    def length(self) -> int:
+        """How many tokens each has generated."""
+        return int(self.ids.shape[1]) - 1
+
+    @property
+    def row_sentences(self) -> np.ndarray:
+        """The sentence of each hypothesis, (H,)."""
+        return self.sentences.repeat(self.counts)
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """A finished one."""
+
+    ids: list[int]  # without </s>
+    nll: float  # -ln p, with </s>
+    alignment: np.ndarray | None  # attention weights, (len(ids), at least the source's length)

@@ -1,0 +1,121 @@
+"""Incremental decoding: runs one model, or an ensemble, one token at a time.
+
+Shapes: H active hypotheses, V vocabulary size, L the longest source that is still decoded.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from sockeye_lite.core.backend import NDArray, Symbol, mx
+from sockeye_lite.inference.hypotheses import ActiveHypotheses
+from sockeye_lite.model.collator import Feed
+from sockeye_lite.model.interfaces import Step
+from sockeye_lite.model.replica import Replica
+from sockeye_lite.ops import Packing, Rows
+from sockeye_lite.tokenization.vocab import SpecialIds
+
+
+class _Member:
+    """One model's encoder output and decoder state for a batch."""
+
+    def __init__(self, replica: Replica, source: Feed, eos_id: int, aligned: bool) -> None:
+        self._replica, self._network, self._eos_id, self._aligned = replica, replica.network, eos_id, aligned
+        self._source: Packing = source["source"]
+        self._active_source = self._source
+        self._longest = self._network.unrolled_lengths(source)[0]
+        self._constants, self._state = replica.run_groups(("start", self._longest), self._build_start, source)
+        self.alignment: np.ndarray | None = None  # (H, L), of the latest step
+
+    def step(self, active: ActiveHypotheses, top_k: int | None = None) -> list[NDArray]:
+        """Returns the next token's logits (H, V) or, with `top_k`, the results of `Logits.top_k`."""
+        if len(active.sentences) < len(self._active_source.lengths):
+            self._active_source = self._source.select(active.sentences)
+        feed: Feed = {
+            "source": self._active_source,
+            "hypotheses": Packing(active.counts, step=active.length),
+            "parents": active.parents.astype(np.int32),
+            "last_ids": active.ids[:, -1],
+            "position": np.array([active.length], np.float32),
+            **{f"constant.{number}": array for number, array in enumerate(self._constants)},
+            **{f"state.{number}": array for number, array in enumerate(self._state)},
+        }
+        key, build = ("step", self._aligned, top_k), functools.partial(self._build_step, top_k)
+        scores, self._state, alignment = self._replica.run_groups(key, build, feed)
+        self.alignment = alignment[0].asnumpy() if alignment else None
+        return scores
+
+    def _build_start(self) -> Sequence[list[Symbol]]:
+        source = Rows("source", longest=self._longest)
+        return self._network.decoder.start(self._network.encode(source), source)
+
+    def _build_step(self, top_k: int | None) -> Sequence[list[Symbol]]:
+        var = mx.sym.var
+        step = Step(Rows("source"), Rows("hypotheses"), var("parents"), var("position"), self._aligned)
+        output = self._network.decoder.step(
+            self._network.embed_target(var("last_ids"), step.hypotheses),
+            [var(f"constant.{number}") for number in range(len(self._constants))],
+            [var(f"state.{number}") for number in range(len(self._state))],
+            step,
+        )
+        logits = self._network.head(output.hidden)
+        return (
+            logits.top_k(top_k, self._eos_id) if top_k else [logits.values()],
+            output.state,
+            [] if output.alignment is None else [output.alignment],
+        )
+
+
+class IncrementalDecoder:
+    """Encodes a batch of sources once. Each call then scores the next token, and moves the decoder's state on."""
+
+    def __init__(
+        self,
+        replicas: Sequence[Replica],
+        sources: Sequence[Feed],
+        special: SpecialIds,
+        *,
+        log_linear: bool,
+        temperature: float,
+        aligned: bool,
+    ) -> None:
+        """Takes a replica and the result of `Collator.source` for each model, and the target's special ids."""
+        self._members = [_Member(*each, special.eos, aligned) for each in zip(replicas, sources, strict=True)]
+        self._replica, self._log_linear, self._temperature = replicas[0], log_linear, temperature
+        self.special = special
+        self.vocab_size = replicas[0].network.config.data.target_vocab_size
+
+    @property
+    def alignment(self) -> np.ndarray | None:
+        """The first model's attention weights (H, L) in the latest step, if they are wanted."""
+        return self._members[0].alignment
+
+    def top_k(self, active: ActiveHypotheses, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the k largest log-probabilities (H, k), their ids, and the log-probability of </s> (H,)."""
+
+        def build() -> Symbol:
+            return mx.sym.Group(self._replica.network.ops.top_k_and_eos(mx.sym.var("logits"), k, self.special.eos))
+
+        if len(self._members) == 1 and self._temperature == 1:
+            results = self._members[0].step(active, k)
+        else:
+            results = self._replica.run(("top_k", k), build, {"logits": self._logits(active)})
+        scores, ids, eos_scores = (each.asnumpy() for each in results)
+        return scores, ids, eos_scores[:, 0]
+
+    def log_probabilities(self, active: ActiveHypotheses) -> np.ndarray:
+        """Returns the log-probabilities of all tokens, (H, V)."""
+        values: np.ndarray = mx.nd.log_softmax(self._logits(active)).asnumpy()
+        return values
+
+    def _logits(self, active: ActiveHypotheses) -> NDArray:
+        members = [member.step(active)[0] for member in self._members]
+        if self._temperature != 1:
+            members = [logits / self._temperature for logits in members]
+        if len(members) == 1:
+            return members[0]
+        if self._log_linear:
+            return mx.nd.add_n(*members) / len(members)
+        return mx.nd.log(mx.nd.add_n(*map(mx.nd.softmax, members)) + math.exp(-80))

@@ -1,0 +1,30 @@
+"""`ModelBundle`: a whole model. Training makes one, inference takes one, and a file format reads or writes one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.model.config import ModelConfig
+from sockeye_lite.model.network import Network
+from sockeye_lite.model.parameters import require_fit
+from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
+
+
+@dataclass(frozen=True, eq=False)
+class ModelBundle:
+    config: ModelConfig  # the architecture spec
+    tokenizers: TokenizerSet
+    weights: Mapping[str, np.ndarray]
+    generation: Mapping[str, Any] = field(default_factory=dict)  # its defaults for the search flags of translate
+
+    def require_consistent(self, origin: str) -> None:
+        """Refuses vocabularies or weights that do not fit the config. `origin` names the model in messages."""
+        data = self.config.data
+        expected = (data.source_vocab_size, data.target_vocab_size, *data.factor_vocab_sizes)
+        found = tuple(len(tokenizer.vocab) for tokenizer in self.tokenizers.columns)
+        if found != expected:
+            raise InputError(f"The vocabularies in {origin} have {found} entries, but its config says {expected}.")
+        require_fit(self.weights, Network(self.config).parameters, origin)

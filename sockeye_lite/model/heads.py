@@ -1,0 +1,42 @@
+"""The output head, which turns the decoder's output into logits. Shapes: T rows, D width, V vocabulary size."""
+
+from dataclasses import dataclass
+
+from sockeye_lite.core.backend import Symbol, mx
+from sockeye_lite.model.parameters import Parameter, Scope
+from sockeye_lite.ops import Operators
+
+
+@dataclass(frozen=True)
+class Logits:
+    """hidden x weight^T + bias, still to be computed, so that a native operator can do it block by block."""
+
+    ops: Operators
+    hidden: Symbol  # (T, D)
+    weight: Symbol  # (V, D)
+    bias: Symbol  # (V,)
+    vocab_size: int
+
+    def values(self) -> Symbol:
+        """Returns all logits, (T, V)."""
+        return self.ops.linear(self.hidden, self.weight, self.bias, self.vocab_size)
+
+    def top_k(self, k: int, eos_id: int) -> list[Symbol]:
+        """Returns the k largest log-probabilities (T, k), their ids, and the log-probability of `eos_id` (T, 1)."""
+        return list(self.ops.output_top_k(self.hidden, self.weight, self.bias, self.vocab_size, k, eos_id))
+
+
+class OutputHead:
+    """A linear layer onto the target vocabulary."""
+
+    def __init__(self, scope: Scope, vocab_size: int, width: int, *, tied_to: Parameter | None) -> None:
+        self._ops = scope.ops
+        self.weight = tied_to or scope.table("weight", vocab_size, width)
+        self.bias = scope.vector("bias", vocab_size)
+
+    def __call__(self, hidden: Symbol) -> Logits:
+        return Logits(self._ops, hidden, self.weight.symbol, self.bias.symbol, self.weight.shape[0])
+
+    def for_tokens(self, hidden: Symbol, ids: Symbol, count: int, offsets: Symbol) -> Logits:
+        """Returns the logits of only these `ids` (count,), with `offsets` (count,) added."""
+        return Logits(self._ops, hidden, self.weight.look_up(ids), mx.sym.take(self.bias.symbol, ids) + offsets, count)

@@ -1,0 +1,1 @@
+"""From the options that a user gives to the `Plan` of a run."""

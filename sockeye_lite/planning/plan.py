@@ -1,0 +1,193 @@
+"""`Plan`: every option of a run, resolved once, checked, and grouped by the part that uses it."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sockeye_lite.core.options import Option, Options, flags_by_name, option, options_by_name, parse_values
+from sockeye_lite.core.plugins import PluginOptions, import_plugins
+from sockeye_lite.core.workers import DeviceOptions
+from sockeye_lite.data_io.batching import BatchOptions
+from sockeye_lite.data_io.corpus import Corpus
+from sockeye_lite.lr_scheduler import SCHEDULERS, RateOptions
+from sockeye_lite.model.config import ModelConfig, ModelOptions
+from sockeye_lite.model.interfaces import DECODERS, ENCODERS
+from sockeye_lite.model.parameters import InitOptions
+from sockeye_lite.training.distributed.compression import CompressionOptions
+from sockeye_lite.training.extension import EXTENSIONS
+from sockeye_lite.training.extensions.saving import SaveOptions
+from sockeye_lite.training.extensions.validation import ValidationOptions
+from sockeye_lite.training.fine_tuning.pretrained import PretrainedOptions
+from sockeye_lite.training.limits import Limits
+from sockeye_lite.training.optimizers import OPTIMIZERS
+from sockeye_lite.training.run_data import RunDataOptions
+from sockeye_lite.training.settings import SeedOptions, TrainingSettings, UpdateOptions
+from sockeye_lite.training.weight_update import OptimizerOptions
+
+logger = logging.getLogger(__name__)
+
+# They say what one invocation does, so `args.yaml` leaves them out.
+_ONE_TIME = ("overwrite_output", "reset_optimizer", "dry_run")
+
+
+@dataclass(frozen=True)
+class RunOptions(Options):
+    """Run"""
+
+    output: str | None = option(
+        None, "The model folder. A run that it holds is resumed.", aliases=("-o",), path=True, common=True
+    )
+    overwrite_output: bool = option(False, "First remove what an earlier run wrote there.")
+    dry_run: bool = option(
+        False, "Check data and options, print size and time per epoch, and write nothing.", common=True
+    )
+    reset_optimizer: bool = option(False, "Resume with fresh optimizer and plateau state.")
+    dropout: float | None = option(
+        None,
+        "Sets the architecture's main dropout, and its others to 0 unless they are given.",
+        minimum=0,
+        below=1,
+        common=True,
+    )
+    extensions: tuple[str, ...] = option((), "Registered extensions to run.", choices=EXTENSIONS)
+
+
+def all_groups() -> list[type[Options]]:
+    """Returns the option groups of sockeye-lite-train, with those of every part that is registered so far."""
+    registries = (ENCODERS, DECODERS, OPTIMIZERS, SCHEDULERS, EXTENSIONS)
+    return [
+        *(RunOptions, PluginOptions, RunDataOptions, BatchOptions, ModelOptions, InitOptions, PretrainedOptions),
+        *(OptimizerOptions, UpdateOptions, RateOptions, ValidationOptions, Limits, SaveOptions, SeedOptions),
+        *(DeviceOptions, CompressionOptions),
+        *(group for registry in registries for group in registry.options_types()),
+    ]
+
+
+def parse_options(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Reads values by flag name, after importing the plugins that they name."""
+    import_plugins(PluginOptions.pick(values).plugin)
+    return parse_values(values, flags_by_name(all_groups()))
+
+
+@dataclass(frozen=True)
+class ModelPlan(TrainingSettings):
+    """The options of `create_training_model`. The command passes one as `args`."""
+
+    pretrained: PretrainedOptions
+    compression: CompressionOptions
+    no_bucketing: bool
+
+    @property
+    def params(self) -> str | None:
+        return self.pretrained.params
+
+    @property
+    def gradient_compression_type(self) -> str | None:
+        return self.compression.gradient_compression_type
+
+    @property
+    def gradient_compression_threshold(self) -> str:
+        return self.compression.gradient_compression_threshold
+
+
+@dataclass(frozen=True)
+class Plan:
+    run: RunOptions
+    plugins: PluginOptions
+    data: RunDataOptions
+    batches: BatchOptions
+    architecture: ModelOptions
+    encoder: Options  # those of the chosen --encoder
+    decoder: Options
+    model: ModelPlan
+    rate: RateOptions
+    schedule: Options  # those of the chosen --learning-rate-scheduler-type
+    validation: ValidationOptions
+    limits: Limits
+    saving: SaveOptions
+    extensions: Mapping[str, Options]  # by registered name
+    inherited: Mapping[str, Any]  # the config of the parent model, if there is one
+
+    @classmethod
+    def resolve(cls, given: Mapping[str, Any], inherited: Mapping[str, Any]) -> "Plan":
+        """Makes the plan for parsed options. `given` beats `inherited`, which beats the defaults."""
+        declared = options_by_name(all_groups())
+        values = {name: each.parse(inherited.get(name, each.default)) for name, each in declared.items()} | dict(given)
+        architecture = ModelOptions.pick(values)
+        values |= _dropouts(given, architecture)
+        values["shared_vocab"] |= architecture.ties_embeddings
+        run, rate = RunOptions.pick(values), RateOptions.pick(values)
+        plan = cls(
+            run=run,
+            plugins=PluginOptions.pick(values),
+            data=RunDataOptions.pick(values),
+            batches=BatchOptions.pick(values),
+            architecture=ModelOptions.pick(values),
+            encoder=ENCODERS.options_type(architecture.encoder).pick(values),
+            decoder=DECODERS.options_type(architecture.decoder).pick(values),
+            model=ModelPlan(
+                **vars(TrainingSettings.pick(values)),
+                pretrained=PretrainedOptions.pick(values),
+                compression=CompressionOptions.pick(values),
+                no_bucketing=values["no_bucketing"],
+            ),
+            rate=rate,
+            schedule=SCHEDULERS.options_type(rate.learning_rate_scheduler_type).pick(values),
+            validation=ValidationOptions.pick(values),
+            limits=Limits.pick(values),
+            saving=SaveOptions.pick(values),
+            extensions={name: EXTENSIONS.options_type(name).pick(values) for name in run.extensions},
+            inherited=inherited,
+        )
+        _warn_of_idle_flags(given, values, {name for group in plan._groups() for name in vars(group)})
+        return plan
+
+    def model_config(self, corpus: Corpus) -> ModelConfig:
+        """Returns the config of the model that this run trains on `corpus`."""
+        options = vars(self.architecture) | vars(self.encoder) | vars(self.decoder)
+        return ModelConfig.for_corpus(corpus, source_with_eos=self.inherited.get("source_with_eos"), **options)
+
+    def flags(self) -> list[tuple[Option, Any]]:
+        """Returns each flag that the run uses and records, with its value as YAML or JSON holds it."""
+        used = {
+            name: (each, each.plain(getattr(group, name)))
+            for group in self._groups()
+            for name, each in flags_by_name([type(group)]).items()
+        }
+        return [flag for name, flag in used.items() if name not in _ONE_TIME]
+
+    def recorded(self) -> dict[str, Any]:
+        """Returns the options as `args.yaml` and the training state hold them."""
+        return {each.name: value for each, value in self.flags()}
+
+    def _groups(self) -> list[Options]:
+        parts = (getattr(plan, field.name) for plan in (self, self.model) for field in dataclasses.fields(plan))
+        return [*(part for part in parts if isinstance(part, Options)), *self.extensions.values()]
+
+
+def _dropouts(given: Mapping[str, Any], architecture: ModelOptions) -> dict[str, Any]:
+    """Returns the options that the shorthand --dropout sets."""
+    if (rate := given.get("dropout")) is None:
+        return {}
+    declared = options_by_name([ModelOptions, *(stack.options_type for stack in architecture.stacks)])
+    main = {name for stack in architecture.stacks for name in stack.main_dropouts}
+    if main and all(given.get(name, rate) != rate for name in main):
+        logger.warning("--dropout yields to %s, which is given too.", declared[min(main)].flag)
+    names = (name for name in declared if "dropout" in name and name not in given)
+    return {name: declared[name].parse(rate if name in main else 0) for name in names}
+
+
+def _warn_of_idle_flags(given: Mapping[str, Any], values: Mapping[str, Any], in_use: set[str]) -> None:
+    declared = options_by_name(all_groups())
+    for name, value in given.items():
+        each = declared[name]
+        if value == each.parse(each.default):
+            continue
+        if name not in in_use:
+            logger.warning("%s has no effect: it belongs to a part that this run does not use.", each.flag)
+        elif each.needs and values[each.needs] in (None, False, "none"):
+            logger.warning("%s has no effect without %s.", each.flag, declared[each.needs].flag)
+        elif name == "bucket_width" and values["no_bucketing"]:
+            logger.warning("--bucket-width has no effect with --no-bucketing.")

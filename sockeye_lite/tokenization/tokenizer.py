@@ -1,0 +1,78 @@
+"""The `Tokenizer` interface. Training, scoring and translating all turn text into ids through its `encode`."""
+
+import copy
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
+
+from sockeye_lite.core.registry import Registry
+from sockeye_lite.tokenization.sentences import Sentences
+from sockeye_lite.tokenization.vocab import SpecialIds, Vocab
+
+
+class Tokenizer(ABC):
+    """Converts between the text and the ids of one side of a model. A subclass says how a line splits into tokens."""
+
+    # The values of --subwords that learn one, where N stands for a number. Default: its registered name.
+    subwords_values: ClassVar[tuple[str, ...] | None] = None
+
+    def __init__(self, vocab: Vocab | None = None, model: bytes | None = None) -> None:
+        """`model` is whatever else the tokenizer needs. It is stored with the vocabulary, and given back on loading."""
+        self.vocab = vocab or Vocab()
+        self.model = model
+
+    @classmethod
+    def learn(cls, subwords: "Subwords", lines: Iterable[str]) -> "Tokenizer":
+        """Returns a new tokenizer for this training text. The caller adds the text's tokens to its vocabulary."""
+        return cls()
+
+    @abstractmethod
+    def tokenize(self, line: str) -> list[str]:
+        """Splits a line into tokens."""
+
+    @abstractmethod
+    def detokenize(self, tokens: Sequence[str]) -> str:
+        """Joins tokens into a line."""
+
+    def encode(self, lines: Sequence[str]) -> Sentences:
+        return Sentences.from_lists([self.vocab.encode(self.tokenize(line)) for line in lines])
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return self.detokenize(self.vocab.decode(ids))
+
+    @property
+    def special(self) -> SpecialIds:
+        return self.vocab.special
+
+    def with_vocab(self, vocab: Vocab) -> "Tokenizer":
+        """Returns a copy that splits text in the same way, and takes its ids from `vocab`."""
+        other = copy.copy(self)
+        other.vocab = vocab
+        return other
+
+    def splits_like(self, other: "Tokenizer") -> bool:
+        return type(self) is type(other) and self.model == other.model
+
+
+TOKENIZERS: Registry[type[Tokenizer]] = Registry("tokenizer")
+
+
+class Subwords(str):
+    """A value of --subwords, such as `bpe:8000`. It has a `name`, and a `size` that is 0 if none is given."""
+
+    def __init__(self, text: str) -> None:
+        known = {
+            value: tokenizer
+            for name, tokenizer in TOKENIZERS.items()
+            for value in ((name,) if tokenizer.subwords_values is None else tokenizer.subwords_values)
+        }
+        self.name, colon, size = text.partition(":")
+        value = self.name + ":N" * bool(colon)
+        if value not in known or (colon and not re.fullmatch("[1-9][0-9]{0,6}", size)):
+            *first, last = known
+            raise ValueError(f"{', '.join(first)} or {last}")
+        self.size, self._tokenizer = int(size or 0), known[value]
+
+    def learn(self, lines: Iterable[str]) -> Tokenizer:
+        return self._tokenizer.learn(self, lines)

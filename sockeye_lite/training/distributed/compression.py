@@ -1,0 +1,120 @@
+"""Gradient compression with error feedback: a sender sends what fits, and keeps the rest as its residual.
+
+Gradients travel in blocks of BLOCK values, none of which spans two parameters.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.options import Options, option
+from sockeye_lite.model.weights import ALIGNMENT as BLOCK
+
+# Each byte's four values, from its codes: 1 is plus the threshold, 2 is minus.
+_SIGNS = np.array([0, 1, -1, 0], np.float32)[(np.arange(256)[:, None] >> np.arange(0, 8, 2)) & 3]
+
+
+class _Threshold(str):
+    def __init__(self, text: str) -> None:
+        try:
+            if text == "auto" or 0 < float(text) < math.inf:
+                return
+        except ValueError:
+            pass
+        raise ValueError("auto or a number above 0")
+
+
+@dataclass(frozen=True)
+class CompressionOptions(Options):
+    """Several contexts and hosts"""
+
+    gradient_compression_type: str | None = option(
+        None, "2bit sends minus t, zero or plus t; bf16 sends half of each number.", choices=("2bit", "bf16")
+    )
+    gradient_compression_threshold: _Threshold = option(
+        "auto",
+        "t, for the gradient summed over a sender's tokens. auto scales it to each part of each tensor.",
+        needs="gradient_compression_type",
+    )
+
+
+class Compressor(ABC):
+    bytes_per_block: int
+
+    @abstractmethod
+    def encode(self, values: np.ndarray, message: np.ndarray) -> None:
+        """Compresses float32 `values` (blocks, BLOCK) into the uint8 `message` (blocks, bytes_per_block)."""
+
+    @abstractmethod
+    def decode(self, message: np.ndarray) -> np.ndarray: ...
+
+
+class TwoBit(Compressor):
+    """MXNet's scheme: t for values at or above t, -t for those at or below -t, and otherwise 0."""
+
+    bytes_per_block = BLOCK // 4
+
+    def __init__(self, threshold: float) -> None:
+        self.threshold = np.float32(threshold)
+
+    def encode(self, values: np.ndarray, message: np.ndarray) -> None:
+        message[:] = _pack(values, self.threshold)
+
+    def decode(self, message: np.ndarray) -> np.ndarray:
+        return _unpack(message, self.threshold)
+
+
+class ScaledTwoBit(Compressor):
+    """Two bits per value, with a t for each block: its root mean square, sent for values nearer to it than to 0."""
+
+    bytes_per_block = BLOCK // 4 + 4
+
+    def encode(self, values: np.ndarray, message: np.ndarray) -> None:
+        size = np.sqrt(np.einsum("ij,ij->i", values, values) / np.float32(BLOCK))[:, None]
+        message[:, 4:] = _pack(values, np.maximum(size / 2, np.float32(1e-30)))
+        message[:, :4] = size.view(np.uint8)
+
+    def decode(self, message: np.ndarray) -> np.ndarray:
+        return _unpack(message[:, 4:], message[:, :4].copy().view(np.float32))
+
+
+class BFloat16(Compressor):
+    """Rounds each float32 to bfloat16."""
+
+    bytes_per_block = 2 * BLOCK
+
+    def encode(self, values: np.ndarray, message: np.ndarray) -> None:
+        message.view(np.uint16)[:] = (values.view(np.uint32) + np.uint32(0x8000)) >> 16
+
+    def decode(self, message: np.ndarray) -> np.ndarray:
+        return (message.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+
+
+def _pack(values: np.ndarray, threshold: Any) -> np.ndarray:
+    codes = (values >= threshold).view(np.uint8) + 2 * (values <= -threshold).view(np.uint8)
+    # The product moves the low bits of a word's four bytes into its top byte.
+    return ((codes.view("<u4") * np.uint32(0x01041040)) >> 24).astype(np.uint8)
+
+
+def _unpack(codes: np.ndarray, size: Any) -> np.ndarray:
+    values: np.ndarray = _SIGNS.take(codes, axis=0).reshape(len(codes), BLOCK)
+    values *= size
+    return values
+
+
+def create_compressor(params: Mapping[str, Any] | None) -> Compressor | None:
+    """Returns the compressor for the result of `gradient_compression_params`."""
+    if params is None:
+        return None
+    options = CompressionOptions(params.get("type"), params.get("threshold", "auto"))
+    threshold = options.gradient_compression_threshold
+    if options.gradient_compression_type is None:
+        raise InputError("Gradient compression needs a type: 2bit or bf16.")
+    if options.gradient_compression_type == "bf16":
+        return BFloat16()
+    return ScaledTwoBit() if threshold == "auto" else TwoBit(float(threshold))

@@ -1,0 +1,202 @@
+"""Takes initial weights from other models. Parameters move by name, and the rows of embeddings by token."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from sockeye_lite.core.errors import InputError, name_some
+from sockeye_lite.core.options import Options, Pattern, option
+from sockeye_lite.data_io.text import TextOptions
+from sockeye_lite.formats.loading import is_bare_file, load_bare_weights, load_model
+from sockeye_lite.formats.params_file import Arrays
+from sockeye_lite.model.bundle import ModelBundle
+from sockeye_lite.model.config import ModelConfig
+from sockeye_lite.model.network import Network
+from sockeye_lite.model.parameters import require_fit
+from sockeye_lite.model.vocab_rows import move_rows, vocabs_by_table
+from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
+from sockeye_lite.tokenization.vocab import Vocab
+from sockeye_lite.training.fine_tuning.word_vectors import read_word_vectors
+
+logger = logging.getLogger(__name__)
+
+_ADVICE = (" --allow-missing-params initialises them afresh.", " --ignore-extra-params leaves them out.")
+
+
+class _Part(str):
+    def __init__(self, text: str) -> None:
+        pattern, _, self.path = text.partition("=")
+        if not pattern or not self.path:
+            raise ValueError("REGEX=FILE_OR_FOLDER")
+        self.pattern = Pattern(pattern)
+
+
+@dataclass(frozen=True)
+class PretrainedOptions(TextOptions):
+    """Fine-tuning"""
+
+    params: str | None = option(
+        None,
+        "Start from a params file or a model folder, ours or Sockeye's. A folder's architecture and vocabularies "
+        "become the defaults.",
+        aliases=("-p",),
+        path=True,
+        common=True,
+    )
+    params_from: tuple[_Part, ...] = option(
+        (), "REGEX=FILE_OR_FOLDER: take the matching parameters from another parent."
+    )
+    allow_missing_params: bool = option(False, "Initialise afresh what --params lacks.", needs="params")
+    ignore_extra_params: bool = option(False, "Leave out what only --params has.", needs="params")
+    extend_vocab: bool = option(False, "Add the corpus's new words to the parent's vocabularies.", needs="params")
+    source_embeddings: str | None = option(
+        None, "Word vectors for the source, as word2vec or fastText text.", path=True
+    )
+    target_embeddings: str | None = option(None, "The same for the target.", path=True)
+
+    @property
+    def are_given(self) -> bool:
+        return bool(self.params or self.params_from or self.source_embeddings or self.target_embeddings)
+
+    @property
+    def name_one_exact_file(self) -> bool:
+        """True if the weights are just those of one bare params file."""
+        only_params = not set(self.changed_flags()) - {"--params", "--encoding"}
+        return bool(self.params and only_params and is_bare_file(self.params))
+
+
+def load_parent(path: str | None) -> ModelBundle | None:
+    """Reads the model at `path`. Returns None for a bare params file, which describes no model."""
+    return load_model(path) if path and not is_bare_file(path) else None
+
+
+def warn_of_bare_file(path: str) -> None:
+    logger.warning("%s has no vocabularies beside it, so embedding rows are matched by position.", path)
+
+
+def pretrained_weights(
+    options: PretrainedOptions,
+    config: ModelConfig,
+    tokenizers: TokenizerSet | None,
+    fresh: Mapping[str, np.ndarray],
+    model: ModelBundle | None,
+) -> Arrays:
+    """Returns the parameters that `options` provide. Rows that they do not provide come from `fresh`.
+
+    `model` is the one at `options.params`, if the caller has read it already.
+    """
+    network = Network(config)
+    loaded: Arrays = {}
+    parts = [
+        (part, _Parent(part.path, load_parent(part.path), network, tokenizers, fresh, part.pattern))
+        for part in options.params_from
+    ]
+    taken = {name for _, parent in parts for name in parent.weights}
+    if options.params:
+        parent = _Parent(options.params, model or load_parent(options.params), network, tokenizers, fresh)
+        parent.weights = {name: array for name, array in parent.weights.items() if name not in taken}
+        parent.require_same_arithmetic(
+            lenient=options.allow_missing_params or options.ignore_extra_params or bool(parts)
+        )
+        require_fit(
+            parent.weights,
+            {name: parameter for name, parameter in network.parameters.items() if name not in taken},
+            options.params,
+            allow_missing=options.allow_missing_params,
+            ignore_extra=options.ignore_extra_params,
+            advice=_ADVICE,
+        )
+        if extra := [name for name in parent.weights if name not in fresh]:
+            logger.info("Left out: %s.", ", ".join(extra))
+        loaded |= {name: array for name, array in parent.weights.items() if name in fresh}
+        logger.info("Loaded %d parameters from %s.", len(loaded), options.params)
+    for part, parent in parts:
+        wanted = {name: parameter for name, parameter in network.parameters.items() if part.pattern.finds(name)}
+        if not wanted:
+            raise InputError(
+                f"--params-from: '{part.pattern}' matches no parameter. Names look like {name_some(list(fresh))}."
+            )
+        parent.require_same_arithmetic(lenient=True)
+        require_fit(parent.weights, wanted, part.path, ignore_extra=True)
+        loaded |= {name: parent.weights[name] for name in wanted}
+        logger.info("Loaded from %s: %s.", part.path, ", ".join(wanted))
+    for path, table in (
+        (options.source_embeddings, network.source_table),
+        (options.target_embeddings, network.target_table),
+    ):
+        if path:
+            if tokenizers is None:
+                raise InputError("Word vectors need an iterator that knows its vocabularies.")
+            start = loaded.get(table.name, fresh[table.name])
+            loaded[table.name] = _with_vectors(
+                start, path, vocabs_by_table(network, tokenizers)[table.name], options.encoding
+            )
+    if missing := [name for name in fresh if name not in loaded]:
+        logger.info("Freshly initialised: %s.", ", ".join(missing))
+    return loaded
+
+
+class _Parent:
+    """A pretrained model's weights, with its embedding rows moved to the new vocabularies."""
+
+    def __init__(
+        self,
+        path: str,
+        model: ModelBundle | None,
+        network: Network,
+        tokenizers: TokenizerSet | None,
+        fresh: Mapping[str, np.ndarray],
+        pattern: Pattern | None = None,
+    ) -> None:
+        self._path, self._config = path, network.config
+        self._model = model
+        weights = model.weights if model else load_bare_weights(path, network.config)
+        self.weights = {name: array for name, array in weights.items() if pattern is None or pattern.finds(name)}
+        if self._model is None:
+            warn_of_bare_file(path)
+        elif tokenizers:
+            old = vocabs_by_table(Network(self._model.config), self._model.tokenizers)
+            for name, vocab in vocabs_by_table(network, tokenizers).items():
+                if (
+                    name in self.weights
+                    and vocab != old[name]
+                    and self.weights[name].shape[1:] == fresh[name].shape[1:]
+                ):
+                    self.weights[name], kept = move_rows(self.weights[name], old[name], fresh[name], vocab)
+                    logger.info("Remapped %s by token: kept %d rows, %d are new.", name, kept, len(vocab) - kept)
+
+    def require_same_arithmetic(self, *, lenient: bool) -> None:
+        """Refuses settings that differ. Another head count or activation fits every shape, yet spoils the weights."""
+        if self._model is None:
+            return
+        old, new = self._model.config, self._config
+        groups: list[tuple[Options, Options, int | None]] = [] if lenient else [(old.options, new.options, None)]
+        for side, name in enumerate(("encoder", "decoder")):
+            theirs, ours = old.side(side).options, new.side(side).options
+            if type(theirs) is type(ours) and any(each.startswith(f"{name}.") for each in self.weights):
+                groups.append((theirs, ours, side))
+        for theirs, ours, place in groups:
+            for each in (each for each in theirs.declared() if each.fixed and each.name != "num_embed"):
+                before, now = getattr(theirs, each.name), getattr(ours, each.name)
+                if (
+                    (before[place] != now[place])
+                    if each.is_pair and place is not None and before and now
+                    else before != now
+                ):
+                    way_out = "" if place is not None else ", or pass --allow-missing-params and --ignore-extra-params"
+                    raise InputError(
+                        f"{self._path} was trained with {each.flag} {each.plain(before)}, not {each.plain(now)}. "
+                        f"Leave the flag out{way_out}."
+                    )
+
+
+def _with_vectors(table: np.ndarray, path: str, vocab: Vocab, encoding: str | None) -> np.ndarray:
+    vectors = dict(read_word_vectors(path, vocab, table.shape[1], encoding))
+    if not vectors:
+        raise InputError(f"{path} has no word of the vocabulary.")
+    table = table.copy()
+    table[list(vectors)] = list(vectors.values())
+    logger.info("Loaded vectors for %d of %d words from %s.", len(vectors), len(vocab), path)
+    return table

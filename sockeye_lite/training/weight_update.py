@@ -1,0 +1,199 @@
+"""Updates the weights from a summed gradient: clipping, weight decay, the optimizer's step and the moving average."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.options import Options, Pattern, option
+from sockeye_lite.core.stateful import State, Stateful
+from sockeye_lite.core.workers import Workers
+from sockeye_lite.model.parameters import Parameter, Role
+from sockeye_lite.model.weights import Layout
+from sockeye_lite.ops.updates import Updates
+from sockeye_lite.training.optimizers import OPTIMIZERS, StepSettings
+
+_CHUNK_SIZE = 1 << 16  # with its gradient and state, it fits the second-level cache
+_FLUSH_INTERVAL = 64
+
+
+class _Group(str):
+    def __init__(self, text: str) -> None:
+        match = re.fullmatch(r"(.+):((?:rate|decay)=[^,:]+(?:,(?:rate|decay)=[^,:]+)?)", text)
+        try:
+            settings = (
+                {key: float(value) for key, value in (each.split("=") for each in match[2].split(","))} if match else {}
+            )
+        except ValueError:
+            settings = {}
+        if not match or not settings or not all(0 <= value < math.inf for value in settings.values()):
+            raise ValueError("REGEX:rate=FACTOR,decay=W, with either or both")
+        self.pattern, self.settings = Pattern(match[1]), settings
+
+
+class _MomentumPoint(str):
+    def __init__(self, text: str) -> None:
+        if not (match := re.fullmatch(r"(\d+):(0|0?\.\d+)", text)):
+            raise ValueError("UPDATE:MOMENTUM, with a momentum below 1")
+        self.point = int(match[1]), float(match[2])
+
+
+@dataclass(frozen=True)
+class OptimizerOptions(Options):
+    """Optimizer"""
+
+    optimizer: str = option(
+        "adam", "The update rule. Changing it on resume needs --reset-optimizer.", choices=OPTIMIZERS
+    )
+    momentum: float | None = option(None, "Default: 0 for sgd, 0.9 for the others.", minimum=0, below=1)
+    momentum_schedule: tuple[_MomentumPoint, ...] = option((), "UPDATE:MOMENTUM points, joined by straight lines.")
+    weight_decay: float = option(
+        0.0, "For matrices and embeddings. Decoupled under adamw and muon; added to the gradient otherwise.", minimum=0
+    )
+    parameter_groups: tuple[_Group, ...] = option(
+        (), "REGEX:rate=FACTOR,decay=W for the parameters that it is the first to match."
+    )
+    gradient_clipping_type: str = option("none", "Clip each value, or the norm.", choices=("none", "abs", "norm"))
+    gradient_clipping_threshold: float = option(
+        1.0, "Applies to the gradient per target token.", above=0, needs="gradient_clipping_type"
+    )
+    ema_decay: float | None = option(
+        None, "Validate, keep and translate with a moving average of the weights.", above=0, below=1
+    )
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    """A span of the flat weights whose values share their settings."""
+
+    span: slice
+    shape: tuple[int, ...]
+    rate_factor: float
+    decay: float
+
+    def of(self, flat: np.ndarray) -> np.ndarray:
+        return flat[self.span].reshape(self.shape)
+
+
+class WeightUpdate(Stateful):
+    """Applies an optimizer to the flat weights, chunk by chunk on all cores. No result depends on their number."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        weights: np.ndarray,
+        workers: Workers,
+        arithmetic: Updates,
+        options: OptimizerOptions,
+        rule_options: Options,
+    ) -> None:
+        """`layout` covers the trained parameters, which come first in the flat `weights`."""
+        self.options = options
+        rule = OPTIMIZERS[options.optimizer]
+        if rule.default_momentum is None and (options.momentum is not None or options.momentum_schedule):
+            raise InputError(f"--optimizer {options.optimizer} has no momentum.")
+        for group in options.parameter_groups:
+            if not any(map(group.pattern.finds, layout.starts)):
+                raise InputError(f"--parameter-groups: '{group.pattern}' matches no trained parameter.")
+        self._optimizer = rule(rule_options)
+        self._optimizer.arithmetic = arithmetic
+        self._layout, self._weights, self._workers = layout, weights, workers
+        self._chunks = list(self._cut())
+        self._slots = {name: np.zeros(layout.size, np.float32) for name in rule.slots}
+        self._count = 0
+        self._average = np.zeros(layout.size, np.float32) if options.ema_decay else None
+        self._averaged_steps = 0
+
+    @property
+    def average(self) -> np.ndarray | None:
+        """The moving average of the trained weights, once there is one."""
+        return self._average if self._averaged_steps else None
+
+    def step(self, gradient: np.ndarray, scale: float, rate: float, update: int) -> float:
+        """Takes a step with `scale` x `gradient` and returns its norm. If that is not finite, nothing changes."""
+        squares = self._workers.map_small(lambda chunk: float(np.vdot(part := chunk.of(gradient), part)), self._chunks)
+        norm = scale * math.sqrt(sum(squares))
+        if not math.isfinite(norm):
+            return norm
+        if self.options.gradient_clipping_type == "norm":
+            scale /= max(1, norm / self.options.gradient_clipping_threshold)
+        self._count += 1
+        self._averaged_steps += self._average is not None
+        momentum = self._momentum(update)
+        self._workers.map_small(lambda chunk: self._step_chunk(chunk, gradient, scale, rate, momentum), self._chunks)
+        return norm
+
+    def _step_chunk(self, chunk: _Chunk, flat_gradient: np.ndarray, scale: float, rate: float, momentum: float) -> None:
+        options, rate = self.options, rate * chunk.rate_factor
+        weight, gradient = chunk.of(self._weights), chunk.of(flat_gradient)
+        state = [chunk.of(slot) for slot in self._slots.values()]
+        gradient *= scale
+        if options.gradient_clipping_type == "abs":
+            gradient.clip(-options.gradient_clipping_threshold, options.gradient_clipping_threshold, out=gradient)
+        if chunk.decay and self._optimizer.decouples_decay:
+            weight *= 1 - rate * chunk.decay
+        elif chunk.decay:
+            gradient += chunk.decay * weight
+        self._optimizer.step(weight, gradient, state, StepSettings(self._count, rate, momentum))
+        if self._count % _FLUSH_INTERVAL == 0:
+            for slot in state:  # a rare word's momentum would decay into subnormal numbers, which are very slow
+                slot[np.abs(slot) < 1e-30] = 0
+        if self._average is not None and options.ema_decay:
+            average = chunk.of(self._average)
+            average += (weight - average) * ((1 - options.ema_decay) / (1 - options.ema_decay**self._averaged_steps))
+
+    def _momentum(self, update: int) -> float:
+        if points := sorted(each.point for each in self.options.momentum_schedule):
+            return float(np.interp(update, [at for at, _ in points], [momentum for _, momentum in points]))
+        return (self._optimizer.default_momentum or 0) if self.options.momentum is None else self.options.momentum
+
+    def _settings(self, parameter: Parameter) -> tuple[float, float, bool]:
+        """Returns a parameter's learning rate factor, its weight decay, and whether it must stay in one chunk."""
+        group = next(
+            (each.settings for each in self.options.parameter_groups if each.pattern.finds(parameter.name)), {}
+        )
+        decay = 0 if parameter.role is Role.VECTOR else self.options.weight_decay
+        return (
+            group.get("rate", 1),
+            group.get("decay", decay),
+            self._optimizer.whole_matrices and parameter.role is Role.MATRIX,
+        )
+
+    def _cut(self) -> Iterator[_Chunk]:
+        starts = self._layout.starts
+        for (factor, decay, whole), neighbours in itertools.groupby(self._layout.parameters, self._settings):
+            run = list(neighbours)
+            if whole:
+                for each in run:
+                    yield _Chunk(
+                        slice(starts[each.name], starts[each.name] + each.size), (each.shape[0], -1), factor, decay
+                    )
+            else:
+                end = starts[run[-1].name] + run[-1].size
+                for start in range(starts[run[0].name], end, _CHUNK_SIZE):
+                    yield _Chunk(slice(start, min(end, start + _CHUNK_SIZE)), (-1,), factor, decay)
+
+    def reset(self) -> None:
+        self._count = 0
+        for slot in self._slots.values():
+            slot[:] = 0
+
+    def state_dict(self) -> State:
+        return {
+            "count": self._count,
+            "slots": {name: self._layout.split(slot) for name, slot in self._slots.items()},
+            "averaged_steps": self._averaged_steps,
+            "average": {} if self._average is None else self._layout.split(self._average),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self._count = state["count"]
+        for name, slot in self._slots.items():
+            self._layout.fill(slot, state["slots"].get(name, {}))
+        if self._average is not None:
+            self._averaged_steps = state["averaged_steps"]
+            self._layout.fill(self._average, state["average"])
