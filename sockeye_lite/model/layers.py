@@ -10,6 +10,8 @@ from sockeye_lite.ops.reference import DEFAULT_EPSILON
 
 
 class Linear:
+    """A dense layer, with a weight of (outputs, inputs)."""
+
     def __init__(self, scope: Scope, inputs: int, outputs: int, *, bias: bool = True) -> None:
         self._ops = scope.ops
         self._weight = scope.matrix("weight", outputs, inputs)
@@ -23,7 +25,7 @@ class Linear:
         dropout: Dropout | None = None,
         residual: Symbol | None = None,
     ) -> Symbol:
-        """(T, inputs) to (T, outputs): dropout(activation(x weight^T + bias)) + residual."""
+        """Returns dropout(activation(x weight^T + bias)) + residual, (T, outputs), for x (T, inputs)."""
         bias = self._bias.symbol if self._bias else None
         return self._ops.linear(
             x,
@@ -37,6 +39,8 @@ class Linear:
 
 
 class LayerNorm:
+    """Layer normalisation (Ba et al., 2016) of each row of (T, width), with a gain and a bias."""
+
     def __init__(self, scope: Scope, width: int, *, epsilon: float = DEFAULT_EPSILON) -> None:
         self._ops = scope.ops
         self._epsilon = epsilon
@@ -92,6 +96,6 @@ def _scaled(x: Symbol, factor: float) -> Symbol:
 
 
 def zeros_per_sentence(rows: Rows, *shape: int) -> Symbol:
-    """(B, *shape), for a decoder's first state."""
+    """Returns zeros of (B, *shape), for a decoder's first state."""
     column = mx.sym.reshape(mx.sym.zeros_like(mx.sym.cast(rows.input("lengths"), "float32")), (-1, *[1] * len(shape)))
     return mx.sym.broadcast_to(column, (0, *shape))

@@ -83,7 +83,7 @@ class TransformerOptions(Options):
 
 @dataclass(frozen=True)
 class _StackSpec:
-    """The options of one side."""
+    """The options, with the sizes and steps of either the encoder or the decoder picked out."""
 
     options: TransformerOptions
     width: int
@@ -121,7 +121,7 @@ class _StackSpec:
 
 
 class _Process:
-    """Runs a sequence of the steps n, d and r."""
+    """Runs a sequence of the steps n (norm), d (dropout) and r (residual connection)."""
 
     def __init__(self, scope: Scope, steps: str, spec: _StackSpec) -> None:
         self._ops = scope.ops
@@ -135,7 +135,7 @@ class _Process:
         return self._run(self._steps, x, rows, None)
 
     def after(self, layer: Linear, x: Symbol, rows: Rows, residual: Symbol) -> Symbol:
-        """Runs `layer` first, and leaves a leading d and r to it, which it does at no cost."""
+        """Runs `layer` on x, then the steps. The layer itself does a leading d and r, which is faster."""
         drops = self._steps.startswith("d")
         adds = self._steps[drops:].startswith("r")
         y = layer(x, dropout=rows.dropout(self._rate) if drops else None, residual=residual if adds else None)
@@ -231,7 +231,7 @@ class _CrossAttention(_Attention):
 
 
 class _Stack(Stack):
-    """What lies around the layers, on either side."""
+    """What the encoder and the decoder have in common: the positions before the layers, and the norm after them."""
 
     options_type = TransformerOptions
     main_dropouts = ("transformer_dropout_prepost",)

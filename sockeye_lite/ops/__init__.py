@@ -1,4 +1,4 @@
-"""What models call: one interface over stock MXNet operators and fused C++ ones."""
+"""The operators that models call: one interface over MXNet's own (reference) and ours in C++ (native)."""
 
 import logging
 
@@ -14,16 +14,16 @@ logger = logging.getLogger(__name__)
 
 
 def choose_operators(kernels: str, context: Context) -> Operators:
-    """`kernels` is auto, native or reference."""
+    """Returns the operators that `kernels` names. With auto, these are the native ones wherever they can run."""
     try:
         if kernels == "reference":
             raise Unavailable("--kernels reference asks for them")
         if context.device_type != "cpu":
-            raise Unavailable("the fused operators run on the CPU only")
-        logger.info("Kernels: native, fused operators for %s.", load_library())
+            raise Unavailable("the native operators run on the CPU only")
+        logger.info("Kernels: native, built for %s.", load_library())
         return NativeOperators()
     except Unavailable as reason:
         if kernels == "native":
             raise InputError(f"--kernels native cannot be used: {reason}.") from None
-        logger.info("Kernels: reference, MXNet's stock operators, because %s.", reason)
+        logger.info("Kernels: reference, MXNet's own operators, because %s.", reason)
         return Operators()

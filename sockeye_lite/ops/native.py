@@ -1,11 +1,11 @@
-"""The fused operators of csrc/, behind the interface of reference.py."""
+"""The native operators of csrc/, behind the interface of reference.py."""
 
 import functools
 import os
 from pathlib import Path
 from typing import Any
 
-from numpy.core import _multiarray_umath
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[attr-defined]
 
 from sockeye_lite.core.aliases import keyword_aliases
 from sockeye_lite.core.backend import Symbol, extension_operator, load_extension, mx
@@ -19,13 +19,12 @@ _FOLDER = Path(__file__).parent
 
 
 class Unavailable(Exception):
-    """Says why the fused operators are not in use."""
+    """The native operators cannot be used, for the reason in the message."""
 
 
 def supported_instruction_sets() -> list[str]:
-    """Those that this processor and operating system run, the fastest first."""
-    features = _multiarray_umath.__cpu_features__
-    return [name for name, needed in _NEEDED_FEATURES.items() if all(map(features.get, needed))]
+    """Returns the instruction sets that this processor and operating system run, the fastest first."""
+    return [name for name, needed in _NEEDED_FEATURES.items() if all(map(__cpu_features__.get, needed))]
 
 
 def _library(instruction_set: str) -> Path:
@@ -42,7 +41,7 @@ def load_library() -> str:
     library, failure = _library(name), _FOLDER / "build-failure.txt"
     if not library.exists():
         reason = failure.read_text(encoding="utf-8") if failure.exists() else "pip did not install this copy"
-        raise Unavailable(f"the fused operators were not built: {reason}. Install g++, then reinstall sockeye-lite")
+        raise Unavailable(f"the native operators were not built: {reason}. Install g++, then reinstall sockeye-lite")
     try:
         load_extension(str(library))
     except mx.MXNetError as error:
@@ -51,6 +50,7 @@ def load_library() -> str:
 
 
 def _node(name: str, inputs: dict[str, Symbol | None], dropout: Dropout | None = None, **attributes: Any) -> Symbol:
+    """Returns a graph node of the operator `name` of csrc/operators.cc. Inputs that are None are left out."""
     present = {key: symbol for key, symbol in inputs.items() if symbol is not None}
     if dropout:
         present["noise"] = dropout.noise
@@ -59,7 +59,11 @@ def _node(name: str, inputs: dict[str, Symbol | None], dropout: Dropout | None =
 
 
 class NativeOperators(Operators):
-    """Extension operators overwrite gradients even when asked to add, so graphs run without static allocation."""
+    """The operators in C++, for the CPU. `Operators` documents what each computes.
+
+    MXNet's extension operators overwrite a gradient even when asked to add to it. With static allocation, MXNet asks
+    for that once a tensor has eight consumers, so graphs must run without it.
+    """
 
     draws_random_numbers = False
     tokens_per_pass = 2560
@@ -156,8 +160,8 @@ class NativeOperators(Operators):
         self, x: Symbol, weight: Symbol, bias: Symbol, words: int, count: int, eos_id: int
     ) -> tuple[Symbol, Symbol, Symbol]:
         inputs = {"x": x, "weight": weight, "bias": bias}
-        best, ids, of_eos = _node("output_top_k", inputs, count=count, eos_id=eos_id)
-        return best, ids, of_eos
+        best, ids, eos_log_probabilities = _node("output_top_k", inputs, count=count, eos_id=eos_id)
+        return best, ids, eos_log_probabilities
 
     def output_loss(
         self, x: Symbol, weight: Symbol, bias: Symbol, labels: Symbol, words: int, smoothing: float, training: bool

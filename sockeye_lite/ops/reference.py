@@ -1,4 +1,4 @@
-"""The operators, in stock MXNet. They define what the fused ones mean, and they run everywhere.
+"""The reference operators, built from MXNet's own. They define what the native ones compute, and run on any device.
 
 On the CPU, MXNet's broadcasts, reductions, splits and transposes cost many times what `take` and `dot` do. So where
 training spends its time, those two stand in for them.
@@ -19,16 +19,22 @@ _MASKED = -1e30
 
 
 class Operators:
+    """Each method takes symbols and returns the symbols of its results."""
+
     draws_random_numbers = True  # from MXNet's generator, which then needs a seed for each pass
-    tokens_per_pass = 1100  # larger shares of a batch take several passes, which bounds memory
+    tokens_per_pass = 1100  # a context splits a larger batch into several passes, which bounds memory
     unrolls_recurrence = True  # so `recurrence` needs `Rows.longest`
     updates = Updates()
 
     def dropout(self, x: Symbol, dropout: Dropout | None) -> Symbol:
+        """Returns x with dropout applied, or x itself if `dropout` is None."""
         return mx.sym.Dropout(x, p=dropout.rate) if dropout else x
 
     def activation(self, x: Symbol, kind: str) -> Symbol:
-        """`kind` is relu, gelu (the tanh approximation), swish1, sigmoid, tanh, softrelu, or glu, which halves D."""
+        """Applies an activation function to x (T, D).
+
+        `kind` is relu, gelu (the tanh approximation), swish1, sigmoid, tanh, softrelu, or glu, which halves D.
+        """
         if kind == "glu":
             values, gates = mx.sym.split(x, 2)
             return values * mx.sym.sigmoid(gates)
@@ -49,7 +55,7 @@ class Operators:
         dropout: Dropout | None = None,
         residual: Symbol | None = None,
     ) -> Symbol:
-        """(T, inputs) to (T, outputs): dropout(activation(x weight^T + bias)) + residual."""
+        """Returns dropout(activation(x weight^T + bias)) + residual, (T, outputs), for x (T, inputs)."""
         y = mx.sym.FullyConnected(x, weight, no_bias=True, num_hidden=outputs)
         return self._epilogue(y if bias is None else y + _for_each_row(x, bias), activation, dropout, residual)
 
@@ -58,11 +64,12 @@ class Operators:
         return y if residual is None else y + residual
 
     def layer_norm(self, x: Symbol, gamma: Symbol, beta: Symbol, epsilon: float = DEFAULT_EPSILON) -> Symbol:
+        """Normalises each row of x (T, D) to mean 0 and variance 1, then scales it by `gamma` and adds `beta`."""
         ones = _as_row(mx.sym.ones_like(gamma))
-        shares = mx.sym.BlockGrad(mx.sym.softmax(ones))  # 1 / D each
+        mean_weights = mx.sym.BlockGrad(mx.sym.softmax(ones))  # 1 / D each
 
         def mean(values: Symbol) -> Symbol:
-            return mx.sym.dot(values, shares, transpose_b=True)
+            return mx.sym.dot(values, mean_weights, transpose_b=True)
 
         centred = x - mx.sym.dot(mean(x), ones)
         inverse_deviation = mx.sym.rsqrt(mean(mx.sym.square(centred)) + epsilon)
@@ -80,7 +87,7 @@ class Operators:
         dropout: Dropout | None = None,
         rotary: Symbol | None = None,
     ) -> Symbol:
-        """(T, 3D) as [queries, keys, values] to (T, D).
+        """Returns the multi-head self-attention (T, D) within each sentence of x (T, 3D), [queries, keys, values].
 
         `rotary` (L, D / heads) are the sinusoids of rotary positions, by which queries and keys are rotated.
         """
@@ -101,12 +108,12 @@ class Operators:
         *,
         dropout: Dropout | None = None,
     ) -> Symbol:
-        """Queries (T, D) and a memory (its own T, 2D) as [keys, values] to (T, D)."""
+        """Returns the attention (T, D) of the queries x (T, D) over `memory` (its own T, 2D), [keys, values]."""
         weights, values = _cross_weights(x, rows, memory, memory_rows, heads, scale)
         return rows.join_heads(mx.sym.batch_dot(self.dropout(weights, dropout), values), heads)
 
     def alignment(self, x: Symbol, rows: Rows, memory: Symbol, memory_rows: Rows, heads: int, scale: float) -> Symbol:
-        """The weights of `cross_attention`, averaged over the heads: (T, the memory's L)."""
+        """Returns the weights of `cross_attention`, averaged over the heads: (T, the memory's L)."""
         weights, _ = _cross_weights(x, rows, memory, memory_rows, heads, scale)
         return rows.unpad(mx.sym.mean(mx.sym.reshape(weights, (-4, -1, heads, 0, 0)), axis=1))
 
@@ -114,10 +121,10 @@ class Operators:
     def attention_step(
         self, x: Symbol, cache: Symbol, parents: Symbol, heads: int, width: int, rotary: Symbol | None = None
     ) -> tuple[Symbol, Symbol]:
-        """Causal self-attention for one more token, x (H, 3D). Returns (H, D) and the longer cache.
+        """Returns the causal self-attention (H, D) of one more token, x (H, 3D), and the extended key-value cache.
 
         Hypothesis i continues row `parents[i]` of `cache` (earlier H, 1 + steps, 2D).
-        It starts as one slot of zeros, because MXNet has no empty arrays. Only this operator can read it.
+        The cache starts as one slot of zeros, because MXNet has no empty arrays. Only this operator can read it.
         `rotary` is this position's row of the `rotary` of `self_attention`.
         """
         if rotary is not None:
@@ -133,14 +140,20 @@ class Operators:
     def single_query_attention(
         self, queries: Symbol, sentences: Symbol, keys: Symbol, values: Symbol, rows: Rows, scorer: Symbol | None
     ) -> Symbol:
-        """Each of `queries` (H, A) attends to its one of `sentences` in `keys` (T, A) and `values` (T, D): (H, D)."""
+        """Returns the attention (H, D) of `queries` (H, A) over `keys` (T, A) and `values` (T, D).
+
+        Query i attends to the rows of the sentence `sentences[i]`.
+        """
         weights = mx.sym.expand_dims(self.single_query_attention_weights(queries, sentences, keys, rows, scorer), 1)
         return mx.sym.flatten(mx.sym.batch_dot(weights, mx.sym.take(rows.pad(values), sentences)))
 
     def single_query_attention_weights(
         self, queries: Symbol, sentences: Symbol, keys: Symbol, rows: Rows, scorer: Symbol | None
     ) -> Symbol:
-        """(H, L). A score is query . key or, with a `scorer` (1, A), scorer . tanh(query + key)."""
+        """Returns the weights (H, L) of `single_query_attention`.
+
+        A score is query . key or, with a `scorer` (1, A), scorer . tanh(query + key).
+        """
         queries, keys = mx.sym.expand_dims(queries, 1), mx.sym.take(rows.pad(keys), sentences)
         if scorer is None:
             scores = mx.sym.batch_dot(keys, queries, transpose_b=True)
@@ -151,14 +164,14 @@ class Operators:
         return mx.sym.softmax(mx.sym.flatten(scores) + mx.sym.BlockGrad(padding * _MASKED))
 
     def cell(self, kind: str, inputs: Symbol, recurrent: Symbol, state: list[Symbol]) -> list[Symbol]:
-        """The next state, [output, memory] of an lstm or [output] of a gru, each (H, D).
+        """Returns a recurrent cell's next state: [output, cell state] of an lstm or [output] of a gru, each (H, D).
 
         `inputs` and `recurrent` (H, gates x D) are the projections of the input and of the previous output.
         """
         if kind == "lstm":
-            enter, forget, candidate, leave = mx.sym.split(inputs + recurrent, 4)
-            memory = mx.sym.sigmoid(forget) * state[1] + mx.sym.sigmoid(enter) * mx.sym.tanh(candidate)
-            return [mx.sym.sigmoid(leave) * mx.sym.tanh(memory), memory]
+            input_gate, forget_gate, candidate, output_gate = mx.sym.split(inputs + recurrent, 4)
+            cell_state = mx.sym.sigmoid(forget_gate) * state[1] + mx.sym.sigmoid(input_gate) * mx.sym.tanh(candidate)
+            return [mx.sym.sigmoid(output_gate) * mx.sym.tanh(cell_state), cell_state]
         new, old = mx.sym.split(inputs, 3), mx.sym.split(recurrent, 3)
         reset, update = mx.sym.sigmoid(new[0] + old[0]), mx.sym.sigmoid(new[1] + old[1])
         candidate = mx.sym.tanh(new[2] + reset * old[2])
@@ -167,7 +180,7 @@ class Operators:
     def recurrence(
         self, kind: str, inputs: Symbol, weight: Symbol, bias: Symbol, width: int, rows: Rows, state_mask: Symbol | None
     ) -> Symbol:
-        """Runs `cell` along each sentence from a zero state: projected `inputs` (T, gates x D) to (T, D).
+        """Runs `cell` along each sentence of `inputs` (T, gates x D) from a zero state. Returns the outputs (T, D).
 
         `state_mask` (B, D) scales each output on its way into the next step.
         MXNet's own RNN operator has no place for that mask.
@@ -181,13 +194,13 @@ class Operators:
         return rows.unpad(mx.sym.stack(*outputs, axis=1))
 
     def top_k(self, logits: Symbol, count: int) -> tuple[Symbol, Symbol, Symbol]:
-        """Of (H, V): the best log-probabilities (H, count), their ids, and each row's log-sum-exp (H, 1)."""
+        """Returns the best log-probabilities (H, count) of `logits` (H, V), their ids, and the log-sum-exp (H, 1)."""
         best, ids = mx.sym.topk(mx.sym.log_softmax(logits), k=count, ret_typ="both", dtype="int32")
         return best, ids, mx.sym.max(logits, axis=1, keepdims=True) - mx.sym.slice_axis(best, 1, 0, 1)
 
     @keyword_aliases(watched="eos_id")
     def top_k_and_eos(self, logits: Symbol, count: int, eos_id: int) -> tuple[Symbol, Symbol, Symbol]:
-        """`top_k`, with the log-probability of the id `eos_id` (H, 1) as its last result."""
+        """Returns the first two results of `top_k`, and the log-probability (H, 1) of `eos_id`."""
         best, ids, normalizers = self.top_k(logits, count)
         return best, ids, mx.sym.slice_axis(logits, 1, eos_id, eos_id + 1) - normalizers
 
@@ -195,14 +208,15 @@ class Operators:
     def output_top_k(
         self, x: Symbol, weight: Symbol, bias: Symbol, words: int, count: int, eos_id: int
     ) -> tuple[Symbol, Symbol, Symbol]:
-        """`top_k_and_eos` of an output layer on x (H, D)."""
+        """Returns `top_k_and_eos` of the logits that an output layer gives for x (H, D)."""
         return self.top_k_and_eos(self.linear(x, weight, bias, words), count, eos_id)
 
     def output_loss(
         self, x: Symbol, weight: Symbol, bias: Symbol, labels: Symbol, words: int, smoothing: float, training: bool
     ) -> tuple[Symbol, Symbol]:
-        """The summed cross-entropy with `smoothing` spread over the other V - 1 words, and scores without a gradient.
+        """Returns the summed cross-entropy of an output layer on x (T, D), and scores without a gradient.
 
+        Label smoothing spreads the probability `smoothing` over the other V - 1 words.
         The scores (T, 3) are the smoothed loss, -ln p(label), and 1 where no word outranks the label.
         """
         logits = self.linear(x, weight, bias, words)
@@ -229,7 +243,7 @@ def _as_row(vector: Symbol) -> Symbol:
 
 
 def _for_each_row(x: Symbol, vector: Symbol) -> Symbol:
-    """(T, the vector's length), where T counts the rows of x."""
+    """Repeats `vector` once for each row of x: (T, the vector's length)."""
     zeros = mx.sym.zeros_like(mx.sym.slice_axis(mx.sym.flatten(mx.sym.BlockGrad(x)), 1, 0, 1))
     return mx.sym.take(_as_row(vector), mx.sym.reshape(zeros, -1))
 
@@ -239,19 +253,19 @@ def _row_maxima(x: Symbol) -> Symbol:
 
 
 def _split_heads(x: Symbol, heads: int) -> Symbol:
-    """(H, L, D) to (H x heads, L, D / heads)."""
+    """Splits x (H, L, D) into heads: (H x heads, L, D / heads)."""
     return mx.sym.reshape(mx.sym.transpose(mx.sym.reshape(x, (0, 0, heads, -1)), (0, 2, 1, 3)), (-3, 0, 0))
 
 
 def _rotated(heads: Symbol, rotary: Symbol) -> Symbol:
-    """Turns each of `heads` (N, L, size), as points (column j, column j + size / 2), by `rotary` (L or 1, size)."""
+    """Rotates each pair of columns j and j + size / 2 of `heads` (N, L, size) by `rotary` (L or 1, size)."""
     (x, y), (sines, cosines) = mx.sym.split(heads, 2, axis=2), mx.sym.split(mx.sym.expand_dims(rotary, 0), 2, axis=2)
     times = mx.sym.broadcast_mul
     return mx.sym.concat(times(x, cosines) - times(y, sines), times(y, cosines) + times(x, sines), dim=2)
 
 
 def _attention_weights(queries: Symbol, keys: Symbol, visible: Symbol, scale: float) -> Symbol:
-    """`visible` (B x heads, L) says how many of the keys each query sees."""
+    """Returns the softmax of the scaled scores. `visible` (B x heads, L) says how many keys each query sees."""
     scores = mx.sym.batch_dot(queries, keys, transpose_b=True) * scale
     return mx.sym.softmax(scores, visible, use_length=True)
 
@@ -259,7 +273,7 @@ def _attention_weights(queries: Symbol, keys: Symbol, visible: Symbol, scale: fl
 def _cross_weights(
     x: Symbol, rows: Rows, memory: Symbol, memory_rows: Rows, heads: int, scale: float
 ) -> tuple[Symbol, Symbol]:
-    """The weights (B x heads, L, the memory's L), and the values that they weigh."""
+    """Returns the cross-attention weights (B x heads, L, the memory's L), and the values split into heads."""
     (queries,), (keys, values) = rows.split_heads(x, heads), memory_rows.split_heads(memory, heads, parts=2)
     visible = mx.sym.take(memory_rows.input("lengths"), rows.input("head_sentences", heads))
     return _attention_weights(queries, keys, mx.sym.BlockGrad(visible), scale), values

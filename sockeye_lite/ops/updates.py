@@ -1,4 +1,4 @@
-"""The optimizers' arithmetic: in NumPy, which defines it, and fused.
+"""The optimizers' arithmetic: the reference in NumPy, and its native twin.
 
 All arrays are contiguous float32 of one shape. They change in place, and `gradient` serves as scratch.
 """
@@ -11,6 +11,8 @@ import numpy as np
 
 
 class Updates:
+    """The reference updates, in NumPy."""
+
     def adam(
         self,
         weight: np.ndarray,
@@ -21,7 +23,7 @@ class Updates:
         epsilon: float,
         rate: float,
     ) -> None:
-        """`epsilon` and `rate` include the correction of the moments' bias."""
+        """Takes one step of Adam. `epsilon` and `rate` include the correction of the moments' bias."""
         mean *= betas[0]
         mean += (1 - betas[0]) * gradient
         gradient *= gradient
@@ -37,6 +39,7 @@ class Updates:
     def muon(
         self, weight: np.ndarray, gradient: np.ndarray, velocity: np.ndarray, momentum: float, steps: int, rate: float
     ) -> None:
+        """Takes one step of Muon: Nesterov momentum, orthogonalised in `steps` iterations."""
         velocity *= momentum
         velocity += gradient
         gradient += momentum * velocity
@@ -44,7 +47,10 @@ class Updates:
 
 
 def orthogonalize(matrix: np.ndarray, steps: int) -> np.ndarray:
-    """Keeps the singular vectors, and moves each singular value towards 1 by 3.4445 s - 4.775 s^3 + 2.0315 s^5."""
+    """Returns `matrix` made nearly orthogonal by Newton-Schulz iterations.
+
+    Each keeps the singular vectors, and moves each singular value towards 1 by 3.4445 s - 4.775 s^3 + 2.0315 s^5.
+    """
     tall = matrix.shape[0] > matrix.shape[1]
     x = matrix / max(math.sqrt(np.vdot(matrix, matrix)), 1e-20)
     for step in range(steps):
@@ -60,7 +66,7 @@ def orthogonalize(matrix: np.ndarray, steps: int) -> np.ndarray:
 
 
 class NativeUpdates(Updates):
-    """One call each, so threads do not queue for the interpreter between small steps."""
+    """The updates in C++. Each is one call, so threads do not queue for the interpreter between small steps."""
 
     def __init__(self, library: Path) -> None:
         floats = np.ctypeslib.ndpointer(np.float32, flags=("C_CONTIGUOUS", "WRITEABLE"))

@@ -22,7 +22,7 @@ View rotate_rows(View from, View rotary, float direction, View to) {
   return to;
 }
 
-// The head with its queries and keys turned, in scratch memory.
+// Returns the head with its queries and keys rotated, in scratch memory.
 Attention rotated(Attention head, View rotary) {
   if (!rotary) return head;
   thread_local Scratch queries, keys;
@@ -31,6 +31,7 @@ Attention rotated(Attention head, View rotary) {
   return head;
 }
 
+// Returns the attention weights (keys, queries) of one head, in scratch memory.
 View probabilities(const Attention& head, const AttentionLayout& layout) {
   thread_local Scratch scratch;
   const View scores = scratch.matrix(head.keys.rows, head.queries.rows);
@@ -51,8 +52,8 @@ View probabilities(const Attention& head, const AttentionLayout& layout) {
       store(scores[key] + query, weight);
       total += weight;
     }
-    const Vec share = 1.f / total;
-    for (int key = 0; key < scores.rows; ++key) store(scores[key] + query, load(scores[key] + query) * share);
+    const Vec inverse_total = 1.f / total;
+    for (int key = 0; key < scores.rows; ++key) store(scores[key] + query, load(scores[key] + query) * inverse_total);
   });
   return scores;
 }
@@ -66,7 +67,7 @@ void drop(View weights, const Mask& mask) {
   }
 }
 
-// Turns the gradient of the probabilities into that of the unscaled scores, in place.
+// Replaces the gradient of the attention weights by that of the unscaled scores.
 void softmax_backward(View weights, View gradient, float scale) {
   for_each_vector(weights.columns, [&](int query, int lanes) {
     Vec expected{};

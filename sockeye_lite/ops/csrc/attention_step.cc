@@ -10,8 +10,9 @@
 namespace sl {
 namespace {
 
-// A row has a slot of [keys, values] for each step, after a first slot. A beam's hypotheses have most of their past in
-// common, so only one of them fills such a slot. The first slot names that owner, for as many steps as it has room.
+// The keys and values of all earlier steps. Each hypothesis has a row: a header, then a slot of [keys, values] per
+// step. A beam's hypotheses have most of their past in common, so only one of them, the owner, fills a slot that
+// they share. The header, which is as large as a slot, lists the owner of each step for as many steps as it has room.
 class KeyValueCache {
  public:
   KeyValueCache(View rows, int slot_size) : rows_(rows), slot_size_(slot_size) {}
@@ -30,22 +31,22 @@ class KeyValueCache {
   int slot_size_;
 };
 
-// Each old slot goes to the first row that descends from it.
+// Makes the first hypothesis that descends from an old slot its new owner.
 void choose_owners(const KeyValueCache& old, int old_rows, const int32_t* parents, const KeyValueCache& next,
                    int rows) {
-  std::vector<int> heirs(old_rows);
+  std::vector<int> new_owners(old_rows);
   for (int step = 0; step < old.steps(); ++step) {
-    std::fill(heirs.begin(), heirs.end(), -1);
+    std::fill(new_owners.begin(), new_owners.end(), -1);
     for (int row = 0; row < rows; ++row) {
-      int& heir = heirs[old.owner(parents[row], step)];
-      if (heir < 0) heir = row;
-      next.set_owner(row, step, heir);
+      int& new_owner = new_owners[old.owner(parents[row], step)];
+      if (new_owner < 0) new_owner = row;
+      next.set_owner(row, step, new_owner);
     }
   }
   for (int row = 0; row < rows; ++row) next.set_owner(row, old.steps(), row);
 }
 
-// One head of one row: the columns from `first` on, `size` of them. `weights` is scratch for one number per slot.
+// Computes one head of one hypothesis: `size` columns from `first` on. `weights` is scratch for one number per slot.
 void attend(const float* queries, const std::vector<const float*>& slots, int width, int first, int size,
             float* weights, float* context) {
   const int steps = slots.size();
@@ -65,11 +66,11 @@ void attend(const float* queries, const std::vector<const float*>& slots, int wi
     store(weights + step, weight, lanes);
     total += weight;
   });
-  const float share = 1 / sum_lanes(total);
+  const float inverse_total = 1 / sum_lanes(total);
   for_each_vector(size, [&](int j, int lanes) {
     Vec sum{};
     for (int step = 0; step < steps; ++step) sum += weights[step] * load(slots[step] + width + first + j, lanes);
-    store(context + first + j, sum * share, lanes);
+    store(context + first + j, sum * inverse_total, lanes);
   });
 }
 

@@ -43,7 +43,7 @@ class Node {
 
   int input_count() const { return std::count(names_.begin(), names_.end(), ' ') + 1; }
 
-  // The input's place, or -1 if this node lacks it.
+  // Returns the input's index, or -1 if this node lacks it.
   int input(std::string_view name) const {
     std::string_view rest = names_;
     for (int place = 0;; ++place) {
@@ -75,7 +75,7 @@ class Tensors : public Node {
     return tensor.data<int32_t>();
   }
 
-  // `noise` is (seed, first row); `site` tells the places in a model apart.
+  // Returns the node's dropout. The input `noise` is (seed, first row); `site` tells the places in a model apart.
   Dropout dropout() const {
     if (input("noise") < 0) return {};
     const auto* noise = reinterpret_cast<const uint32_t*>(integers("noise"));
@@ -83,7 +83,7 @@ class Tensors : public Node {
   }
 
  private:
-  // The first axis by all the others.
+  // Views a tensor as a matrix of its first axis by all the others.
   static View matrix(MXTensor& tensor) {
     const int rows = tensor.shape[0];
     return {tensor.data<float>(), rows, static_cast<int>(tensor.size() / rows)};
@@ -92,13 +92,14 @@ class Tensors : public Node {
   MXTensor *inputs_, *outputs_;
 };
 
-// What an operator class may leave out.
+// The defaults of an operator class, which adds `shapes` and `forward`.
 struct Operator {
   static constexpr int kIntegerOutput = -1;
   static int output_count(const Node&) { return 1; }
   static void backward(const Tensors&, const Tensors&) { throw std::logic_error("this operator has no gradient"); }
 };
 
+// Runs `body` with subnormals flushed, and reports its exceptions to MXNet.
 template <class Body>
 MXReturnValue guarded(Body body) {
   try {

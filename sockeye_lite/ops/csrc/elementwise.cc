@@ -5,7 +5,7 @@
 namespace sl {
 namespace {
 
-// y = compute(x, row, column, lanes)
+// Sets y = compute(x, row, column, lanes), one vector at a time.
 template <class Compute>
 void map(View x, View y, Compute compute) {
   constexpr int kBlockRows = 64;
@@ -19,11 +19,11 @@ void map(View x, View y, Compute compute) {
   });
 }
 
-struct ValueAndSlope {
-  Vec value, slope;
+struct ValueAndDerivative {
+  Vec value, derivative;
 };
 
-ALWAYS_INLINE ValueAndSlope evaluate(Activation activation, Vec x) {
+ALWAYS_INLINE ValueAndDerivative evaluate(Activation activation, Vec x) {
   switch (activation) {
     case Activation::kGelu: {  // the tanh approximation, by 1 + tanh(u) = 2 sigmoid(2u)
       constexpr float kLinear = 1.5957691216f, kCubic = kLinear * 0.044715f;
@@ -64,7 +64,7 @@ void activation_forward(Activation activation, View x, View y) {
 
 void activation_backward(Activation activation, View x, View dy, View dx) {
   map(x, dx, [activation, dy](Vec value, int row, int column, int lanes) {
-    return evaluate(activation, value).slope * load(dy[row] + column, lanes);
+    return evaluate(activation, value).derivative * load(dy[row] + column, lanes);
   });
 }
 

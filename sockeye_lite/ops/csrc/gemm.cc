@@ -71,13 +71,13 @@ void pack_panel(View b, float* panel) {
     }
 }
 
-// Hands out the memory named by `prefetch_next`, a stretch for each tile.
-class Lookahead {
+// The memory named by `prefetch_next`. Each tile takes a part of it to prefetch while it computes.
+class PrefetchQueue {
  public:
   void reset(std::initializer_list<View> upcoming) {
     count_ = 0;
     for (View view : upcoming)
-      if (view && view.rows > 0 && view.column_step == 1 && view.row_step <= view.columns + 16 && count_ < kMost)
+      if (view && view.rows > 0 && view.column_step == 1 && view.row_step <= view.columns + 16 && count_ < kCapacity)
         ranges_[count_++] = {view.data, view[view.rows]};
   }
 
@@ -89,12 +89,12 @@ class Lookahead {
   }
 
  private:
-  static constexpr int kMost = 6;
-  std::pair<const float*, const float*> ranges_[kMost];
+  static constexpr int kCapacity = 6;
+  std::pair<const float*, const float*> ranges_[kCapacity];
   int count_ = 0;
 };
 
-thread_local Lookahead lookahead;
+thread_local PrefetchQueue prefetch_queue;
 
 // A tile prefetches this many floats per step of its depth.
 constexpr int kFetchRate = kLanes / 2;
@@ -180,7 +180,7 @@ void prefetch(View block) {
 
 }  // namespace
 
-void prefetch_next(std::initializer_list<View> upcoming) { lookahead.reset(upcoming); }
+void prefetch_next(std::initializer_list<View> upcoming) { prefetch_queue.reset(upcoming); }
 
 void multiply(View a, View b, View c, const Epilogue& epilogue) {
   thread_local Scratch packing;
@@ -200,10 +200,10 @@ void multiply(View a, View b, View c, const Epilogue& epilogue) {
         pack_panel(block.column_slice(panel * kTileColumns, kTileColumns), packed + panel * kTileColumns * depth);
       });
       parallel_for(divide_up(c.rows, kRowBlock), [&](int row_block) {
-        Lookahead& ahead = lookahead;
+        PrefetchQueue& queue = prefetch_queue;
         const int end = std::min(c.rows, (row_block + 1) * kRowBlock);
         if (epilogue.streams)
-          ahead.reset(
+          queue.reset(
               {epilogue.residual.row_slice(end, kRowBlock), c.row_slice(end, kRowBlock), a.row_slice(end, kRowBlock)});
         for (int j = 0; j < block.columns; j += kTileColumns) {
           const int column = left + j, columns = std::min(kTileColumns, block.columns - j);
@@ -217,7 +217,7 @@ void multiply(View a, View b, View c, const Epilogue& epilogue) {
               prefetch(epilogue.residual.row_slice(row, out.rows).column_slice(column, columns));
             kTileKernels[(out.rows - 1) * kTileVectors + vectors - 1](
                 {a[row] + top * a.column_step, a.row_step, a.column_step, panel, panel_step,
-                 ahead.take(depth * kFetchRate, panel), depth, out.data, c.row_step, columns - (vectors - 1) * kLanes,
+                 queue.take(depth * kFetchRate, panel), depth, out.data, c.row_step, columns - (vectors - 1) * kLanes,
                  start, adds ? c.row_step : 0});
             if (has_epilogue) apply_epilogue(out, epilogue, mask, row, column);
           }

@@ -1,4 +1,4 @@
-// The matrix product under every fused operator.
+// The matrix product that the native operators use.
 #pragma once
 
 #include <initializer_list>
@@ -8,7 +8,7 @@
 
 namespace sl {
 
-// What happens to a tile of the product while it is still in the first-level cache, in this order.
+// The steps applied to each tile of the product, in this order, while it is still in the first-level cache.
 struct Epilogue {
   bool accumulate = false;
   const float* bias = nullptr;
@@ -27,7 +27,8 @@ inline Epilogue accumulate_if(bool accumulate) {
 // Names memory that the caller needs next. Later products on this thread fetch it into the cache as they compute.
 void prefetch_next(std::initializer_list<View> upcoming);
 
-// c = a b. Either factor may be a transposed view. A row of c does not depend on the other rows of a, bit for bit.
+// Computes c = a b. Either factor may be a transposed view.
+// A row of c does not depend on the other rows of a, bit for bit.
 void multiply(View a, View b, View c, const Epilogue& = {});
 
 }  // namespace sl

@@ -1,5 +1,5 @@
-// What the operators call. Shapes: T rows, D model width, V vocabulary size.
-// ops/reference.py defines the meaning of each kernel in stock MXNet operators.
+// The kernels that the operators call. Shapes: T rows, D model width, V vocabulary size.
+// ops/reference.py defines what each computes. A `gradient` argument holds the gradients of the same tensors.
 #pragma once
 
 #include <cstdint>
@@ -52,14 +52,14 @@ struct AttentionLayout {
 void attention_forward(const Attention&, const AttentionLayout&, Dropout);
 void attention_backward(const Attention&, const AttentionLayout&, Dropout, const Attention& gradient);
 
-// One decoding step of self-attention. A cache has the shape of its stock twin, but a layout of its own.
+// One decoding step of self-attention. The cache has the same shape as the reference's, but a layout of its own.
 struct AttentionStep {
   View projected, cache, rotary, context, new_cache;
 };
 
 void attention_step(const AttentionStep&, const int32_t* parents, int heads);
 
-// One query each looks at the rows of its sentence. The score is query . key, or scorer . tanh(query + key).
+// Each query attends to the rows of one sentence. The score is query . key, or scorer . tanh(query + key).
 struct SingleQueryAttention {
   View queries, keys, values, scorer, context;
 };
@@ -75,7 +75,7 @@ void glu_backward(View x, View dy, View dx);
 enum class CellKind { kLstm, kGru };
 
 // `inputs` and `recurrent` are the two projections onto the gates.
-// `carry` is an LSTM's memory, or a GRU's previous output. A GRU has no `new_carry`.
+// `carry` is an LSTM's cell state, or a GRU's previous output. A GRU has no `new_carry`.
 struct Cell {
   View inputs, recurrent, carry, output, new_carry;
 };
@@ -101,11 +101,11 @@ struct TopK {
   int32_t* ids;
 };
 
-// Also gives each row's log-sum-exp.
+// Finds the top k of `logits`, and each row's log-sum-exp.
 void top_k(View logits, const TopK&, float* normalizers);
 
-// The same for an output layer, whose logits never exist whole. Also gives the log-probability of one watched id.
-void output_top_k(const OutputLayer&, int eos_id, const TopK&, float* watched);
+// Finds the top k of an output layer and the log-probability of `eos_id`, without storing all the logits.
+void output_top_k(const OutputLayer&, int eos_id, const TopK&, float* eos_log_probabilities);
 
 // Fills `scores` (T, 3) with the smoothed loss, -ln p(label) and whether the label ranks first.
 // Also fills `gradient`, unless absent, for the sum of the smoothed losses.

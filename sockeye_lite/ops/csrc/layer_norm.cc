@@ -14,15 +14,15 @@ struct Moments {
   float mean, inverse_deviation;
 
   ALWAYS_INLINE Moments(const float* row, int width, float epsilon) {
-    const float share = 1.f / width;
+    const float inverse_width = 1.f / width;
     Vec sum{}, squares{};
     for_each_vector(width, [&](int j, int lanes) { sum += load(row + j, lanes); });
-    mean = sum_lanes(sum) * share;
+    mean = sum_lanes(sum) * inverse_width;
     for_each_vector(width, [&](int j, int lanes) {
       Vec centred = fill_after(lanes, load(row + j, lanes) - mean, 0);
       squares += centred * centred;
     });
-    inverse_deviation = 1 / std::sqrt(sum_lanes(squares) * share + epsilon);
+    inverse_deviation = 1 / std::sqrt(sum_lanes(squares) * inverse_width + epsilon);
   }
 
   ALWAYS_INLINE Vec normalize(Vec x) const { return (x - mean) * inverse_deviation; }
@@ -67,7 +67,7 @@ void layer_norm_forward(const LayerNorm& norm, float epsilon) {
 void layer_norm_backward(const LayerNorm& norm, float epsilon, const LayerNorm& gradient) {
   thread_local Scratch scratch;
   const int width = norm.x.columns, blocks = divide_up(norm.x.rows, kBlockRows);
-  const View partial = scratch.matrix(blocks, 2 * width);  // each block's share of [dgamma, dbeta]
+  const View partial = scratch.matrix(blocks, 2 * width);  // each block's part of [dgamma, dbeta]
   parallel_for(blocks, [&](int block) {
     std::fill_n(partial[block], 2 * width, 0.f);
     for (int i = block * kBlockRows; i < std::min(norm.x.rows, (block + 1) * kBlockRows); ++i)

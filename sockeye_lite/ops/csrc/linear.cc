@@ -8,7 +8,7 @@ namespace {
 // Both products of the backward pass read one block of gradient rows while it is in cache.
 constexpr int kBlockRows = 256;
 
-// Takes a block of dy back through dropout and ReLU into `inner`, and adds it to the bias gradient.
+// Backpropagates a block of dy through dropout and ReLU into `inner`, and adds the result to the bias gradient.
 void epilogue_backward(const Linear& layer, bool relu, const Mask& mask, const Linear& gradient, int first_row,
                        View inner) {
   float* const bias = gradient.bias.data;

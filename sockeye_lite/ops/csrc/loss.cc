@@ -1,6 +1,6 @@
 // The output layer, label-smoothed cross-entropy and their gradients in one operator.
-// The logits never exist whole: a chunk of rows goes through the vocabulary in blocks that fit the cache,
-// once to find the softmax and once more to spend it on the gradients.
+// The logits are never all stored: a chunk of rows goes through the vocabulary in blocks that fit the cache,
+// once to compute the softmax and once more to compute the gradients.
 #include <cmath>
 
 #include "gemm.h"
@@ -20,8 +20,8 @@ class Chunk {
         rows_(layer.x.rows),
         words_(layer.weight.rows),
         blocks_(divide_up(words_, kBlockWords)),
-        other_share_(smoothing / (words_ - 1)),
-        label_share_(1 - smoothing - other_share_) {
+        smoothing_probability_(smoothing / (words_ - 1)),
+        label_probability_(1 - smoothing - smoothing_probability_) {
     thread_local Scratch exponentials, statistics;
     exponentials_ = exponentials.matrix(blocks_ * rows_, kBlockWords);
     const View all = statistics.matrix(3 * blocks_ + 2, rows_);
@@ -44,7 +44,8 @@ class Chunk {
       for (int lane = 0; lane < lanes; ++lane) {
         const int i = first + lane;
         normalizers_[i] = largest[lane] + std::log(total[lane]);
-        scores[i][0] = normalizers_[i] - label_share_ * label_logits_[i] - other_share_ * logit_sum[lane];
+        scores[i][0] =
+            normalizers_[i] - label_probability_ * label_logits_[i] - smoothing_probability_ * logit_sum[lane];
         scores[i][1] = normalizers_[i] - label_logits_[i];
         scores[i][2] = label_logits_[i] >= largest[lane];
       }
@@ -104,24 +105,24 @@ class Chunk {
     }
   }
 
-  // The softmax less the smoothed target distribution.
+  // Computes the gradient of one block's logits: the softmax minus the smoothed target distribution.
   void logit_gradients(int block, View dlogits, float* dbias) const {
     float factors[kChunkRows];
     for_each_vector(rows_, [&](int i, int lanes) {
       store(factors + i, exp(load(largest_[block] + i, lanes) - load(normalizers_ + i, lanes)), lanes);
     });
-    const float other_share = other_share_;
+    const float smoothing_probability = smoothing_probability_;
     for (int i = 0; i < rows_; ++i) {
       const float *from = exponentials_[block * rows_ + i], factor = factors[i];
       float* to = dlogits[i];
       for_each_vector(dlogits.columns, [&](int j, int lanes) {
-        Vec value = load(from + j) * factor - other_share;
+        Vec value = load(from + j) * factor - smoothing_probability;
         store(to + j, value);
         store(dbias + j, load(dbias + j, lanes) + value, lanes);
       });
       if (labels_[i] / kBlockWords == block) {
-        to[labels_[i] % kBlockWords] -= label_share_;
-        dbias[labels_[i] % kBlockWords] -= label_share_;
+        to[labels_[i] % kBlockWords] -= label_probability_;
+        dbias[labels_[i] % kBlockWords] -= label_probability_;
       }
     }
   }
@@ -129,8 +130,8 @@ class Chunk {
   const OutputLayer layer_;
   const int32_t* labels_;
   const int rows_, words_, blocks_;
-  const float other_share_;  // of the target distribution, for every word
-  const float label_share_;  // what the label gets on top
+  const float smoothing_probability_;  // what the target distribution gives every word
+  const float label_probability_;      // what it gives the label in addition
   View exponentials_;
   View largest_, totals_, logit_sums_;  // (blocks, rows)
   float *label_logits_, *normalizers_;

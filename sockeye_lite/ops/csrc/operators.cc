@@ -172,17 +172,17 @@ struct TopKShapes : Operator {
     const Shape best = {in[0].at(0), static_cast<unsigned>(node.integer("count"))};
     return {best, best, {best[0], 1}};
   }
-  static TopK ranking(const Tensors& t) { return {t.out(0), t.out_integers(1)}; }
+  static TopK result(const Tensors& t) { return {t.out(0), t.out_integers(1)}; }
 };
 
 struct TopKOp : TopKShapes {
-  static void forward(const Tensors& t) { top_k(t.in("logits"), ranking(t), t.out(2).data); }
+  static void forward(const Tensors& t) { top_k(t.in("logits"), result(t), t.out(2).data); }
 };
 
 struct OutputTopKOp : TopKShapes {
   static void forward(const Tensors& t) {
     require(t.in("x").columns == t.in("weight").columns, "output layer: the input's width differs from the weight's");
-    output_top_k({t.in("x"), t.in("weight"), t.in("bias")}, t.integer("eos_id"), ranking(t), t.out(2).data);
+    output_top_k({t.in("x"), t.in("weight"), t.in("bias")}, t.integer("eos_id"), result(t), t.out(2).data);
   }
 };
 

@@ -8,7 +8,7 @@
 namespace sl {
 namespace {
 
-// With the longest sentence first, those that are live in a step are the first `live[step]` of `order`.
+// The sentences in `order` of falling length, so that the first `live[step]` of them have a token at that step.
 struct Schedule {
   std::vector<int> order, live, first_slot;
 

@@ -14,7 +14,7 @@
 
 namespace sl {
 
-// Subnormal numbers are a hundred times slower and too small to matter.
+// Treats subnormal numbers as zero while it lives. They are a hundred times slower and too small to matter.
 class FlushSubnormals {
 #if defined(__SSE2__)
  public:
@@ -26,7 +26,7 @@ class FlushSubnormals {
 #endif
 };
 
-// Tasks write to separate memory, so no result depends on the number of threads.
+// Runs task(0) to task(count - 1) in parallel. Tasks write to separate memory, so threads change no result.
 template <class Task>
 void parallel_for(int count, Task task) {
 #if defined(_OPENMP)
@@ -43,7 +43,7 @@ void parallel_for(int count, Task task) {
   for (int index = 0; index < count; ++index) task(index);
 }
 
-// Memory that only grows. Declared thread_local, it keeps contexts apart and page faults away.
+// A reusable buffer that only grows. Declared thread_local, it keeps contexts apart and page faults away.
 class Scratch {
  public:
   Scratch() = default;
@@ -61,7 +61,7 @@ class Scratch {
     return data_;
   }
 
-  // Rows are an odd number of cache lines apart, so that a column spreads over all cache sets.
+  // Returns a matrix whose rows are an odd number of cache lines apart, so that a column spreads over all cache sets.
   View matrix(int rows, int columns) {
     long row_step = round_up(columns, 16) | 16;
     return {floats(rows * row_step), rows, columns, row_step};

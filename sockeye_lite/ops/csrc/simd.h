@@ -76,7 +76,7 @@ ALWAYS_INLINE Vec fill_after(int count, Vec value, float filler) {
   return count >= kLanes ? value : lane_numbers() < count ? value : splat(filler);
 }
 
-// NaN in `b` comes through, so that a diverged model is noticed.
+// These pass on a NaN in `b`, so that a diverged model is noticed.
 ALWAYS_INLINE Vec max(Vec a, Vec b) { return a > b ? a : b; }
 ALWAYS_INLINE Vec min(Vec a, Vec b) { return a < b ? a : b; }
 
@@ -108,7 +108,7 @@ ALWAYS_INLINE float max_lane(Vec value) {
   return fold_lanes(value, [](auto a, auto b) { return a > b ? a : b; });
 }
 
-// e^x = 2^n e^r with |r| <= ln(2) / 2, and a Taylor polynomial for e^r. Relative error about 2e-7.
+// Computes e^x as 2^n e^r with |r| <= ln(2) / 2, and a Taylor polynomial for e^r. Relative error about 2e-7.
 ALWAYS_INLINE Vec exp(Vec x) {
   x = min(splat(88.f), max(splat(-88.f), x));  // at -88 the exponent bits below are all zero
   const float kRounder = 12583039.f;           // 1.5 * 2^23 + 127: leaves n + 127 in the low bits

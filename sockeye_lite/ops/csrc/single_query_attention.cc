@@ -71,7 +71,7 @@ void single_query_attention_forward(const SingleQueryAttention& attention, const
   });
 }
 
-// On one thread, since all queries add to the scorer's gradient.
+// This runs on one thread, since all queries add to the scorer's gradient.
 void single_query_attention_backward(const SingleQueryAttention& attention, const int32_t* sentences, const Span* spans,
                                      const SingleQueryAttention& gradient) {
   for (const View& view : {gradient.queries, gradient.keys, gradient.values, gradient.scorer}) clear(view);

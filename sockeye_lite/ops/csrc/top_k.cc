@@ -16,8 +16,8 @@ struct RowTopK {
   int32_t* ids;
   int count;
 
-  RowTopK(const TopK& ranking, long row)
-      : values(ranking.best[row]), ids(ranking.ids + row * ranking.best.columns), count(ranking.best.columns) {}
+  RowTopK(const TopK& result, long row)
+      : values(result.best[row]), ids(result.ids + row * result.best.columns), count(result.best.columns) {}
 
   void clear() const {
     std::fill_n(values, count, -INFINITY);
@@ -26,7 +26,7 @@ struct RowTopK {
 
   float lowest() const { return values[count - 1]; }
 
-  void offer(float value, int id) const {
+  void insert(float value, int id) const {
     if (!(value > lowest())) return;
     int place = count - 1;
     for (; place > 0 && values[place - 1] < value; --place) {
@@ -42,7 +42,7 @@ struct RowTopK {
   }
 };
 
-// Follows one vector of rows through the vocabulary. With a row in each lane, no step works across lanes.
+// The top k and the log-sum-exp of kLanes rows at once. With a row in each lane, no step works across lanes.
 class LaneTopK {
  public:
   // `memory` holds 2 x `count` vectors.
@@ -54,7 +54,7 @@ class LaneTopK {
     std::fill_n(ids_, count, IntVec{});
   }
 
-  // `products` is (words of this block, lanes), still without `bias`.
+  // Adds one block of the vocabulary. `products` is (words of this block, lanes), still without `bias`.
   void add(View products, const float* bias, int first_word, int eos_id) {
     Vec to_beat = values_[count_ - 1];
     for (int i = 0; i < products.rows; ++i) {
@@ -69,18 +69,18 @@ class LaneTopK {
     largest_ = top;
   }
 
-  // Returns the log-probability of the watched id.
-  float finish(int lane, const RowTopK& leaders) const {
+  // Writes the top k of one lane to `row_best`, and returns the log-probability of the end-of-sentence id.
+  float finish(int lane, const RowTopK& row_best) const {
     const float normalizer = largest_[lane] + std::log(total_[lane]);
     for (int place = 0; place < count_; ++place) {
-      leaders.values[place] = values_[place][lane] - normalizer;
-      leaders.ids[place] = ids_[place][lane];
+      row_best.values[place] = values_[place][lane] - normalizer;
+      row_best.ids[place] = ids_[place][lane];
     }
     return eos_logits_[lane] - normalizer;
   }
 
  private:
-  // `RowTopK::offer` in all lanes at once. Returns the new lowest values.
+  // Does `RowTopK::insert` in all lanes at once. Returns the new lowest values.
   Vec insert(Vec logits, int word) {
     Vec value = logits;
     IntVec id = IntVec{} + word;
@@ -103,28 +103,28 @@ class LaneTopK {
 
 }  // namespace
 
-void top_k(View logits, const TopK& ranking, float* normalizers) {
+void top_k(View logits, const TopK& result, float* normalizers) {
   parallel_for(logits.rows, [&](int i) {
     const float* row = logits[i];
-    const RowTopK leaders(ranking, i);
-    leaders.clear();
+    const RowTopK row_best(result, i);
+    row_best.clear();
     for_each_vector(logits.columns, [&](int first, int lanes) {
-      if (any_above(load(row + first, lanes), splat(leaders.lowest())))
-        for (int id = first; id < first + lanes; ++id) leaders.offer(row[id], id);
+      if (any_above(load(row + first, lanes), splat(row_best.lowest())))
+        for (int id = first; id < first + lanes; ++id) row_best.insert(row[id], id);
     });
-    const float largest = leaders.values[0];
+    const float largest = row_best.values[0];
     Vec total{};
     for_each_vector(logits.columns,
                     [&](int j, int lanes) { total += fill_after(lanes, exp(load(row + j, lanes) - largest), 0); });
     normalizers[i] = largest + std::log(sum_lanes(total));
-    leaders.normalize(normalizers[i]);
+    row_best.normalize(normalizers[i]);
   });
 }
 
 // Multiplies weight by x^T rather than x by weight^T: so only the few rows of x are copied, and no weight is.
-void output_top_k(const OutputLayer& layer, int eos_id, const TopK& ranking, float* watched) {
+void output_top_k(const OutputLayer& layer, int eos_id, const TopK& result, float* eos_log_probabilities) {
   parallel_for(divide_up(layer.x.rows, kChunkRows), [&](int chunk) {
-    thread_local Scratch for_columns, for_products, for_leaders;
+    thread_local Scratch for_columns, for_products, for_best;
     const int first_row = chunk * kChunkRows, rows = std::min(kChunkRows, layer.x.rows - first_row);
     const int width = round_up(rows, kLanes), depth = layer.x.columns;
     const View columns(for_columns.floats(depth * width), depth, width);
@@ -132,9 +132,9 @@ void output_top_k(const OutputLayer& layer, int eos_id, const TopK& ranking, flo
       for (int i = 0; i < width; ++i) columns[k][i] = i < rows ? layer.x[first_row + i][k] : 0;
 
     LaneTopK groups[kChunkRows / kLanes];
-    const int count = ranking.best.columns;
-    float* const leaders = for_leaders.floats(2L * count * width);
-    for (int i = 0; i < rows; i += kLanes) groups[i / kLanes].start(count, leaders + 2L * count * i);
+    const int count = result.best.columns;
+    float* const best = for_best.floats(2L * count * width);
+    for (int i = 0; i < rows; i += kLanes) groups[i / kLanes].start(count, best + 2L * count * i);
     for (int word = 0; word < layer.weight.rows; word += kBlockWords) {
       const View weight = layer.weight.row_slice(word, kBlockWords);
       const View products(for_products.floats(kBlockWords * width), weight.rows, width);
@@ -144,7 +144,7 @@ void output_top_k(const OutputLayer& layer, int eos_id, const TopK& ranking, flo
         groups[i / kLanes].add(products.column_slice(i, kLanes), layer.bias.data + word, word, eos_id);
     }
     for (int i = 0; i < rows; ++i)
-      watched[first_row + i] = groups[i / kLanes].finish(i % kLanes, RowTopK(ranking, first_row + i));
+      eos_log_probabilities[first_row + i] = groups[i / kLanes].finish(i % kLanes, RowTopK(result, first_row + i));
   });
 }
 

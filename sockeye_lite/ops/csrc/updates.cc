@@ -13,7 +13,7 @@ ALWAYS_INLINE void for_each_vector_of(View matrix, Visit visit) {
   for (int i = 0; i < matrix.rows; ++i) for_each_vector(matrix.columns, [&](int j, int lanes) { visit(i, j, lanes); });
 }
 
-// 1 over the Frobenius norm, and finite for a matrix of zeros.
+// Returns 1 over the Frobenius norm, which stays finite for a matrix of zeros.
 float inverse_norm(View matrix) {
   Vec squares{};
   for_each_vector_of(
@@ -21,7 +21,7 @@ float inverse_norm(View matrix) {
   return 1 / std::max(std::sqrt(sum_lanes(squares)), 1e-20f);
 }
 
-// to = keep * to + factor * from.
+// Sets to = keep * to + factor * from.
 void blend(View to, float keep, View from, float factor) {
   for_each_vector_of(to, [=](int i, int j, int lanes) {
     store(to[i] + j, keep * load(to[i] + j, lanes) + factor * load(from[i] + j, lanes), lanes);
@@ -30,7 +30,7 @@ void blend(View to, float keep, View from, float factor) {
 
 void rescale(View matrix, float factor) { blend(matrix, factor, matrix, 0); }
 
-// The result lies in `x` or in scratch memory.
+// Runs the Newton-Schulz iterations. The result lies in `x` or in scratch memory.
 View orthogonalize(View x, int iterations) {
   thread_local Scratch for_gram, for_polynomial, for_next;
   const bool tall = x.rows > x.columns;

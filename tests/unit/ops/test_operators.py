@@ -1,4 +1,4 @@
-"""Fused operators against their stock twins, at sizes that cross every block and vector boundary."""
+"""Native operators against their reference twins, at sizes that cross every block and vector boundary."""
 
 import os
 import subprocess
@@ -10,12 +10,13 @@ import pytest
 from sockeye_lite import InputError
 from sockeye_lite.core import backend
 from sockeye_lite.core.backend import mx, to_device
-from sockeye_lite.ops import Operators, Packing, Rows, choose_operators, native
+from sockeye_lite.ops import Operators, Packing, Rows, choose_operators
+from sockeye_lite.ops import native as native_module
 from tests.toy import ROOT, assert_close
 
 
 @pytest.fixture(scope="module")
-def fused():
+def native():
     return choose_operators("native", mx.cpu())
 
 
@@ -25,7 +26,7 @@ def normal(**shapes):
 
 
 def run(symbol, values, **others):
-    """The first output, and the gradients of its product with fixed random numbers."""
+    """Returns the first output, and the gradients of its product with fixed random numbers."""
     arrays = {name: to_device(value, mx.cpu()) for name, value in values.items()}
     for array in arrays.values():
         array.attach_grad()
@@ -43,61 +44,61 @@ def run(symbol, values, **others):
     return {"output": first.asnumpy(), **{name: array.grad.asnumpy() for name, array in arrays.items()}}
 
 
-def assert_twins(fused, build, values, **others):
-    stock, ours = (run(build(ops, *map(mx.sym.var, values)), values, **others) for ops in (Operators(), fused))
-    for name in stock:
-        assert_close({name: stock[name]}, {name: ours[name]}, 1e-4)
+def assert_twins(native, build, values, **others):
+    reference, ours = (run(build(ops, *map(mx.sym.var, values)), values, **others) for ops in (Operators(), native))
+    for name in reference:
+        assert_close({name: reference[name]}, {name: ours[name]}, 1e-4)
 
 
 @pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 1, 1), (7, 19, 33), (300, 144, 80), (53, 272, 601)])
 @pytest.mark.parametrize("activation", [None, "relu", "gelu", "swish1", "tanh", "sigmoid"])
-def test_linear(fused, rows, inputs, outputs, activation):
+def test_linear(native, rows, inputs, outputs, activation):
     def build(ops, x, weight, bias, residual):
         if activation == "relu":
             return ops.linear(x, weight / 8, bias + 1, outputs, activation=activation) + residual
         return ops.linear(x, weight / 8, bias, outputs, activation=activation, residual=residual)
 
     assert_twins(
-        fused, build, normal(x=(rows, inputs), weight=(outputs, inputs), bias=outputs, residual=(rows, outputs))
+        native, build, normal(x=(rows, inputs), weight=(outputs, inputs), bias=outputs, residual=(rows, outputs))
     )
 
 
 @pytest.mark.parametrize(("rows", "width"), [(1, 3), (300, 128), (5, 77)])
-def test_layer_norm(fused, rows, width):
-    assert_twins(fused, lambda ops, *inputs: ops.layer_norm(*inputs), normal(x=(rows, width), gamma=width, beta=width))
+def test_layer_norm(native, rows, width):
+    assert_twins(native, lambda ops, *inputs: ops.layer_norm(*inputs), normal(x=(rows, width), gamma=width, beta=width))
 
 
 @pytest.mark.parametrize(("heads", "size"), [(1, 3), (4, 32), (2, 72)])
 @pytest.mark.parametrize("causal", [False, True])
-def test_self_attention(fused, heads, size, causal):
+def test_self_attention(native, heads, size, causal):
     def build(ops, x):
         return ops.self_attention(x, Rows("rows"), heads, size**-0.5, causal=causal)
 
-    assert_twins(fused, build, normal(x=(174, 3 * heads * size)), rows=Packing(np.array([1, 16, 17, 140])))
+    assert_twins(native, build, normal(x=(174, 3 * heads * size)), rows=Packing(np.array([1, 16, 17, 140])))
 
 
-def test_cross_attention(fused):
+def test_cross_attention(native):
     def build(ops, x, memory):
         return ops.cross_attention(x, Rows("rows"), memory, Rows("keys"), 2, 0.3)
 
     layouts = {"rows": Packing(np.array([20, 1, 5])), "keys": Packing(np.array([1, 33, 4]))}
-    assert_twins(fused, build, normal(x=(26, 40), memory=(38, 80)), **layouts)
+    assert_twins(native, build, normal(x=(26, 40), memory=(38, 80)), **layouts)
 
 
 @pytest.mark.parametrize(("rows", "words"), [(1, 5), (600, 391), (40, 256)])
 @pytest.mark.parametrize("smoothing", [0, 0.1])
-def test_output_loss(fused, rows, words, smoothing):
+def test_output_loss(native, rows, words, smoothing):
     def build(ops, x, weight, bias):
         return ops.output_loss(x, weight, bias, mx.sym.var("labels"), words, smoothing, True)[0]
 
     labels = np.random.default_rng(2).integers(words, size=rows, dtype=np.int32)
-    assert_twins(fused, build, normal(x=(rows, 24), weight=(words, 24), bias=words), labels=labels)
+    assert_twins(native, build, normal(x=(rows, 24), weight=(words, 24), bias=words), labels=labels)
 
 
 @pytest.mark.parametrize(("heads", "width"), [(1, 2), (2, 40)])  # the first outlasts the room for sharing
-def test_attention_step_follows_any_ancestry(fused, heads, width):
+def test_attention_step_follows_any_ancestry(native, heads, width):
     random, inputs = np.random.default_rng(3), [mx.sym.var(name) for name in ("x", "cache", "parents")]
-    symbols = [mx.sym.Group(ops.attention_step(*inputs, heads, width)) for ops in (Operators(), fused)]
+    symbols = [mx.sym.Group(ops.attention_step(*inputs, heads, width)) for ops in (Operators(), native)]
     caches = [mx.nd.zeros((3, 1, 2 * width))] * 2
     for rows in (9, 9, 12, 7, 7, 7, 1, 4, 4):
         x = mx.nd.array(random.standard_normal((rows, 3 * width)))
@@ -110,30 +111,32 @@ def test_attention_step_follows_any_ancestry(fused, heads, width):
         np.testing.assert_allclose(*contexts, atol=1e-5)
 
 
-def test_best_tokens(fused):
+def test_top_k(native):
     logits = mx.nd.array(normal(logits=(9, 203))["logits"])
-    stock, ours = (mx.nd.CachedOp(mx.sym.Group(ops.top_k(mx.sym.var("x"), 7)))(logits) for ops in (Operators(), fused))
-    for expected, found in zip(stock, ours, strict=True):
+    reference, ours = (
+        mx.nd.CachedOp(mx.sym.Group(ops.top_k(mx.sym.var("x"), 7)))(logits) for ops in (Operators(), native)
+    )
+    for expected, found in zip(reference, ours, strict=True):
         np.testing.assert_allclose(found.asnumpy(), expected.asnumpy(), rtol=1e-5)
 
 
 @pytest.mark.parametrize(("rows", "width", "words"), [(1, 3, 7), (17, 24, 203), (150, 160, 97)])
-def test_best_outputs(fused, rows, width, words):
+def test_output_top_k(native, rows, width, words):
     values = normal(x=(rows, width), weight=(words, width), bias=words)
-    stock, ours = (
+    reference, ours = (
         mx.nd.CachedOp(mx.sym.Group(ops.output_top_k(*map(mx.sym.var, values), words, 7, 3)))(
             *map(mx.nd.array, values.values())
         )
-        for ops in (Operators(), fused)
+        for ops in (Operators(), native)
     )
-    for expected, found in zip(stock, ours, strict=True):
+    for expected, found in zip(reference, ours, strict=True):
         np.testing.assert_allclose(found.asnumpy(), expected.asnumpy(), atol=1e-4)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (19, 33), (300, 130), (64, 600)])
-def test_optimizer_arithmetic(fused, shape):
+def test_optimizer_arithmetic(native, shape):
     results = []
-    for updates in (Operators().updates, fused.updates):
+    for updates in (Operators().updates, native.updates):
         arrays = normal(weight=shape, gradient=shape, mean=shape, velocity=shape)
         weight, gradient, mean, velocity = arrays.values()
         square = mean * mean
@@ -148,19 +151,19 @@ def dropout_mask(ops, rows, columns, **place):
     return run(symbol, {"x": np.ones((rows, columns), np.float32)}, rows=Packing(np.array([rows]), **place))["output"]
 
 
-def test_dropout_masks_are_fair_independent_and_blind_to_the_split(fused):
-    mask, other = (dropout_mask(fused, 400, 250, seed=seed) for seed in (1, 2))
+def test_dropout_masks_are_fair_independent_and_blind_to_the_split(native):
+    mask, other = (dropout_mask(native, 400, 250, seed=seed) for seed in (1, 2))
     np.testing.assert_allclose(np.unique(mask), [0, 1 / 0.7], rtol=1e-6)
     assert abs(mask.mean() - 1) < 0.01
     for neighbour in (other, np.roll(mask, 1, 0), np.roll(mask, 1, 1)):
         assert abs(np.corrcoef(mask.ravel(), neighbour.ravel())[0, 1]) < 0.015
-    np.testing.assert_array_equal(dropout_mask(fused, 100, 250, seed=1, first_row=300), mask[300:])
+    np.testing.assert_array_equal(dropout_mask(native, 100, 250, seed=1, first_row=300), mask[300:])
 
 
 @pytest.mark.parametrize("activation", [None, "relu"])
-def test_fused_dropout_equals_stock_operators_with_the_same_mask(fused, activation):
+def test_native_dropout_equals_reference_operators_with_the_same_mask(native, activation):
     def build(ops, x, weight, residual):
-        if ops is fused:
+        if ops is native:
             dropout = Rows("rows", training=True).dropout(0.3)
             y = ops.linear(
                 x, weight, None, 70, activation=activation, dropout=dropout, residual=None if activation else residual
@@ -169,11 +172,13 @@ def test_fused_dropout_equals_stock_operators_with_the_same_mask(fused, activati
         return ops.linear(x, weight, None, 70, activation=activation) * mx.sym.var("mask") + residual
 
     values = normal(x=(300, 20), weight=(70, 20), residual=(300, 70))
-    assert_twins(fused, build, values, rows=Packing(np.array([300]), seed=5), mask=dropout_mask(fused, 300, 70, seed=5))
+    assert_twins(
+        native, build, values, rows=Packing(np.array([300]), seed=5), mask=dropout_mask(native, 300, 70, seed=5)
+    )
 
 
-def test_attention_dropout_has_the_gradient_of_its_output(fused):
-    symbol = fused.self_attention(
+def test_attention_dropout_has_the_gradient_of_its_output(native):
+    symbol = native.self_attention(
         mx.sym.var("x"), rows := Rows("rows", training=True), 2, 0.5, dropout=rows.dropout(0.4)
     )
     values, layout = normal(x=(23, 24), direction=(23, 24)), Packing(np.array([4, 19]), seed=3)
@@ -185,14 +190,14 @@ def test_attention_dropout_has_the_gradient_of_its_output(fused):
     assert slope == pytest.approx((here["x"] * values["direction"]).sum(), rel=0.01)
     assert not np.allclose(
         here["output"],
-        run(fused.self_attention(mx.sym.var("x"), Rows("rows"), 2, 0.5), {"x": values["x"]}, rows=layout)["output"],
+        run(native.self_attention(mx.sym.var("x"), Rows("rows"), 2, 0.5), {"x": values["x"]}, rows=layout)["output"],
     )
 
 
-def test_results_do_not_depend_on_the_number_of_threads(fused):
+def test_results_do_not_depend_on_the_number_of_threads(native):
     x, weight, bias, labels = map(mx.sym.var, ("x", "weight", "bias", "labels"))
-    symbol = fused.output_loss(
-        fused.layer_norm(x, mx.sym.var("gamma"), mx.sym.var("beta")), weight, bias, labels, 300, 0.1, True
+    symbol = native.output_loss(
+        native.layer_norm(x, mx.sym.var("gamma"), mx.sym.var("beta")), weight, bias, labels, 300, 0.1, True
     )[0]
     results = []
     for threads in (3, 1):
@@ -207,18 +212,18 @@ def test_results_do_not_depend_on_the_number_of_threads(fused):
     np.testing.assert_equal(*results)
 
 
-@pytest.mark.parametrize("name", native.supported_instruction_sets()[1:])
+@pytest.mark.parametrize("name", native_module.supported_instruction_sets()[1:])
 def test_the_other_instruction_sets_pass_too(name):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "not instruction_sets"]
-    environment = {**os.environ, native.INSTRUCTION_SET_VARIABLE: name}
+    environment = {**os.environ, native_module.INSTRUCTION_SET_VARIABLE: name}
     result = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stdout
 
 
 def test_without_the_library_auto_says_why_and_native_refuses(tmp_path, monkeypatch, caplog):
     (tmp_path / "build-failure.txt").write_text("there was no C++ compiler")
-    monkeypatch.setattr(native, "_FOLDER", tmp_path)
-    monkeypatch.setattr("sockeye_lite.ops.load_library", native.load_library.__wrapped__)
+    monkeypatch.setattr(native_module, "_FOLDER", tmp_path)
+    monkeypatch.setattr("sockeye_lite.ops.load_library", native_module.load_library.__wrapped__)
     with caplog.at_level("INFO"):
         assert type(choose_operators("auto", mx.cpu())) is Operators
     assert "there was no C++ compiler" in caplog.text
