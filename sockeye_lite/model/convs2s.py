@@ -7,8 +7,9 @@ from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Decoder, Encoder, Stack, StackConfig, Step, StepOutput
-from sockeye_lite.model.layers import Linear, Positions, zeros_per_sentence
+from sockeye_lite.model.layers import Linear, zeros_per_sentence
 from sockeye_lite.model.parameters import Scope
+from sockeye_lite.model.positions import Positions
 from sockeye_lite.ops import Rows
 
 

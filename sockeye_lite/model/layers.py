@@ -3,7 +3,6 @@
 import numpy as np
 
 from sockeye_lite.core.backend import Symbol, mx
-from sockeye_lite.model.interfaces import Step
 from sockeye_lite.model.parameters import Scope
 from sockeye_lite.ops import Dropout, Rows
 from sockeye_lite.ops.reference import DEFAULT_EPSILON
@@ -51,48 +50,16 @@ class LayerNorm:
         return self._ops.layer_norm(x, self._gamma.symbol, self._beta.symbol, self._epsilon)
 
 
-class Positions:
-    """Adds position vectors: embedding x `embedding_scale` + position x `position_scale`.
+class RMSNorm:
+    """Root mean square normalisation (Zhang and Sennrich, 2019) of each row of (T, width), with a gain."""
 
-    `kind` is fixed (sinusoids), learned or none. Past `max_length`, learned positions repeat the last one.
-    """
+    def __init__(self, scope: Scope, width: int, *, epsilon: float = DEFAULT_EPSILON) -> None:
+        self._ops = scope.ops
+        self._epsilon = epsilon
+        self._gamma = scope.vector("gamma", width, np.ones)
 
-    def __init__(
-        self,
-        scope: Scope,
-        kind: str,
-        max_length: int,
-        width: int,
-        *,
-        embedding_scale: float = 1,
-        position_scale: float = 1,
-    ) -> None:
-        self._kind = kind
-        self._width = width
-        self._table = scope.table("weight", max_length, width) if kind == "learned" else None
-        self._embedding_scale = embedding_scale
-        self._position_scale = position_scale
-
-    def __call__(self, embedded: Symbol, rows: Rows) -> Symbol:
-        embedded = _scaled(embedded, self._embedding_scale)
-        if self._kind == "none":
-            return embedded
-        table = self._table.symbol if self._table else rows.input("sinusoids", self._width)
-        return embedded + _scaled(mx.sym.take(table, rows.input("positions")), self._position_scale)
-
-    def step(self, embedded: Symbol, step: Step) -> Symbol:
-        embedded = _scaled(embedded, self._embedding_scale)
-        if self._kind == "none":
-            return embedded
-        if self._table:
-            vector = mx.sym.take(self._table.symbol, step.position)
-        else:
-            vector = step.hypotheses.input("step_sinusoids", self._width)
-        return mx.sym.broadcast_add(embedded, _scaled(vector, self._position_scale))
-
-
-def _scaled(x: Symbol, factor: float) -> Symbol:
-    return x if factor == 1 else x * factor
+    def __call__(self, x: Symbol) -> Symbol:
+        return self._ops.rms_norm(x, self._gamma.symbol, self._epsilon)
 
 
 def zeros_per_sentence(rows: Rows, *shape: int) -> Symbol:

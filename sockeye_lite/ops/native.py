@@ -80,6 +80,11 @@ class NativeOperators(Operators):
             return super().activation(x, kind)
         return _node("glu", {"x": x}) if kind == "glu" else _node("activation", {"x": x}, kind=kind)
 
+    def gated_activation(self, x: Symbol, kind: str, dropout: Dropout | None = None) -> Symbol:
+        if kind == "softrelu" or (dropout and dropout.rows is not None):
+            return super().gated_activation(x, kind, dropout)
+        return _node("gated_activation", {"x": x}, dropout, kind=kind)
+
     def linear(
         self,
         x: Symbol,
@@ -97,7 +102,10 @@ class NativeOperators(Operators):
         return self._epilogue(_node("linear", inputs, relu=0), activation, dropout, residual)
 
     def layer_norm(self, x: Symbol, gamma: Symbol, beta: Symbol, epsilon: float = DEFAULT_EPSILON) -> Symbol:
-        return _node("layer_norm", {"x": x, "gamma": gamma, "beta": beta}, epsilon=epsilon)
+        return _node("norm", {"x": x, "gamma": gamma, "beta": beta}, epsilon=epsilon)
+
+    def rms_norm(self, x: Symbol, gamma: Symbol, epsilon: float = DEFAULT_EPSILON) -> Symbol:
+        return _node("norm", {"x": x, "gamma": gamma}, epsilon=epsilon)
 
     @keyword_aliases(turns="rotary")
     def self_attention(
@@ -110,9 +118,11 @@ class NativeOperators(Operators):
         causal: bool = False,
         dropout: Dropout | None = None,
         rotary: Symbol | None = None,
+        position_bias: Symbol | None = None,
     ) -> Symbol:
         inputs = {"x": x, "query_spans": rows.input("spans"), "key_spans": rows.input("spans")}
-        return _node("attention", {**inputs, "rotary": rotary}, dropout, heads=heads, scale=scale, causal=int(causal))
+        positions = {"rotary": rotary, "position_bias": position_bias}
+        return _node("attention", inputs | positions, dropout, heads=heads, scale=scale, causal=int(causal))
 
     def cross_attention(
         self,
@@ -130,10 +140,19 @@ class NativeOperators(Operators):
 
     @keyword_aliases(history="cache", turn="rotary")
     def attention_step(
-        self, x: Symbol, cache: Symbol, parents: Symbol, heads: int, width: int, rotary: Symbol | None = None
+        self,
+        x: Symbol,
+        cache: Symbol,
+        parents: Symbol,
+        heads: int,
+        width: int,
+        rotary: Symbol | None = None,
+        *,
+        position_bias: Symbol | None = None,
+        scaled: bool = True,
     ) -> tuple[Symbol, Symbol]:
-        inputs = {"x": x, "cache": cache, "parents": parents, "rotary": rotary}
-        context, cache = _node("attention_step", inputs, heads=heads)
+        inputs = {"x": x, "cache": cache, "parents": parents, "rotary": rotary, "position_bias": position_bias}
+        context, cache = _node("attention_step", inputs, heads=heads, scaled=int(scaled))
         return context, cache
 
     def single_query_attention(

@@ -33,16 +33,24 @@ class Operators:
     def activation(self, x: Symbol, kind: str) -> Symbol:
         """Applies an activation function to x (T, D).
 
-        `kind` is relu, gelu (the tanh approximation), swish1, sigmoid, tanh, softrelu, or glu, which halves D.
+        `kind` is relu, gelu (the tanh approximation), gelu_exact, swish1, sigmoid, tanh, softrelu, or glu, which
+        halves D.
         """
         if kind == "glu":
             values, gates = mx.sym.split(x, 2)
             return values * mx.sym.sigmoid(gates)
         if kind == "gelu":
             return 0.5 * x * (1 + mx.sym.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+        if kind == "gelu_exact":
+            return 0.5 * x * (1 + mx.sym.erf(x / math.sqrt(2)))
         if kind == "swish1":
             return x * mx.sym.sigmoid(x)
         return mx.sym.Activation(x, act_type=kind)
+
+    def gated_activation(self, x: Symbol, kind: str, dropout: Dropout | None = None) -> Symbol:
+        """Returns dropout(activation(gates) x values), (T, D), for x (T, 2D) as [gates, values]."""
+        gates, values = mx.sym.split(x, 2)
+        return self.dropout(self.activation(gates, kind) * values, dropout)
 
     def linear(
         self,
@@ -66,14 +74,12 @@ class Operators:
     def layer_norm(self, x: Symbol, gamma: Symbol, beta: Symbol, epsilon: float = DEFAULT_EPSILON) -> Symbol:
         """Normalises each row of x (T, D) to mean 0 and variance 1, then scales it by `gamma` and adds `beta`."""
         ones = _as_row(mx.sym.ones_like(gamma))
-        mean_weights = mx.sym.BlockGrad(mx.sym.softmax(ones))  # 1 / D each
+        centred = x - mx.sym.dot(_row_means(x, gamma), ones)
+        return self.rms_norm(centred, gamma, epsilon) + _for_each_row(x, beta)
 
-        def mean(values: Symbol) -> Symbol:
-            return mx.sym.dot(values, mean_weights, transpose_b=True)
-
-        centred = x - mx.sym.dot(mean(x), ones)
-        inverse_deviation = mx.sym.rsqrt(mean(mx.sym.square(centred)) + epsilon)
-        return centred * mx.sym.dot(inverse_deviation, _as_row(gamma)) + _for_each_row(x, beta)
+    def rms_norm(self, x: Symbol, gamma: Symbol, epsilon: float = DEFAULT_EPSILON) -> Symbol:
+        """Divides each row of x (T, D) by its root mean square, then scales it by `gamma`."""
+        return x * mx.sym.dot(mx.sym.rsqrt(_row_means(mx.sym.square(x), gamma) + epsilon), _as_row(gamma))
 
     @keyword_aliases(turns="rotary")
     def self_attention(
@@ -86,15 +92,21 @@ class Operators:
         causal: bool = False,
         dropout: Dropout | None = None,
         rotary: Symbol | None = None,
+        position_bias: Symbol | None = None,
     ) -> Symbol:
         """Returns the multi-head self-attention (T, D) within each sentence of x (T, 3D), [queries, keys, values].
 
         `rotary` (L, D / heads) are the sinusoids of rotary positions, by which queries and keys are rotated.
+        Of `position_bias` (2L - 1, heads), row L - 1 + query position - key position is added to a scaled score.
         """
         queries, keys, values = rows.split_heads(x, heads, parts=3)
         if rotary is not None:
             queries, keys = _rotated(queries, rotary), _rotated(keys, rotary)
-        weights = _attention_weights(queries, keys, rows.input("visible", heads, int(causal)), scale)
+        bias = None
+        if position_bias is not None:
+            by_head = mx.sym.transpose(mx.sym.take(position_bias, rows.input("distances")), (2, 0, 1))
+            bias = mx.sym.take(by_head, rows.input("head_numbers", heads))
+        weights = _attention_weights(queries, keys, rows.input("visible", heads, int(causal)), scale, bias)
         return rows.join_heads(mx.sym.batch_dot(self.dropout(weights, dropout), values), heads)
 
     def cross_attention(
@@ -119,13 +131,24 @@ class Operators:
 
     @keyword_aliases(history="cache", turn="rotary")
     def attention_step(
-        self, x: Symbol, cache: Symbol, parents: Symbol, heads: int, width: int, rotary: Symbol | None = None
+        self,
+        x: Symbol,
+        cache: Symbol,
+        parents: Symbol,
+        heads: int,
+        width: int,
+        rotary: Symbol | None = None,
+        *,
+        position_bias: Symbol | None = None,
+        scaled: bool = True,
     ) -> tuple[Symbol, Symbol]:
         """Returns the causal self-attention (H, D) of one more token, x (H, 3D), and the extended key-value cache.
 
         Hypothesis i continues row `parents[i]` of `cache` (earlier H, 1 + steps, 2D).
         The cache starts as one slot of zeros, because MXNet has no empty arrays. Only this operator can read it.
         `rotary` is this position's row of the `rotary` of `self_attention`.
+        If `scaled`, the scores are divided by the root of the head size. Then `position_bias` (steps + 1, heads), with
+        a row for each key, is added to them.
         """
         if rotary is not None:
             queries_keys = mx.sym.reshape(mx.sym.slice_axis(x, 1, 0, 2 * width), (0, 2 * heads, -1))
@@ -133,9 +156,13 @@ class Operators:
         x = mx.sym.expand_dims(x, 1)
         cache = mx.sym.concat(mx.sym.take(cache, parents), mx.sym.slice_axis(x, 2, width, None), dim=1)
         keys, values = (_split_heads(part, heads) for part in mx.sym.split(mx.sym.slice_axis(cache, 1, 1, None), 2, 2))
-        query = _split_heads(mx.sym.slice_axis(x, 2, 0, width), heads) / math.sqrt(width // heads)
-        weights = mx.sym.softmax(mx.sym.batch_dot(query, keys, transpose_b=True))
-        return mx.sym.reshape(mx.sym.batch_dot(weights, values), (-1, width)), cache
+        query = _split_heads(mx.sym.slice_axis(x, 2, 0, width), heads)
+        scores = mx.sym.batch_dot(query / math.sqrt(width // heads) if scaled else query, keys, transpose_b=True)
+        if position_bias is not None:
+            by_head = mx.sym.reshape(scores, (-4, -1, heads, -3))  # (H, heads, steps + 1)
+            bias = mx.sym.expand_dims(mx.sym.transpose(position_bias), 0)
+            scores = mx.sym.reshape_like(mx.sym.broadcast_add(by_head, bias), scores)
+        return mx.sym.reshape(mx.sym.batch_dot(mx.sym.softmax(scores), values), (-1, width)), cache
 
     def single_query_attention(
         self, queries: Symbol, sentences: Symbol, keys: Symbol, values: Symbol, rows: Rows, scorer: Symbol | None
@@ -248,6 +275,12 @@ def _for_each_row(x: Symbol, vector: Symbol) -> Symbol:
     return mx.sym.take(_as_row(vector), mx.sym.reshape(zeros, -1))
 
 
+def _row_means(x: Symbol, like: Symbol) -> Symbol:
+    """Returns the mean (T, 1) of each row of x (T, D). `like` is any vector of D elements."""
+    weights = mx.sym.BlockGrad(mx.sym.softmax(_as_row(mx.sym.ones_like(like))))  # 1 / D each
+    return mx.sym.dot(x, weights, transpose_b=True)
+
+
 def _row_maxima(x: Symbol) -> Symbol:
     return mx.sym.flatten(mx.sym.Pooling(mx.sym.expand_dims(x, 1), global_pool=True, pool_type="max"))
 
@@ -264,10 +297,12 @@ def _rotated(heads: Symbol, rotary: Symbol) -> Symbol:
     return mx.sym.concat(times(x, cosines) - times(y, sines), times(y, cosines) + times(x, sines), dim=2)
 
 
-def _attention_weights(queries: Symbol, keys: Symbol, visible: Symbol, scale: float) -> Symbol:
+def _attention_weights(
+    queries: Symbol, keys: Symbol, visible: Symbol, scale: float, bias: Symbol | None = None
+) -> Symbol:
     """Returns the softmax of the scaled scores. `visible` (B x heads, L) says how many keys each query sees."""
     scores = mx.sym.batch_dot(queries, keys, transpose_b=True) * scale
-    return mx.sym.softmax(scores, visible, use_length=True)
+    return mx.sym.softmax(scores if bias is None else scores + bias, visible, use_length=True)
 
 
 def _cross_weights(

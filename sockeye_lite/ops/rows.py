@@ -8,15 +8,14 @@ Shapes: B sentences, T tokens, L the longest sentence. A cell is one place in th
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
 from sockeye_lite.core.aliases import alias
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.core.seeds import derive_seed
-
-SINUSOID_BASE = 10000
+from sockeye_lite.ops.position_tables import SINUSOID_BASE, relative_buckets, sinusoids, sinusoids_at
 
 
 @dataclass(frozen=True)
@@ -27,20 +26,6 @@ class Dropout:
     noise: Symbol  # see `Packing.noise`
     site: int  # tells the places in a model apart, so that each has its own mask
     rows: Symbol | None = None  # if it acts on a selection of the packed rows: their numbers
-
-
-def sinusoids(positions: np.ndarray, width: int, base: int = SINUSOID_BASE) -> np.ndarray:
-    """Returns the sinusoids (N, width) of `positions` (N,): all the sines, then all the cosines.
-
-    Their frequencies fall from 1 to about 1 / `base`.
-    """
-    angles = positions[:, None] / base ** (np.arange(width // 2) * 2 / width)
-    return np.hstack([np.sin(angles), np.cos(angles)]).astype(np.float32)
-
-
-@lru_cache(maxsize=1024)
-def _sinusoids_at(position: int, width: int, base: int) -> np.ndarray:
-    return sinusoids(np.array([position]), width, base)
 
 
 class Rows:
@@ -175,13 +160,27 @@ class Packing:
         """The positions 0, 1, 2 and so on, (L,)."""
         return np.arange(self.longest, dtype=np.float32)
 
-    def sinusoids(self, width: int, base: int = SINUSOID_BASE) -> np.ndarray:
-        """Returns the sinusoids of every position, (L, width)."""
-        return sinusoids(self.ramp, width, base)
+    def sinusoids(self, width: int, base: int = SINUSOID_BASE, offset: int = 0, endpoint: int = 0) -> np.ndarray:
+        """Returns the sinusoids of every position plus `offset`, (L, width)."""
+        return sinusoids(self.ramp + offset, width, base, bool(endpoint))
 
-    def step_sinusoids(self, width: int, base: int = SINUSOID_BASE) -> np.ndarray:
-        """Returns the sinusoids of the search's current position, (1, width)."""
-        return _sinusoids_at(self._step, width, base)
+    def step_sinusoids(self, width: int, base: int = SINUSOID_BASE, offset: int = 0, endpoint: int = 0) -> np.ndarray:
+        """Returns the sinusoids of the search's current position plus `offset`, (1, width)."""
+        return sinusoids_at(self._step + offset, width, base, bool(endpoint))
+
+    def relative_buckets(self, buckets: int, max_distance: int, causal: int) -> np.ndarray:
+        """Returns the bucket of each distance, query minus key, from 1 - L to L - 1: (2L - 1,)."""
+        return relative_buckets(np.arange(1 - self.longest, self.longest), buckets, max_distance, bool(causal))
+
+    def step_relative_buckets(self, buckets: int, max_distance: int) -> np.ndarray:
+        """Returns the bucket of each key up to the search's current position, (step + 1,)."""
+        return relative_buckets(np.arange(self._step, -1, -1), buckets, max_distance, causal=True)
+
+    @cached_property
+    def distances(self) -> np.ndarray:
+        """The index into `relative_buckets` of each query and key, (L, L)."""
+        positions = np.arange(self.longest, dtype=np.int32)
+        return positions[:, None] - positions + np.int32(self.longest - 1)
 
     @cached_property
     def mask(self) -> np.ndarray:
@@ -202,6 +201,10 @@ class Packing:
     def unpadded(self) -> np.ndarray:
         """The cell, of B x L, that belongs in each row, (T,)."""
         return np.flatnonzero(self.mask).astype(np.int32)
+
+    def head_numbers(self, heads: int) -> np.ndarray:
+        """Returns the number of each head of each sentence, (B x heads,)."""
+        return np.tile(np.arange(heads, dtype=np.int32), len(self.lengths))
 
     def head_sentences(self, heads: int) -> np.ndarray:
         """Returns the sentence of each cell of each head, (B x heads, L)."""

@@ -47,10 +47,10 @@ void choose_owners(const KeyValueCache& old, int old_rows, const int32_t* parent
 }
 
 // Computes one head of one hypothesis: `size` columns from `first` on. `weights` is scratch for one number per slot.
-void attend(const float* queries, const std::vector<const float*>& slots, int width, int first, int size,
-            float* weights, float* context) {
+// `bias` is the head's column of the position bias, or absent.
+void attend(const float* queries, const std::vector<const float*>& slots, int width, int first, int size, float scale,
+            View bias, float* weights, float* context) {
   const int steps = slots.size();
-  const float scale = 1 / std::sqrt(static_cast<float>(size));
   float largest = kMasked;
   for (int step = 0; step < steps; ++step) {
     Vec products{};
@@ -58,6 +58,7 @@ void attend(const float* queries, const std::vector<const float*>& slots, int wi
       products += load(queries + first + j, lanes) * load(slots[step] + first + j, lanes);
     });
     weights[step] = sum_lanes(products) * scale;
+    if (bias) weights[step] += *bias[step];
     largest = std::max(largest, weights[step]);
   }
   Vec total{};
@@ -76,8 +77,9 @@ void attend(const float* queries, const std::vector<const float*>& slots, int wi
 
 }  // namespace
 
-void attention_step(const AttentionStep& io, const int32_t* parents, int heads) {
+void attention_step(const AttentionStep& io, const int32_t* parents, int heads, bool scaled) {
   const int width = io.context.columns, size = width / heads;
+  const float scale = scaled ? 1 / std::sqrt(static_cast<float>(size)) : 1;
   const KeyValueCache old(io.cache, 2 * width), next(io.new_cache, 2 * width);
   choose_owners(old, io.cache.rows, parents, next, io.context.rows);
   parallel_for(io.context.rows, [&](int row) {
@@ -93,8 +95,9 @@ void attention_step(const AttentionStep& io, const int32_t* parents, int heads) 
       slots[step] = step < old.steps() ? old.slot(parents[row], step) : projected + width;
       if (next.owner(row, step) == row) std::copy_n(slots[step], 2 * width, next.slot(row, step));
     }
-    for (int first = 0; first < width; first += size)
-      attend(projected, slots, width, first, size, weights.floats(slots.size()), io.context[row]);
+    for (int head = 0; head < heads; ++head)
+      attend(projected, slots, width, head * size, size, scale, io.position_bias.column_slice(head, 1),
+             weights.floats(slots.size()), io.context[row]);
   });
 }
 

@@ -30,6 +30,15 @@ ALWAYS_INLINE ValueAndDerivative evaluate(Activation activation, Vec x) {
       Vec gate = sigmoid(x * (kLinear + kCubic * x * x));
       return {x * gate, gate + x * gate * (1.f - gate) * (kLinear + 3 * kCubic * x * x)};
     }
+    case Activation::kGeluExact: {  // x Phi(x), with erfc from Abramowitz and Stegun 7.1.26, good to 1.5e-7
+      const Vec t = 1.f / (1.f + 0.3275911f * 0.70710678f * max(x, -x)), gaussian = exp(-0.5f * x * x);
+      Vec series = t * 1.061405429f - 1.453152027f;
+      series = series * t + 1.421413741f;
+      series = series * t - 0.284496736f;
+      series = series * t + 0.254829592f;
+      const Vec tail = 0.5f * series * t * gaussian, gate = x > 0 ? 1.f - tail : tail;
+      return {x * gate, gate + x * gaussian * 0.39894228f};
+    }
     case Activation::kSwish: {
       Vec gate = sigmoid(x);
       return {x * gate, gate + x * gate * (1.f - gate)};
@@ -65,6 +74,27 @@ void activation_forward(Activation activation, View x, View y) {
 void activation_backward(Activation activation, View x, View dy, View dx) {
   map(x, dx, [activation, dy](Vec value, int row, int column, int lanes) {
     return evaluate(activation, value).derivative * load(dy[row] + column, lanes);
+  });
+}
+
+void gated_activation_forward(Activation activation, View x, Dropout dropout, View y) {
+  const Mask mask(dropout);
+  const View gates = x.column_slice(0, y.columns), values = x.column_slice(y.columns, y.columns);
+  map(gates, y, [=](Vec gate, int row, int column, int lanes) {
+    const Vec product = evaluate(activation, gate).value * load(values[row] + column, lanes);
+    return mask ? mask.row(row).apply(product, column) : product;
+  });
+}
+
+void gated_activation_backward(Activation activation, View x, Dropout dropout, View dy, View dx) {
+  const Mask mask(dropout);
+  const int width = dy.columns;
+  map(x.column_slice(0, width), dx.column_slice(0, width), [=](Vec gate, int row, int column, int lanes) {
+    const ValueAndDerivative activated = evaluate(activation, gate);
+    Vec dproduct = load(dy[row] + column, lanes);
+    if (mask) dproduct = mask.row(row).apply(dproduct, column);
+    store(dx[row] + width + column, dproduct * activated.value, lanes);
+    return dproduct * activated.derivative * load(x[row] + width + column, lanes);
   });
 }
 

@@ -17,10 +17,14 @@ struct Dropout {
 
 void dropout(View x, Dropout, View y);
 
-enum class Activation { kRelu, kGelu, kSwish, kSigmoid, kTanh };
+enum class Activation { kRelu, kGelu, kGeluExact, kSwish, kSigmoid, kTanh };
 
 void activation_forward(Activation, View x, View y);
 void activation_backward(Activation, View x, View dy, View dx);
+
+// y = dropout(activation(the first half of x) * the second half).
+void gated_activation_forward(Activation, View x, Dropout, View y);
+void gated_activation_backward(Activation, View x, Dropout, View dy, View dx);
 
 // y = dropout(relu(x weight^T + bias)) + residual. Bias and residual may be absent; ReLU excludes a residual.
 struct Linear {
@@ -30,15 +34,17 @@ struct Linear {
 void linear_forward(const Linear&, bool relu, Dropout);
 void linear_backward(const Linear&, bool relu, Dropout, const Linear& gradient);
 
-struct LayerNorm {
+// A layer norm or, without `beta`, an RMS norm.
+struct Norm {
   View x, gamma, beta, y;
 };
 
-void layer_norm_forward(const LayerNorm&, float epsilon);
-void layer_norm_backward(const LayerNorm&, float epsilon, const LayerNorm& gradient);
+void norm_forward(const Norm&, float epsilon);
+void norm_backward(const Norm&, float epsilon, const Norm& gradient);
 
 struct Attention {
   View queries, keys, values, context;
+  View position_bias;  // (2L - 1, heads), whose row L - 1 + query - key is added to a score; or absent
 };
 
 struct AttentionLayout {
@@ -54,10 +60,10 @@ void attention_backward(const Attention&, const AttentionLayout&, Dropout, const
 
 // One decoding step of self-attention. The cache has the same shape as the reference's, but a layout of its own.
 struct AttentionStep {
-  View projected, cache, rotary, context, new_cache;
+  View projected, cache, rotary, position_bias, context, new_cache;
 };
 
-void attention_step(const AttentionStep&, const int32_t* parents, int heads);
+void attention_step(const AttentionStep&, const int32_t* parents, int heads, bool scaled);
 
 // Each query attends to the rows of one sentence. The score is query . key, or scorer . tanh(query + key).
 struct SingleQueryAttention {

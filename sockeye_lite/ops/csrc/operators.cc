@@ -29,16 +29,27 @@ struct DropoutOp : SameShape {
 
 struct ActivationOp : SameShape {
   static Activation kind(const Node& node) {
-    static const std::unordered_map<std::string, Activation> kinds = {{"relu", Activation::kRelu},
-                                                                      {"gelu", Activation::kGelu},
-                                                                      {"swish1", Activation::kSwish},
-                                                                      {"sigmoid", Activation::kSigmoid},
-                                                                      {"tanh", Activation::kTanh}};
+    static const std::unordered_map<std::string, Activation> kinds = {
+        {"relu", Activation::kRelu},    {"gelu", Activation::kGelu},       {"gelu_exact", Activation::kGeluExact},
+        {"swish1", Activation::kSwish}, {"sigmoid", Activation::kSigmoid}, {"tanh", Activation::kTanh}};
     return kinds.at(node.text("kind"));
   }
   static void forward(const Tensors& t) { activation_forward(kind(t), t.in("x"), t.out()); }
   static void backward(const Tensors& t, const Tensors& d) {
     activation_backward(kind(t), t.in("x"), d.out(), d.in("x"));
+  }
+};
+
+struct GatedActivationOp : Operator {
+  static Shapes shapes(const Node&, const Shapes& in) {
+    require(in[0].size() == 2 && in[0][1] % 2 == 0, "gated activation: the input's width must be even");
+    return {{in[0][0], in[0][1] / 2}};
+  }
+  static void forward(const Tensors& t) {
+    gated_activation_forward(ActivationOp::kind(t), t.in("x"), t.dropout(), t.out());
+  }
+  static void backward(const Tensors& t, const Tensors& d) {
+    gated_activation_backward(ActivationOp::kind(t), t.in("x"), t.dropout(), d.out(), d.in("x"));
   }
 };
 
@@ -56,16 +67,14 @@ struct LinearOp : Operator {
   }
 };
 
-struct LayerNormOp : Operator {
+struct NormOp : Operator {
   static Shapes shapes(const Node&, const Shapes& in) {
-    require(in[0].size() == 2 && in[0][1] == in[1].at(0), "layer norm: the input's width differs from gamma's");
+    require(in[0].size() == 2 && in[0][1] == in[1].at(0), "norm: the input's width differs from gamma's");
     return {in[0]};
   }
-  static LayerNorm parts(const Tensors& t) { return {t.in("x"), t.in("gamma"), t.in("beta"), t.out()}; }
-  static void forward(const Tensors& t) { layer_norm_forward(parts(t), t.real("epsilon")); }
-  static void backward(const Tensors& t, const Tensors& d) {
-    layer_norm_backward(parts(t), t.real("epsilon"), parts(d));
-  }
+  static Norm parts(const Tensors& t) { return {t.in("x"), t.in("gamma"), t.in("beta"), t.out()}; }
+  static void forward(const Tensors& t) { norm_forward(parts(t), t.real("epsilon")); }
+  static void backward(const Tensors& t, const Tensors& d) { norm_backward(parts(t), t.real("epsilon"), parts(d)); }
 };
 
 // `x` is [queries, keys, values], or just the queries if `memory` brings [keys, values].
@@ -79,15 +88,23 @@ struct AttentionOp : Operator {
   static Attention parts(const Tensors& t) {
     const int width = t.out().columns;
     const View memory = t.in("memory") ? t.in("memory") : t.in("x").column_slice(width, 2 * width);
-    return {t.in("x").column_slice(0, width), memory.column_slice(0, width), memory.column_slice(width, width),
-            t.out()};
+    return {t.in("x").column_slice(0, width), memory.column_slice(0, width), memory.column_slice(width, width), t.out(),
+            t.in("position_bias")};
   }
   static AttentionLayout layout(const Tensors& t) {
     return {spans(t, "query_spans"), spans(t, "key_spans"), t.in("query_spans").rows,
             t.integer("heads"),      t.real("scale"),       t.integer("causal") != 0,
             t.in("rotary")};
   }
-  static void forward(const Tensors& t) { attention_forward(parts(t), layout(t), t.dropout()); }
+  static void forward(const Tensors& t) {
+    const AttentionLayout sentences = layout(t);
+    if (const View bias = t.in("position_bias"))
+      require(bias.columns == sentences.heads && bias.rows % 2 == 1 &&
+                  std::all_of(sentences.query_spans, sentences.query_spans + sentences.sentences,
+                              [&](Span span) { return 2 * span.length - 1 <= bias.rows; }),
+              "attention: the position bias needs a row for each distance and a column for each head");
+    attention_forward(parts(t), sentences, t.dropout());
+  }
   static void backward(const Tensors& t, const Tensors& d) {
     attention_backward(parts(t), layout(t), t.dropout(), parts(d));
   }
@@ -95,13 +112,16 @@ struct AttentionOp : Operator {
 
 struct AttentionStepOp : Operator {
   static int output_count(const Node&) { return 2; }
-  static Shapes shapes(const Node&, const Shapes& in) {
-    const unsigned rows = in[0].at(0), width = in[0].at(1) / 3;
+  static Shapes shapes(const Node& node, const Shapes& in) {
+    const unsigned rows = in[0].at(0), width = in[0].at(1) / 3, heads = node.integer("heads");
+    const int bias = node.input("position_bias");
+    require(bias < 0 || in[bias] == Shape{in[1].at(1), heads},
+            "attention: the position bias needs a row for each step and a column for each head");
     return {{rows, width}, {rows, in[1].at(1) + 1, 2 * width}};
   }
   static void forward(const Tensors& t) {
-    attention_step({t.in("x"), t.in("cache"), t.in("rotary"), t.out(0), t.out(1)}, t.integers("parents"),
-                   t.integer("heads"));
+    attention_step({t.in("x"), t.in("cache"), t.in("rotary"), t.in("position_bias"), t.out(0), t.out(1)},
+                   t.integers("parents"), t.integer("heads"), t.integer("scaled"));
   }
 };
 
@@ -216,8 +236,9 @@ struct OutputLossOp : Operator {
 const bool kRegistered = [] {
   register_operator<DropoutOp>("sl_dropout");
   register_operator<ActivationOp>("sl_activation");
+  register_operator<GatedActivationOp>("sl_gated_activation");
   register_operator<LinearOp>("sl_linear");
-  register_operator<LayerNormOp>("sl_layer_norm");
+  register_operator<NormOp>("sl_norm");
   register_operator<AttentionOp>("sl_attention");
   register_operator<AttentionStepOp>("sl_attention_step");
   register_operator<SingleQueryAttentionOp>("sl_single_query_attention");

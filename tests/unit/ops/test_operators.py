@@ -1,5 +1,6 @@
 """Native operators against their reference twins, at sizes that cross every block and vector boundary."""
 
+import math
 import os
 import subprocess
 import sys
@@ -51,7 +52,7 @@ def assert_twins(native, build, values, **others):
 
 
 @pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 1, 1), (7, 19, 33), (300, 144, 80), (53, 272, 601)])
-@pytest.mark.parametrize("activation", [None, "relu", "gelu", "swish1", "tanh", "sigmoid"])
+@pytest.mark.parametrize("activation", [None, "relu", "gelu", "gelu_exact", "swish1", "tanh", "sigmoid"])
 def test_linear(native, rows, inputs, outputs, activation):
     def build(ops, x, weight, bias, residual):
         if activation == "relu":
@@ -66,6 +67,59 @@ def test_linear(native, rows, inputs, outputs, activation):
 @pytest.mark.parametrize(("rows", "width"), [(1, 3), (300, 128), (5, 77)])
 def test_layer_norm(native, rows, width):
     assert_twins(native, lambda ops, *inputs: ops.layer_norm(*inputs), normal(x=(rows, width), gamma=width, beta=width))
+
+
+@pytest.mark.parametrize(("rows", "width"), [(1, 3), (300, 128), (5, 77)])
+def test_rms_norm(native, rows, width):
+    assert_twins(native, lambda ops, *inputs: ops.rms_norm(*inputs), normal(x=(rows, width), gamma=width))
+
+
+def test_norms_follow_their_formulas_with_the_given_epsilon(native):
+    values = normal(x=(4, 10), gamma=10, beta=10)
+    x, gamma, beta = values.values()
+    symbols = list(map(mx.sym.var, values))
+    for ops in (Operators(), native):
+        np.testing.assert_allclose(
+            run(ops.layer_norm(*symbols, 0.5), values)["output"],
+            (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 0.5) * gamma + beta,
+            atol=1e-6,
+        )
+        np.testing.assert_allclose(
+            run(ops.rms_norm(*symbols[:2], 0.5), values)["output"],
+            x / np.sqrt(np.mean(x * x, 1, keepdims=True) + 0.5) * gamma,
+            atol=1e-6,
+        )
+
+
+def test_exact_gelu_is_the_erf_form(native):
+    x = np.array([[*np.linspace(-8, 8, 1001), -1e4, 1e4, -1e30, 1e30]], np.float32)
+    expected = [each * (1 + math.erf(each / math.sqrt(2))) / 2 for each in x[0].tolist()]
+    for ops in (Operators(), native):
+        found = run(ops.activation(mx.sym.var("x"), "gelu_exact"), {"x": x})
+        np.testing.assert_allclose(found["output"][0], expected, rtol=1e-6, atol=1e-6)
+        assert np.isfinite(found["x"]).all()
+
+
+@pytest.mark.parametrize(("rows", "width"), [(1, 1), (130, 37)])
+@pytest.mark.parametrize("kind", ["relu", "gelu", "gelu_exact", "swish1"])
+def test_gated_activation(native, rows, width, kind):
+    assert_twins(native, lambda ops, x: ops.gated_activation(x, kind), normal(x=(rows, 2 * width)))
+
+
+@pytest.mark.parametrize("lengths", [[1], [1, 16, 140, 17]])
+@pytest.mark.parametrize(("causal", "scale"), [(False, 0.3), (True, 1.0)])
+def test_self_attention_with_a_position_bias(native, lengths, causal, scale):
+    def build(ops, x, bias):
+        return ops.self_attention(x, Rows("rows"), 3, scale, causal=causal, position_bias=bias)
+
+    values = normal(x=(sum(lengths), 45), bias=(2 * max(lengths) - 1, 3))
+    assert_twins(native, build, values, rows=Packing(np.array(lengths)))
+
+
+def test_a_position_bias_that_is_too_short_is_refused(native):
+    symbol = native.self_attention(mx.sym.var("x"), Rows("rows"), 1, 1.0, position_bias=mx.sym.var("bias"))
+    with pytest.raises(mx.MXNetError, match="a row for each distance"):
+        run(symbol, normal(x=(5, 6), bias=(7, 1)), rows=Packing(np.array([5])))
 
 
 @pytest.mark.parametrize(("heads", "size"), [(1, 3), (4, 32), (2, 72)])
@@ -175,6 +229,16 @@ def test_native_dropout_equals_reference_operators_with_the_same_mask(native, ac
     assert_twins(
         native, build, values, rows=Packing(np.array([300]), seed=5), mask=dropout_mask(native, 300, 70, seed=5)
     )
+
+
+def test_gated_dropout_equals_reference_operators_with_the_same_mask(native):
+    def build(ops, x):
+        if ops is native:
+            return ops.gated_activation(x, "gelu", Rows("rows", training=True).dropout(0.3))
+        return ops.gated_activation(x, "gelu") * mx.sym.var("mask")
+
+    mask = dropout_mask(native, 130, 37, seed=5)
+    assert_twins(native, build, normal(x=(130, 74)), rows=Packing(np.array([130]), seed=5), mask=mask)
 
 
 def test_attention_dropout_has_the_gradient_of_its_output(native):
