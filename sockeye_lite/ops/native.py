@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from sockeye_lite.ops.updates import NativeUpdates
 
 INSTRUCTION_SET_VARIABLE = "SOCKEYE_LITE_INSTRUCTION_SET"
 _NEEDED_FEATURES = {"avx512": ["AVX512_SKX"], "avx2": ["AVX2", "FMA3"], "portable": []}
+_FREEZABLE = {"weight", "bias", "gamma", "beta", "position_bias"}
 _FOLDER = Path(__file__).parent
 
 
@@ -49,13 +51,23 @@ def load_library() -> str:
     return name
 
 
-def _node(name: str, inputs: dict[str, Symbol | None], dropout: Dropout | None = None, **attributes: Any) -> Symbol:
+def _node(
+    name: str,
+    inputs: dict[str, Symbol | None],
+    dropout: Dropout | None = None,
+    frozen: Collection[str] = (),
+    **attributes: Any,
+) -> Symbol:
     """Returns a graph node of the operator `name` of csrc/operators.cc. Inputs that are None are left out."""
+    if unknown := set(frozen) - _FREEZABLE.intersection(inputs):
+        raise ValueError(f"The operator {name} has no parameter {', '.join(sorted(unknown))} to freeze.")
     present = {key: symbol for key, symbol in inputs.items() if symbol is not None}
     if dropout:
         present["noise"] = dropout.noise
         attributes.update(dropout=dropout.rate, site=dropout.site)
-    return extension_operator(f"sl_{name}")(*present.values(), inputs=" ".join(present), **attributes)
+    return extension_operator(f"sl_{name}")(
+        *present.values(), inputs=" ".join(present), frozen=" ".join(sorted(frozen)), **attributes
+    )
 
 
 class NativeOperators(Operators):
@@ -95,17 +107,22 @@ class NativeOperators(Operators):
         activation: str | None = None,
         dropout: Dropout | None = None,
         residual: Symbol | None = None,
+        frozen: Collection[str] = (),
     ) -> Symbol:
         inputs = {"x": x, "weight": weight, "bias": bias}
         if activation is None or (activation == "relu" and residual is None):
-            return _node("linear", {**inputs, "residual": residual}, dropout, relu=int(activation == "relu"))
-        return self._epilogue(_node("linear", inputs, relu=0), activation, dropout, residual)
+            return _node("linear", {**inputs, "residual": residual}, dropout, frozen, relu=int(activation == "relu"))
+        return self._epilogue(_node("linear", inputs, frozen=frozen, relu=0), activation, dropout, residual)
 
-    def layer_norm(self, x: Symbol, gamma: Symbol, beta: Symbol, epsilon: float = DEFAULT_EPSILON) -> Symbol:
-        return _node("norm", {"x": x, "gamma": gamma, "beta": beta}, epsilon=epsilon)
+    def layer_norm(
+        self, x: Symbol, gamma: Symbol, beta: Symbol, epsilon: float = DEFAULT_EPSILON, *, frozen: Collection[str] = ()
+    ) -> Symbol:
+        return _node("norm", {"x": x, "gamma": gamma, "beta": beta}, frozen=frozen, epsilon=epsilon)
 
-    def rms_norm(self, x: Symbol, gamma: Symbol, epsilon: float = DEFAULT_EPSILON) -> Symbol:
-        return _node("norm", {"x": x, "gamma": gamma}, epsilon=epsilon)
+    def rms_norm(
+        self, x: Symbol, gamma: Symbol, epsilon: float = DEFAULT_EPSILON, *, frozen: Collection[str] = ()
+    ) -> Symbol:
+        return _node("norm", {"x": x, "gamma": gamma}, frozen=frozen, epsilon=epsilon)
 
     @keyword_aliases(turns="rotary")
     def self_attention(
@@ -119,10 +136,11 @@ class NativeOperators(Operators):
         dropout: Dropout | None = None,
         rotary: Symbol | None = None,
         position_bias: Symbol | None = None,
+        frozen: Collection[str] = (),
     ) -> Symbol:
         inputs = {"x": x, "query_spans": rows.input("spans"), "key_spans": rows.input("spans")}
         positions = {"rotary": rotary, "position_bias": position_bias}
-        return _node("attention", inputs | positions, dropout, heads=heads, scale=scale, causal=int(causal))
+        return _node("attention", inputs | positions, dropout, frozen, heads=heads, scale=scale, causal=int(causal))
 
     def cross_attention(
         self,
@@ -176,15 +194,24 @@ class NativeOperators(Operators):
 
     @keyword_aliases(watched="eos_id")
     def output_top_k(
-        self, x: Symbol, weight: Symbol, bias: Symbol, words: int, count: int, eos_id: int
+        self, x: Symbol, weight: Symbol, bias: Symbol | None, words: int, count: int, eos_id: int
     ) -> tuple[Symbol, Symbol, Symbol]:
         inputs = {"x": x, "weight": weight, "bias": bias}
         best, ids, eos_log_probabilities = _node("output_top_k", inputs, count=count, eos_id=eos_id)
         return best, ids, eos_log_probabilities
 
     def output_loss(
-        self, x: Symbol, weight: Symbol, bias: Symbol, labels: Symbol, words: int, smoothing: float, training: bool
+        self,
+        x: Symbol,
+        weight: Symbol,
+        bias: Symbol | None,
+        labels: Symbol,
+        words: int,
+        smoothing: float,
+        training: bool,
+        *,
+        frozen: Collection[str] = (),
     ) -> tuple[Symbol, Symbol]:
         inputs = {"x": x, "weight": weight, "bias": bias, "labels": labels}
-        outputs = _node("output_loss", inputs, smoothing=smoothing, training=int(training))
+        outputs = _node("output_loss", inputs, frozen=frozen, smoothing=smoothing, training=int(training))
         return outputs[0], mx.sym.BlockGrad(outputs[1])

@@ -7,6 +7,7 @@ Shapes: T rows, D width, B sentences, L the longest of them, H hypotheses, V voc
 """
 
 import math
+from collections.abc import Collection
 
 from sockeye_lite.core.aliases import alias, keyword_aliases
 from sockeye_lite.core.backend import Symbol, mx
@@ -19,7 +20,12 @@ _MASKED = -1e30
 
 
 class Operators:
-    """Each method takes symbols and returns the symbols of its results."""
+    """Each method takes symbols and returns the symbols of its results.
+
+    `frozen` names the parameters among a method's arguments, such as "weight", whose gradients nobody will ask for.
+    The native operators then skip them and leave them undefined. The reference operators need not be told, since MXNet
+    skips every gradient of its own operators that has no buffer. `BlockGrad` would only add a copy of the parameter.
+    """
 
     draws_random_numbers = True  # from MXNet's generator, which then needs a seed for each pass
     tokens_per_pass = 1100  # a context splits a larger batch into several passes, which bounds memory
@@ -62,6 +68,7 @@ class Operators:
         activation: str | None = None,
         dropout: Dropout | None = None,
         residual: Symbol | None = None,
+        frozen: Collection[str] = (),
     ) -> Symbol:
         """Returns dropout(activation(x weight^T + bias)) + residual, (T, outputs), for x (T, inputs)."""
         y = mx.sym.FullyConnected(x, weight, no_bias=True, num_hidden=outputs)
@@ -71,13 +78,17 @@ class Operators:
         y = self.dropout(self.activation(y, activation) if activation else y, dropout)
         return y if residual is None else y + residual
 
-    def layer_norm(self, x: Symbol, gamma: Symbol, beta: Symbol, epsilon: float = DEFAULT_EPSILON) -> Symbol:
+    def layer_norm(
+        self, x: Symbol, gamma: Symbol, beta: Symbol, epsilon: float = DEFAULT_EPSILON, *, frozen: Collection[str] = ()
+    ) -> Symbol:
         """Normalises each row of x (T, D) to mean 0 and variance 1, then scales it by `gamma` and adds `beta`."""
         ones = _as_row(mx.sym.ones_like(gamma))
         centred = x - mx.sym.dot(_row_means(x, gamma), ones)
         return self.rms_norm(centred, gamma, epsilon) + _for_each_row(x, beta)
 
-    def rms_norm(self, x: Symbol, gamma: Symbol, epsilon: float = DEFAULT_EPSILON) -> Symbol:
+    def rms_norm(
+        self, x: Symbol, gamma: Symbol, epsilon: float = DEFAULT_EPSILON, *, frozen: Collection[str] = ()
+    ) -> Symbol:
         """Divides each row of x (T, D) by its root mean square, then scales it by `gamma`."""
         return x * mx.sym.dot(mx.sym.rsqrt(_row_means(mx.sym.square(x), gamma) + epsilon), _as_row(gamma))
 
@@ -93,6 +104,7 @@ class Operators:
         dropout: Dropout | None = None,
         rotary: Symbol | None = None,
         position_bias: Symbol | None = None,
+        frozen: Collection[str] = (),
     ) -> Symbol:
         """Returns the multi-head self-attention (T, D) within each sentence of x (T, 3D), [queries, keys, values].
 
@@ -233,13 +245,22 @@ class Operators:
 
     @keyword_aliases(watched="eos_id")
     def output_top_k(
-        self, x: Symbol, weight: Symbol, bias: Symbol, words: int, count: int, eos_id: int
+        self, x: Symbol, weight: Symbol, bias: Symbol | None, words: int, count: int, eos_id: int
     ) -> tuple[Symbol, Symbol, Symbol]:
         """Returns `top_k_and_eos` of the logits that an output layer gives for x (H, D)."""
         return self.top_k_and_eos(self.linear(x, weight, bias, words), count, eos_id)
 
     def output_loss(
-        self, x: Symbol, weight: Symbol, bias: Symbol, labels: Symbol, words: int, smoothing: float, training: bool
+        self,
+        x: Symbol,
+        weight: Symbol,
+        bias: Symbol | None,
+        labels: Symbol,
+        words: int,
+        smoothing: float,
+        training: bool,
+        *,
+        frozen: Collection[str] = (),
     ) -> tuple[Symbol, Symbol]:
         """Returns the summed cross-entropy of an output layer on x (T, D), and scores without a gradient.
 
@@ -253,7 +274,7 @@ class Operators:
         exponentials = mx.sym.exp(logits + mx.sym.BlockGrad(mx.sym.dot(-largest, ones)))
         nll = largest - label_logit + mx.sym.log(mx.sym.dot(exponentials, ones, transpose_b=True))
         # The sum of a row's logits comes from the summed weights, which saves two passes over (T, V).
-        logit_sum = self.linear(x, mx.sym.dot(ones, weight), mx.sym.sum(bias), 1)
+        logit_sum = self.linear(x, mx.sym.dot(ones, weight), None if bias is None else mx.sym.sum(bias), 1)
         loss = nll + smoothing / (words - 1) * (words * label_logit - logit_sum)
         return mx.sym.sum(loss), mx.sym.BlockGrad(mx.sym.concat(loss, nll, label_logit >= largest, dim=1))
 

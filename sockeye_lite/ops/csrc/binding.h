@@ -1,5 +1,6 @@
 // Adapts plain operator classes to MXNet's extension interface.
 // An operator's inputs are found by name: the attribute `inputs` lists those that a node has, in order.
+// MXNet never tells an extension which gradients are wanted, so the attribute `frozen` lists the inputs that get none.
 #pragma once
 
 #include <mxnet/lib_api.h>
@@ -44,17 +45,21 @@ class Node {
   int input_count() const { return std::count(names_.begin(), names_.end(), ' ') + 1; }
 
   // Returns the input's index, or -1 if this node lacks it.
-  int input(std::string_view name) const {
-    std::string_view rest = names_;
+  int input(std::string_view name) const { return find_word(names_, name); }
+
+  // Returns whether the node has this input, and does not list it as frozen.
+  bool wants_gradient(std::string_view name) const { return input(name) >= 0 && find_word(text("frozen"), name) < 0; }
+
+ private:
+  static int find_word(std::string_view words, std::string_view word) {
     for (int place = 0;; ++place) {
-      const size_t end = rest.find(' ');
-      if (rest.substr(0, end) == name) return place;
-      if (end == rest.npos) return -1;
-      rest.remove_prefix(end + 1);
+      const size_t end = words.find(' ');
+      if (words.substr(0, end) == word) return place;
+      if (end == words.npos) return -1;
+      words.remove_prefix(end + 1);
     }
   }
 
- private:
   const Attributes& attributes_;
   std::string_view names_;  // of the inputs
 };
@@ -66,6 +71,8 @@ class Tensors : public Node {
       : Node(attributes), inputs_(inputs), outputs_(outputs) {}
 
   View in(const char* name) const { return input(name) < 0 ? View() : matrix(inputs_[input(name)]); }
+  // Like `in`, for the gradient of a parameter. It is absent if the parameter is frozen.
+  View unless_frozen(const char* name) const { return wants_gradient(name) ? in(name) : View(); }
   View out(int place = 0) const { return matrix(outputs_[place]); }
   int32_t* out_integers(int place) const { return outputs_[place].data<int32_t>(); }
 

@@ -1,5 +1,6 @@
 // The kernels that the operators call. Shapes: T rows, D model width, V vocabulary size.
 // ops/reference.py defines what each computes. A `gradient` argument holds the gradients of the same tensors.
+// The kernels of linear layers, norms, attention and the loss skip the gradient of a parameter if its view is absent.
 #pragma once
 
 #include <cstdint>
@@ -97,6 +98,7 @@ struct Recurrence {
 void recurrence_forward(CellKind, const Recurrence&, const Span* spans, int sentences);
 void recurrence_backward(CellKind, const Recurrence&, const Span* spans, int sentences, const Recurrence& gradient);
 
+// The bias may be absent.
 struct OutputLayer {
   View x, weight, bias;
 };

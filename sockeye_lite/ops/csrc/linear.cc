@@ -45,10 +45,10 @@ void linear_backward(const Linear& layer, bool relu, Dropout dropout, const Line
     const View inner = scratch.matrix(x.rows, layer.y.columns);
     epilogue_backward(layer, relu, mask, gradient, row, inner);
     auto next = [&](View rows) { return rows.row_slice(row + kBlockRows, kBlockRows); };
-    prefetch_next({next(gradient.residual), relu ? next(layer.y) : View(), next(gradient.y), x,
-                   gradient.x.row_slice(row, kBlockRows)});
+    prefetch_next({next(gradient.residual), relu ? next(layer.y) : View(), next(gradient.y),
+                   gradient.weight ? x : View(), gradient.x.row_slice(row, kBlockRows)});
     multiply(inner, layer.weight, gradient.x.row_slice(row, kBlockRows));
-    multiply(inner.transposed(), x, gradient.weight, accumulate_if(row > 0));
+    if (gradient.weight) multiply(inner.transposed(), x, gradient.weight, accumulate_if(row > 0));
   }
 }
 

@@ -57,14 +57,16 @@ class Chunk {
     for (int block = 0; block < blocks_; ++block) {
       const int first = block * kBlockWords;
       const View weight = layer_.weight.row_slice(first, kBlockWords), dlogits = scratch.matrix(rows_, weight.rows);
-      if (!accumulate) std::fill_n(gradient.bias.data + first, weight.rows, 0.f);
-      logit_gradients(block, dlogits, gradient.bias.data + first);
+      float* const dbias = gradient.bias.row_slice(first, kBlockWords).data;
+      if (dbias && !accumulate) std::fill_n(dbias, weight.rows, 0.f);
+      logit_gradients(block, dlogits, dbias);
       prefetch_next({layer_.weight.row_slice(first + kBlockWords, kBlockWords),
                      exponentials_.row_slice((block + 1) * rows_, rows_),
                      gradient.weight.row_slice(first, kBlockWords)});
       multiply(dlogits, weight, gradient.x, accumulate_if(block > 0));
-      multiply(dlogits.transposed(), layer_.x, gradient.weight.row_slice(first, kBlockWords),
-               accumulate_if(accumulate));
+      if (gradient.weight)
+        multiply(dlogits.transposed(), layer_.x, gradient.weight.row_slice(first, kBlockWords),
+                 accumulate_if(accumulate));
     }
   }
 
@@ -77,7 +79,7 @@ class Chunk {
     prefetch_next({exponentials_.row_slice((block + 1) * rows_, rows_),
                    layer_.weight.row_slice(first + kBlockWords, kBlockWords)});
     Epilogue epilogue;
-    epilogue.bias = layer_.bias.data + first;
+    epilogue.bias = layer_.bias.row_slice(first, kBlockWords).data;
     multiply(layer_.x, weight.transposed(), logits, epilogue);
     float* const largest = largest_[block];
     for (int i = 0; i < rows_; ++i) {
@@ -118,11 +120,11 @@ class Chunk {
       for_each_vector(dlogits.columns, [&](int j, int lanes) {
         Vec value = load(from + j) * factor - smoothing_probability;
         store(to + j, value);
-        store(dbias + j, load(dbias + j, lanes) + value, lanes);
+        if (dbias) store(dbias + j, load(dbias + j, lanes) + value, lanes);
       });
       if (labels_[i] / kBlockWords == block) {
         to[labels_[i] % kBlockWords] -= label_probability_;
-        dbias[labels_[i] % kBlockWords] -= label_probability_;
+        if (dbias) dbias[labels_[i] % kBlockWords] -= label_probability_;
       }
     }
   }

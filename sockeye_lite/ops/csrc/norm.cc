@@ -42,6 +42,7 @@ ALWAYS_INLINE void backward_row(const float* x, const float* gamma, const float*
     Vec scaled = incoming * load(gamma + j, lanes);
     sum += scaled;
     projection += scaled * normal;
+    if (!dgamma) return;
     store(dgamma + j, load(dgamma + j, lanes) + incoming * normal, lanes);
     if constexpr (Centred) store(dbeta + j, load(dbeta + j, lanes) + incoming, lanes);
   });
@@ -73,19 +74,21 @@ void backward(const Norm& norm, float epsilon, const Norm& gradient) {
   thread_local Scratch scratch;
   const int width = norm.x.columns, blocks = divide_up(norm.x.rows, kBlockRows);
   const View partial = scratch.matrix(blocks, 2 * width);  // each block's part of [dgamma, dbeta]
+  const bool trained = gradient.gamma || gradient.beta;
   parallel_for(blocks, [&](int block) {
     std::fill_n(partial[block], 2 * width, 0.f);
     for (int i = block * kBlockRows; i < std::min(norm.x.rows, (block + 1) * kBlockRows); ++i)
-      backward_row<Centred>(norm.x[i], norm.gamma.data, gradient.y[i], width, epsilon, gradient.x[i], partial[block],
-                            partial[block] + width);
+      backward_row<Centred>(norm.x[i], norm.gamma.data, gradient.y[i], width, epsilon, gradient.x[i],
+                            trained ? partial[block] : nullptr, partial[block] + width);
   });
+  if (!trained) return;
   for_each_vector(width, [&](int j, int lanes) {
     Vec dgamma{}, dbeta{};
     for (int block = 0; block < blocks; ++block) {
       dgamma += load(partial[block] + j, lanes);
       dbeta += load(partial[block] + width + j, lanes);
     }
-    store(gradient.gamma.data + j, dgamma, lanes);
+    if (gradient.gamma) store(gradient.gamma.data + j, dgamma, lanes);
     if (gradient.beta) store(gradient.beta.data + j, dbeta, lanes);
   });
 }

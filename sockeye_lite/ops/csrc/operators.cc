@@ -63,7 +63,8 @@ struct LinearOp : Operator {
   static Linear parts(const Tensors& t) { return {t.in("x"), t.in("weight"), t.in("bias"), t.in("residual"), t.out()}; }
   static void forward(const Tensors& t) { linear_forward(parts(t), t.integer("relu"), t.dropout()); }
   static void backward(const Tensors& t, const Tensors& d) {
-    linear_backward(parts(t), t.integer("relu"), t.dropout(), parts(d));
+    linear_backward(parts(t), t.integer("relu"), t.dropout(),
+                    {d.in("x"), d.unless_frozen("weight"), d.unless_frozen("bias"), d.in("residual"), d.out()});
   }
 };
 
@@ -74,7 +75,9 @@ struct NormOp : Operator {
   }
   static Norm parts(const Tensors& t) { return {t.in("x"), t.in("gamma"), t.in("beta"), t.out()}; }
   static void forward(const Tensors& t) { norm_forward(parts(t), t.real("epsilon")); }
-  static void backward(const Tensors& t, const Tensors& d) { norm_backward(parts(t), t.real("epsilon"), parts(d)); }
+  static void backward(const Tensors& t, const Tensors& d) {
+    norm_backward(parts(t), t.real("epsilon"), {d.in("x"), d.unless_frozen("gamma"), d.unless_frozen("beta"), d.out()});
+  }
 };
 
 // `x` is [queries, keys, values], or just the queries if `memory` brings [keys, values].
@@ -106,7 +109,9 @@ struct AttentionOp : Operator {
     attention_forward(parts(t), sentences, t.dropout());
   }
   static void backward(const Tensors& t, const Tensors& d) {
-    attention_backward(parts(t), layout(t), t.dropout(), parts(d));
+    Attention gradient = parts(d);
+    gradient.position_bias = d.unless_frozen("position_bias");
+    attention_backward(parts(t), layout(t), t.dropout(), gradient);
   }
 };
 
@@ -206,13 +211,27 @@ struct OutputTopKOp : TopKShapes {
   }
 };
 
-// Outputs: the summed loss, the scores and, in training, the three gradients, which the backward pass only scales.
+// Outputs: the summed loss, the scores and, in training, the wanted gradients, which the backward pass only scales.
 struct OutputLossOp : Operator {
-  static int output_count(const Node& node) { return node.integer("training") ? 5 : 2; }
+  static constexpr int kFirstGradient = 2;
+
+  // Returns the inputs whose gradients are outputs, in their order.
+  static std::vector<const char*> trained(const Node& node) {
+    std::vector<const char*> names;
+    for (const char* name : {"x", "weight", "bias"})
+      if (node.integer("training") && node.wants_gradient(name)) names.push_back(name);
+    return names;
+  }
+  static View gradient(const Tensors& t, std::string_view name) {
+    const auto names = trained(t);
+    const auto found = std::find(names.begin(), names.end(), name);
+    return found == names.end() ? View() : t.out(kFirstGradient + (found - names.begin()));
+  }
+  static int output_count(const Node& node) { return kFirstGradient + trained(node).size(); }
   static Shapes shapes(const Node& node, const Shapes& in) {
     require(in[0].size() == 2 && in[0][1] == in[1].at(1), "output layer: the input's width differs from the weight's");
-    Shapes out = {{1}, {in[0][0], 3}, in[0], in[1], in[2]};
-    out.resize(output_count(node));
+    Shapes out = {{1}, {in[0][0], 3}};
+    for (const char* name : trained(node)) out.push_back(in[node.input(name)]);
     return out;
   }
   static void forward(const Tensors& t) {
@@ -221,15 +240,14 @@ struct OutputLossOp : Operator {
     require(std::all_of(labels, labels + scores.rows, [&](int id) { return id >= 0 && id < weight.rows; }),
             "output layer: a label lies outside the vocabulary");
     output_loss({t.in("x"), weight, t.in("bias")}, labels, t.real("smoothing"), scores,
-                t.integer("training") ? OutputLayer{t.out(2), t.out(3), t.out(4)} : OutputLayer{});
+                {gradient(t, "x"), gradient(t, "weight"), gradient(t, "bias")});
     double total = 0;
     for (int row = 0; row < scores.rows; ++row) total += scores[row][0];
     *t.out(0).data = total;
   }
   static void backward(const Tensors& t, const Tensors& d) {
     require(t.integer("training"), "output layer: built without gradients");
-    int place = 2;
-    for (const char* name : {"x", "weight", "bias"}) scale(t.out(place++), *d.out(0).data, d.in(name));
+    for (const char* name : trained(t)) scale(gradient(t, name), *d.out(0).data, d.in(name));
   }
 };
 

@@ -9,6 +9,7 @@ namespace {
 
 constexpr int kChunkRows = 64;
 constexpr int kBlockWords = 48;
+constexpr float kNoBias[kBlockWords] = {};
 
 // One row's largest logits so far, in falling order. Of equal ones the first stays ahead.
 struct RowTopK {
@@ -141,7 +142,8 @@ void output_top_k(const OutputLayer& layer, int eos_id, const TopK& result, floa
       prefetch_next({layer.weight.row_slice(word + kBlockWords, kBlockWords)});
       multiply(weight, columns, products);
       for (int i = 0; i < rows; i += kLanes)
-        groups[i / kLanes].add(products.column_slice(i, kLanes), layer.bias.data + word, word, eos_id);
+        groups[i / kLanes].add(products.column_slice(i, kLanes), layer.bias ? layer.bias.data + word : kNoBias, word,
+                               eos_id);
     }
     for (int i = 0; i < rows; ++i)
       eos_log_probabilities[first_row + i] = groups[i / kLanes].finish(i % kLanes, RowTopK(result, first_row + i));

@@ -149,6 +149,21 @@ def test_output_loss(native, rows, words, smoothing):
     assert_twins(native, build, normal(x=(rows, 24), weight=(words, 24), bias=words), labels=labels)
 
 
+def test_an_output_layer_without_a_bias_equals_one_with_zeros(native):
+    x, weight, labels = map(mx.sym.var, ("x", "weight", "labels"))
+    values = normal(x=(300, 24), weight=(391, 24))
+    feed = {"labels": np.arange(300, dtype=np.int32), "bias": np.zeros(391, np.float32)}
+    for ops in (Operators(), native):
+        losses, best = [], []
+        for bias in (None, mx.sym.var("bias")):
+            losses.append(run(ops.output_loss(x, weight, bias, labels, 391, 0.1, True)[0], values, **feed))
+            symbol = mx.sym.Group(ops.output_top_k(x, weight, bias, 391, 7, 3))
+            outputs = mx.nd.CachedOp(symbol)(*(mx.nd.array((values | feed)[name]) for name in symbol.list_inputs()))
+            best.append([output.asnumpy() for output in outputs])
+        np.testing.assert_equal(*losses)
+        np.testing.assert_equal(*best)
+
+
 @pytest.mark.parametrize(("heads", "width"), [(1, 2), (2, 40)])  # the first outlasts the room for sharing
 def test_attention_step_follows_any_ancestry(native, heads, width):
     random, inputs = np.random.default_rng(3), [mx.sym.var(name) for name in ("x", "cache", "parents")]
