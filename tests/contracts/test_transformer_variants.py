@@ -5,11 +5,12 @@ import pytest
 
 from sockeye_lite import InputError
 from sockeye_lite.core.backend import mx, set_operator_threads, to_device
+from sockeye_lite.inference import Translator
 from sockeye_lite.model.interfaces import StackConfig, Step
 from sockeye_lite.model.parameters import Scope
 from sockeye_lite.model.transformer import TransformerDecoder, TransformerEncoder, TransformerOptions
 from sockeye_lite.ops import Packing, Rows, choose_operators
-from tests.toy import assert_close
+from tests.toy import assert_close, read_lines
 
 WIDTH = 24
 SOURCES, TARGETS = np.array([3, 30, 1, 17]), np.array([9, 21, 2, 1])
@@ -210,3 +211,16 @@ def test_settings_decide_the_parameters():
 def test_impossible_positions_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
         options_of(**settings)
+
+
+def test_the_flags_train_a_model_from_scratch(toy, tmp_path):
+    flags = {
+        "transformer_positional_embedding_type": "relative",
+        "transformer_norm_type": "rms",
+        "transformer_feed_forward_gated": True,
+        "transformer_activation_type": "gelu_exact",
+    }
+    copying = {"target": toy.source, "validation_target": toy.val_source}
+    toy.train(tmp_path, num_layers=2, **copying, **flags, **toy.LEARNS)
+    sources = read_lines(toy.val_source)
+    assert np.mean(np.array(Translator.load(tmp_path, threads=1).translate(sources)) == np.array(sources)) >= 0.9
