@@ -119,7 +119,8 @@ def run(options: Mapping[str, Any], *, extensions: Iterable[training.Extension] 
             log.open(output / C.LOG_NAME)
         already_finished = built.trainer.finished
         built.trainer.run()
-        _log_outcome(built.trainer, already_finished)
+        if folder:
+            _log_outcome(built.trainer, folder, already_finished)
         return built.trainer
 
 
@@ -284,18 +285,13 @@ def _log_parameter_counts(network: Network) -> None:
     )
 
 
-def _log_outcome(trainer: training.Trainer, already_finished: bool) -> None:
+def _log_outcome(trainer: training.Trainer, folder: RunFolder, already_finished: bool) -> None:
     if not trainer.finished:
         logger.info(
             "Stopped by a signal after update %d. The same command goes on from there.", trainer.progress.updates
         )
         return
-    best, metric = trainer.history.best_first()[0], trainer.history.metric
-    logger.info(
-        "%s: %s. The best checkpoint is %d, with %s %.4g.",
-        "Already finished" if already_finished else "Finished",
-        trainer.stop_reason,
-        best.number,
-        metric.key,
-        best.values.get(metric.key, math.nan),
-    )
+    key, kept = trainer.history.metric.key, "No checkpoint is left"
+    if best := folder.best:
+        kept = f"The best checkpoint is {best.number}, with {key} {best.values.get(key, math.nan):.4g}"
+    logger.info("%s: %s. %s.", "Already finished" if already_finished else "Finished", trainer.stop_reason, kept)

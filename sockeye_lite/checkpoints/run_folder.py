@@ -85,6 +85,7 @@ class RunFolder:
     def __init__(self, path: Path, *, overwrite: bool) -> None:
         self.path = path
         self.states = StateStore(path)
+        self.best: Checkpoint | None = None  # the one that `params.best` holds
         self._overwrite = overwrite
         self._begun = False
 
@@ -134,23 +135,24 @@ class RunFolder:
     def publish(self, history: History, keep: KeepOptions) -> None:
         """Brings `metrics`, `params.best` and the set of params files in line with a history that has been saved."""
         if history.checkpoints:
-            self._publish_best(history)
+            self.best = self._publish_best(history)
         files.write_if_changed(self.path / C.METRICS_NAME, history.to_metrics())
-        kept = keep.kept(history)
+        kept = keep.kept(history) | ({self.best.number} if self.best else set())
         for match in filter(None, map(_NUMBERED_PARAMS.fullmatch, self._names())):
             if int(match[1]) not in kept:
                 files.remove(self.path / match[0])
 
-    def _publish_best(self, history: History) -> None:
-        """Copies the best checkpoint to `params.best`. If either of the two is damaged, the other repairs it."""
+    def _publish_best(self, history: History) -> Checkpoint | None:
+        """Copies the best whole checkpoint to `params.best` and returns it. Either of the two repairs the other."""
         for checkpoint in history.best_first():
             copies = (self._params(checkpoint), self.path / C.PARAMS_BEST_NAME)
             for content in (files.read_bytes(path) for path in copies if path.is_file()):
                 if zlib.crc32(content) == checkpoint.checksum:
                     for path in copies:
                         files.write_if_changed(path, content)
-                    return
+                    return checkpoint
             logger.warning("%s is missing or damaged, so the next best becomes %s.", copies[0], C.PARAMS_BEST_NAME)
+        return None
 
     def _params(self, checkpoint: Checkpoint) -> Path:
         return self.path / C.PARAMS_NAME.format(checkpoint.number)

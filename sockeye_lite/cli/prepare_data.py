@@ -12,7 +12,8 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.data_io.corpus_builder import CorpusOptions
-from sockeye_lite.data_io.prepared import prepare
+from sockeye_lite.data_io.prepared import open_prepared, prepare
+from sockeye_lite.formats.folder_tokenizers import load_tokenizers
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
 logger = logging.getLogger("sockeye_lite.cli")
@@ -32,6 +33,10 @@ def groups() -> list[type[Options]]:
     return [CorpusOptions, PrepareOptions, PluginOptions]
 
 
+def _tokenizers_of(folder: Path) -> TokenizerSet:
+    return open_prepared(folder).tokenizers if (folder / "index").is_file() else load_tokenizers(folder)
+
+
 def _prepare(arguments: Arguments) -> None:
     flags.load_plugins(arguments)
     values = flags.Parser("prepare-data", DESCRIPTION, groups()).read(arguments)
@@ -41,7 +46,7 @@ def _prepare(arguments: Arguments) -> None:
     if like and (idle := values.keys() & {"subwords", "num_words", "word_min_count"}):
         raise InputError(f"--like brings its own vocabularies, so leave out --{min(idle).replace('_', '-')}.")
     keep_freed_memory()
-    prepare(options, Path(values["output"]), TokenizerSet.load(Path(like)) if like else None)
+    prepare(options, Path(values["output"]), _tokenizers_of(Path(like)) if like else None)
     logger.info("Wrote %s.", values["output"])
 
 

@@ -1,5 +1,8 @@
 """Our own model folder."""
 
+import contextlib
+import json
+import logging
 from pathlib import Path
 
 from sockeye_lite import __version__
@@ -7,11 +10,13 @@ from sockeye_lite import constants as C
 from sockeye_lite.core import files, safe_yaml
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.formats import params_file
+from sockeye_lite.formats.folder_tokenizers import FILES_KEY, checksums, load_tokenizers
 from sockeye_lite.formats.format import FORMATS, ModelFormat
 from sockeye_lite.formats.params_folder import folder_of, has_config, params_of
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.config import ModelConfig
-from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
+
+logger = logging.getLogger(__name__)
 
 FORMAT = 2
 _MAKER_KEY = "sockeye-lite"
@@ -41,8 +46,8 @@ class ModelFolder(ModelFormat):
             config = ModelConfig.from_values(model)
         except InputError as error:
             raise InputError(f"{config_path}: {error}") from None
-        weights = params_file.load_weights(params_of(path, checkpoint))
-        return ModelBundle(config, TokenizerSet.load(folder), weights, generation)
+        weights = params_file.load_weights(_params_of(path, checkpoint))
+        return ModelBundle(config, load_tokenizers(folder), weights, generation)
 
     def write(self, model: ModelBundle, folder: Path) -> None:
         for name, content in describing_files(model).items():
@@ -50,13 +55,38 @@ class ModelFolder(ModelFormat):
         files.write_flushed(folder / C.PARAMS_BEST_NAME, params_file.encode_weights(model.weights))
 
 
+def _params_of(path: Path, checkpoint: int | None) -> Path:
+    """Returns the params file to load. A run that stopped before its first checkpoint gives its saved weights."""
+    if checkpoint is None and path.is_dir() and not any(path.glob("params.[0-9]*[0-9]")):
+        state = path / C.TRAINING_STATE_DIRNAME
+        if not (path / C.PARAMS_BEST_NAME).exists() and (updates := _saved_updates(state)):
+            logger.warning("%s has no checkpoint, so the weights that update %d saved are used.", path, updates)
+            return state / C.TRAINING_STATE_PARAMS_NAME
+    return params_of(path, checkpoint)
+
+
+def _saved_updates(state: Path) -> int:
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        return int(json.loads((state / "state.json").read_bytes())["trainer"]["progress"]["updates"])
+    return 0
+
+
 def describing_files(model: ModelBundle) -> dict[str, bytes]:
-    """Returns all files of a model folder but the params. `version` comes first: it marks the folder as ours."""
-    config = {"format": FORMAT, "model": model.config.to_values(), "decoding": dict(model.generation)}
+    """Returns all files of a model folder but the params, in the order in which to write them.
+
+    `version` comes first, as it marks the folder as ours. `config` comes after the files that it lists.
+    """
+    tokenizers = model.tokenizers.to_files()
+    config = {
+        "format": FORMAT,
+        "model": model.config.to_values(),
+        FILES_KEY: checksums(tokenizers),
+        "decoding": dict(model.generation),
+    }
     return {
         C.VERSION_NAME: safe_yaml.dump({_MAKER_KEY: __version__, "format": FORMAT}),
+        **tokenizers,
         C.CONFIG_NAME: safe_yaml.dump(config),
-        **model.tokenizers.to_files(),
     }
 
 
