@@ -95,7 +95,7 @@ setup(
     packages=[".".join(path.parent.parts) for path in Path("sockeye_lite").rglob("__init__.py")]
     + ["sockeye_lite.configs"],
     package_dir={"sockeye_lite.configs": "configs"},
-    package_data={"sockeye_lite": ["py.typed"], "sockeye_lite.configs": ["*.yaml"]},
+    package_data={"sockeye_lite": ["py.typed"], "sockeye_lite.recipes": ["*.yaml"], "sockeye_lite.configs": ["*.yaml"]},
     include_package_data=False,
     install_requires=[
         "mxnet==1.9.1",

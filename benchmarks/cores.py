@@ -13,13 +13,13 @@ import threadpoolctl
 from harness import CORES, multi30k
 
 from sockeye_lite.data_io import ParallelSampleIter, read_corpus
-from sockeye_lite.planning.plan import Plan, all_groups
-from sockeye_lite.recipes.configs import presets, read_config
+from sockeye_lite.planning.plan import Plan
+from sockeye_lite.planning.request import Request
 from sockeye_lite.training import TrainingModel
 
 
 def tiny(corpus, cores):
-    plan = Plan.resolve({**read_config(presets()["tiny"], all_groups()), "threads": cores}, {})
+    plan = Plan.resolve(Request.read({"config": "tiny", "threads": cores}).values(), {})
     config, contexts = plan.model_config(corpus), plan.model.devices.contexts()
     return TrainingModel(config, contexts, ParallelSampleIter(corpus), True, None, None, options=plan.model)
 

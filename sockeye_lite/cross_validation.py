@@ -24,7 +24,8 @@ from sockeye_lite.data_io.folds import Columns, GroupedText, fingerprint
 from sockeye_lite.data_io.readers.reader import ParallelOptions
 from sockeye_lite.inference import Translator
 from sockeye_lite.inference.translator import FACTOR_SEPARATOR
-from sockeye_lite.planning.plan import all_groups, parse_options
+from sockeye_lite.planning.plan import all_groups
+from sockeye_lite.planning.request import Request
 from sockeye_lite.training import Extension, Limits
 from sockeye_lite.training.distributed.communicator import connect
 from sockeye_lite.training.extensions.saving import SaveOptions
@@ -70,12 +71,13 @@ class Outcome:
 
 def run(options: Mapping[str, Any], *, extensions: Callable[[], Iterable[Extension]] = tuple) -> Outcome:
     """Starts or resumes as sockeye-lite-cross-validate does. `extensions` gives new ones for each fold."""
-    own = options_by_name([FoldOptions])
-    folds = _Folds(FoldOptions.pick(options), {name: value for name, value in options.items() if name not in own})
+    request = _as_begun(Request.read(options, [FoldOptions]))
+    given, own = request.values(), options_by_name([FoldOptions])
+    folds = _Folds(FoldOptions.pick(given), {name: value for name, value in given.items() if name not in own})
     if folds.overwrite:
         folds.rehearse()
     outcome = Outcome()
-    with _claimed(folds.output, folds.identity(), overwrite=folds.overwrite):
+    with _claimed(folds.output, {"identity": folds.identity(), **request.record()}, overwrite=folds.overwrite):
         for name, tested in folds.parts():
             folder = folds.output / name
             result = _stored_result(folder, folds.limits)
@@ -89,11 +91,24 @@ def run(options: Mapping[str, Any], *, extensions: Callable[[], Iterable[Extensi
     return outcome
 
 
+def _as_begun(request: Request) -> Request:
+    """Gives presets the values that they had when the cross-validation in --output began, if there is one."""
+    given = request.values()
+    marker = Path(given.get("output") or "", _IDENTITY_NAME)
+    if given.get("overwrite_output") or not (
+        given.get("output") and os.path.isfile(marker) and _has_begun(marker.parent)
+    ):
+        return request
+    stored = _read_json(marker)
+    flags = {key[2:].replace("-", "_"): value for key, value in stored.get("identity", {}).items() if key[:2] == "--"}
+    return request.resuming({**stored, "options": flags})
+
+
 class _Folds:
     """Splits the text into folds, and prepares and tests the run of each."""
 
     def __init__(self, options: FoldOptions, given: Mapping[str, Any]) -> None:
-        self._options, self._given = options, parse_options(given)
+        self._options, self._given = options, dict(given)
         if not self._given.get("output"):
             raise InputError("--output is required: the folder for the folds.")
         if self._given.get("prepared_data"):
@@ -192,7 +207,7 @@ def _stored_result(folder: Path, limits: Limits) -> FoldResult | None:
 
 
 @contextlib.contextmanager
-def _claimed(output: Path, identity: dict[str, Any], *, overwrite: bool) -> Iterator[None]:
+def _claimed(output: Path, record: dict[str, Any], *, overwrite: bool) -> Iterator[None]:
     """Locks the folder for one cross-validation. If a new one is refused by its first fold, nothing is left."""
     marker, lock = output / _IDENTITY_NAME, FolderLock(output)
     try:
@@ -201,10 +216,10 @@ def _claimed(output: Path, identity: dict[str, Any], *, overwrite: bool) -> Iter
         if names and _IDENTITY_NAME not in names:
             raise InputError(f"{output} holds {name_some(names)}, but no cross-validation. Choose another --output.")
         if _has_begun(output) and not overwrite:
-            _require_same(_read_json(marker), identity)
+            _require_same(_read_json(marker), record["identity"])
         else:
             _clear(output)
-        _write_json(marker, {"identity": identity})
+        _write_json(marker, record)
         try:
             yield
         except InputError:

@@ -18,7 +18,13 @@ SCHEDULERS: Registry[type["LearningRateScheduler"]] = Registry("learning rate sc
 class RateOptions(Options):
     """Learning rate"""
 
-    initial_learning_rate: float = option(0.0002, "The rate that the schedule scales.", minimum=0, common=True)
+    initial_learning_rate: float = option(
+        0.0002,
+        "The rate that the schedule scales.",
+        minimum=0,
+        common=True,
+        unless="learning_rate_scheduler_type fixed-step",
+    )
     learning_rate_scheduler_type: str = option("plateau-reduce", "The schedule.", choices=SCHEDULERS)
     learning_rate_warmup: int = option(0, "Updates over which the rate rises linearly.", minimum=0)
 

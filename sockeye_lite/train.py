@@ -22,6 +22,7 @@ from sockeye_lite.core.backend import Context
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath
 from sockeye_lite.core.log_file import LogFile
+from sockeye_lite.core.options import flag_of
 from sockeye_lite.data_io import BaseParallelSampleIter, ParallelSampleIter
 from sockeye_lite.formats.model_folder import describing_files
 from sockeye_lite.inference import Translator
@@ -29,10 +30,12 @@ from sockeye_lite.lr_scheduler import SCHEDULERS, LearningRateScheduler, RunLeng
 from sockeye_lite.model import ModelBundle, ModelConfig
 from sockeye_lite.model.network import Network
 from sockeye_lite.planning import consistency
-from sockeye_lite.planning.plan import ModelPlan, Plan, parse_options
+from sockeye_lite.planning.plan import ModelPlan, Plan
+from sockeye_lite.planning.request import Request
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 from sockeye_lite.training.distributed.communicator import Communicator, connect
 from sockeye_lite.training.extensions.saving import Saving
+from sockeye_lite.training.extensions.schedule_check import ScheduleCheck
 from sockeye_lite.training.extensions.validation import Validation
 from sockeye_lite.training.fine_tuning.pretrained import (
     PretrainedOptions,
@@ -103,8 +106,9 @@ def create_training_model(
 
 
 def run(options: Mapping[str, Any], *, extensions: Iterable[training.Extension] = ()) -> training.Trainer:
-    """Trains or resumes as sockeye-lite-train does. The keys of `options` are its flags."""
-    given = parse_options(options)
+    """Trains or resumes as sockeye-lite-train does. The keys of `options` are its flags, `config` too."""
+    request = Request.read(options)
+    given = request.values()
     if not given.get("output"):
         raise InputError("--output is required: the folder for the model.")
     communicator, output = connect(), Path(given["output"])
@@ -113,7 +117,7 @@ def run(options: Mapping[str, Any], *, extensions: Iterable[training.Extension] 
         folder = None
         if communicator.rank == 0:
             folder = stack.enter_context(RunFolder(output, overwrite=given.get("overwrite_output", False)))
-        built = _Run(given, folder, communicator, extensions)
+        built = _Run(request, folder, communicator, extensions)
         if folder:
             folder.begin(built.files())
             log.open(output / C.LOG_NAME)
@@ -134,7 +138,7 @@ class Estimate:
 
 def dry_run(options: Mapping[str, Any]) -> Estimate:
     """Makes every check of a new run and times a few updates. It writes nothing."""
-    built = _Run(parse_options(options), None, connect(), ())
+    built = _Run(Request.read(options), None, connect(), ())
     model = built.trainer.model
     steps = [model.update() for _ in range(6)][1:]  # the first one also builds the graphs
     return Estimate(
@@ -150,7 +154,7 @@ class _Run:
 
     def __init__(
         self,
-        given: Mapping[str, Any],
+        request: Request,
         folder: RunFolder | None,
         communicator: Communicator,
         extensions: Iterable[training.Extension],
@@ -158,10 +162,14 @@ class _Run:
         """Only rank 0 of a real run has a `folder`."""
         state = _load_state(folder, communicator)
         stored = state.values() if state else {}
+        self._request = request = request.resuming(stored) if state else request
+        given = request.values()
         parent = None if state else _load_parent(given)
         self.plan = plan = Plan.resolve(given, parent.config.to_values() if parent else stored.get("inherited", {}))
         if state:
             consistency.check_resumed_options(stored["options"], plan)
+        elif plan.run.reset_optimizer:
+            logger.warning("--reset-optimizer has no effect: there is no run to resume.")
 
         self.data = data = load_run_data(
             plan.data,
@@ -181,6 +189,7 @@ class _Run:
 
         config = plan.model_config(data.corpora[0])
         _log_parameter_counts(Network(config))
+        self._warn_of_later_limit(request.flags)
         scheduler = SCHEDULERS[plan.rate.learning_rate_scheduler_type](plan.rate, plan.schedule, self._length())
         self._model_plan = _for_this_rank(plan.model, communicator)
         state_folder = folder.states.loaded_from if folder else None
@@ -220,6 +229,18 @@ class _Run:
             interval.length * updates_per[interval.unit] if interval.unit in updates_per else None,
         )
 
+    def _warn_of_later_limit(self, flags: Mapping[str, Any]) -> None:
+        """Warns if a config's limit ends the run before the one that the user gave as a flag."""
+        limits = self.plan.limits
+        if limits.max_updates is None or limits.max_num_epochs is None:
+            return
+        first, later = "max_updates", "max_num_epochs"
+        if limits.max_updates > limits.max_num_epochs * self.updates_per_epoch:
+            first, later = later, first
+        if later in flags and first not in flags:
+            message = "%s has no effect: %s %d ends the run sooner. Lift that limit with %s none."
+            logger.warning(message, flag_of(later), flag_of(first), getattr(limits, first), flag_of(first))
+
     def _trainer(
         self, model: training.TrainingModel, folder: RunFolder | None, extensions: Iterable[training.Extension]
     ) -> training.Trainer:
@@ -235,12 +256,13 @@ class _Run:
         translator = functools.cache(lambda: Translator([self._bundle], **self._model_plan.devices.plain()))
         for name, data in self.data.validation_sets.items():
             trainer.extend(Validation(name, data, translator, validation), name=f"Validation {name}")
+        trainer.extend(ScheduleCheck())
         for name, options in plan.extensions.items():
             trainer.extend(training.EXTENSIONS[name](options), name=name)
         for extension in extensions:
             trainer.extend(extension)
         identity = {"options": plan.recorded(), "inherited": plan.inherited, "data": self.data.fingerprints}
-        trainer.extend(Saving(folder, identity, self.data.tokenizers.to_files(), plan.saving))
+        trainer.extend(Saving(folder, identity | self._request.record(), self.data.tokenizers.to_files(), plan.saving))
         return trainer
 
     def files(self) -> dict[str, bytes]:

@@ -1,12 +1,11 @@
 """sockeye-lite-cross-validate"""
 
-import logging
 import statistics
 import sys
 from collections.abc import Iterator, Sequence
 
 from sockeye_lite import cross_validation
-from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, log_to_stderr, results_stream
+from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
 from sockeye_lite.cli.progress import TrainingProgress
 from sockeye_lite.cli.train import read_options
 from sockeye_lite.core.options import Options
@@ -35,7 +34,6 @@ def _cross_validate(arguments: Arguments) -> int:
     options = read_options("cross-validate", DESCRIPTION, arguments, groups())
     exit_on_signals()
     quiet = options.pop("quiet")
-    log_to_stderr(logging.WARNING if quiet else logging.INFO)
     outcome = cross_validation.run(options, extensions=lambda: [TrainingProgress(live=not quiet)])
     if outcome.signal:
         return 128 + outcome.signal

@@ -1,26 +1,30 @@
 """Reads command lines against the option declarations."""
 
 import argparse
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from sockeye_lite import __version__
+from sockeye_lite.cli.command import log_to_stderr
 from sockeye_lite.core.errors import InputError, suggestion
 from sockeye_lite.core.options import Option, Options, flags_by_name
 from sockeye_lite.core.plugins import import_plugins
 
+logger = logging.getLogger(__name__)
+
 
 def load_plugins(arguments: Sequence[str] | None) -> None:
     """Imports what --plugin names before the command line is parsed, since plugins add flags and choices."""
-    import_plugins(peek(arguments, "--plugin") or ())
+    import_plugins(peek(arguments, "--plugin", "*") or ())
 
 
-def peek(arguments: Sequence[str] | None, flag: str) -> list[str] | None:
-    """Returns the values of one flag, or None if it is not given."""
+def peek(arguments: Sequence[str] | None, flag: str, nargs: str) -> list[str] | None:
+    """Returns all values of one flag, or None if it is not given. `nargs` is "*" for a list and "?" for one value."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument(flag, nargs="*", dest="values")
-    values: list[str] | None = parser.parse_known_args(arguments)[0].values
-    return values
+    parser.add_argument(flag, nargs=nargs, dest="values", action="extend" if nargs == "*" else "append")
+    values = parser.parse_known_args(arguments)[0].values
+    return values and [value for value in values if value is not None]
 
 
 def shown_default(each: Option) -> str:
@@ -64,6 +68,8 @@ class Parser(argparse.ArgumentParser):
         self._declared = flags_by_name(groups)
         self._rare: dict[argparse.Action, str | None] = {}
         self.add_argument("--version", action="version", version=f"sockeye-lite {__version__}")
+        if "quiet" not in self._declared:
+            self.add_argument("-q", "--quiet", action="store_true", help="show only warnings and errors")
         abridged = sum(not each.common for each in self._declared.values()) > 12
         if abridged:
             self.add_argument(
@@ -84,10 +90,12 @@ class Parser(argparse.ArgumentParser):
             if flag is None:
                 raise InputError(f"'{unknown[0]}' belongs to no flag. See {self.prog} --help.")
             raise InputError(f"{self.prog} has no flag {flag}.{suggestion(flag, self._option_string_actions)}")
-        return {
-            name: self._declared[name].parse(value) if name in self._declared else value
+        values = {
+            name: _combined(self._declared[name], value) if name in self._declared else value
             for name, value in vars(namespace).items()
         }
+        log_to_stderr(logging.WARNING if values.get("quiet") else logging.INFO)
+        return values
 
     def print_full_help(self) -> None:
         for action, text in self._rare.items():
@@ -104,6 +112,16 @@ def require(values: Mapping[str, Any], *names: str) -> None:
             raise InputError(f"--{name.replace('_', '-')} is required.")
 
 
+def _combined(each: Option, occurrences: list[Any]) -> Any:
+    """Returns the value of a flag that may be given several times. Lists add up. Otherwise the last value holds."""
+    values = list(map(each.parse, occurrences))
+    if each.is_list and each.adds_up and all(values):  # an empty list clears the earlier ones
+        return tuple(item for value in values for item in value)
+    if any(value != values[-1] for value in values):
+        logger.warning("%s is given more than once. Only the last holds.", each.flag)
+    return values[-1]
+
+
 def _add_flag(section: argparse._ArgumentGroup, each: Option) -> argparse.Action:
     default = shown_default(each)
     bare = True if each.item_type is bool else each.bare
@@ -111,6 +129,7 @@ def _add_flag(section: argparse._ArgumentGroup, each: Option) -> argparse.Action
         each.flag,
         *each.aliases,
         dest=each.name,
+        action="append",
         default=argparse.SUPPRESS,
         nargs="*" if each.is_list else None if bare is None else "?",
         const=None if bare is None else str(bare),

@@ -14,8 +14,9 @@ _INTRODUCTION = """\
 `make docs` generates this page from the declarations in the code.
 
 `A:B` means source:target or encoder:decoder, and one value sets both. `none` unsets an option that has no default, and
-`--flag no` turns off a switch that a config has set. `train` and `cross-validate` also take `--config NAME_OR_FILE`,
-whose keys are these flags, and `--quiet`. Options marked *fixed* cannot change when a run is resumed.
+`--flag no` turns off a switch that a config has set. A list that is given twice adds up. Of any other flag, the last
+value holds. Every command takes `-q` or `--quiet`. `train` and `cross-validate` also take `--config NAME_OR_FILE`,
+whose keys are these flags. Options marked *fixed* cannot change when a run is resumed.
 """
 
 

@@ -10,11 +10,10 @@ from sockeye_lite import train
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, log_to_stderr
 from sockeye_lite.cli.progress import TrainingProgress
-from sockeye_lite.core import safe_yaml
 from sockeye_lite.core.options import Options
-from sockeye_lite.core.plugins import PluginOptions, import_plugins
 from sockeye_lite.planning.plan import all_groups
-from sockeye_lite.recipes.configs import config_path, presets, read_config
+from sockeye_lite.planning.request import Request, load_configs
+from sockeye_lite.recipes.configs import presets
 from sockeye_lite.training.distributed.communicator import abort_job, connect
 
 DESCRIPTION = "Trains, resumes or fine-tunes a model. The same command starts a run and continues it."
@@ -27,20 +26,15 @@ def groups() -> list[type[Options]]:
 def read_options(
     command: str, description: str, arguments: Arguments, more_groups: Sequence[type[Options]] = ()
 ) -> dict[str, Any]:
-    """Returns the values of --config, overridden by those of the command line."""
-    names, plugins = flags.peek(arguments, "--config"), flags.peek(arguments, "--plugin")
-    config = config_path(names[0]) if names else None
-    import_plugins(
-        PluginOptions.pick(safe_yaml.load_mapping(config)).plugin if config and plugins is None else plugins or ()
+    """Returns the given flags by name. The configs are read first, because their plugins may add flags."""
+    configs = load_configs(flags.peek(arguments, "--config", "?"), flags.peek(arguments, "--plugin", "*"))
+    parser = flags.Parser(command, description, [*more_groups, *groups()])
+    parser.add_argument(
+        "--config",
+        metavar="NAME",
+        help=f"a YAML file of flags, or a preset: {', '.join(presets())}. A later one overrides an earlier one",
     )
-
-    known = [*more_groups, *groups()]
-    parser = flags.Parser(command, description, known)
-    parser.add_argument("--config", metavar="NAME", help=f"a YAML file of flags, or a preset: {', '.join(presets())}")
-    parser.add_argument("-q", "--quiet", action="store_true", help="show only warnings and errors")
-    given = parser.read(arguments)
-    del given["config"]
-    return {**(read_config(config, known) if config else {}), **given}
+    return {**parser.read(arguments), "config": configs}
 
 
 def _train(arguments: Arguments) -> int:
@@ -48,7 +42,7 @@ def _train(arguments: Arguments) -> int:
     exit_on_signals()
     quiet, leading = options.pop("quiet"), connect().rank == 0
     log_to_stderr(logging.ERROR if not leading else logging.WARNING if quiet else logging.INFO)
-    if options.get("dry_run"):
+    if Request.read(options).values().get("dry_run"):
         estimate = train.dry_run(options)
         if leading:
             print(f"parameters: {estimate.parameters}\ntraining pairs: {estimate.pairs}")

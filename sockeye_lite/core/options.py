@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import math
 import os
 import re
@@ -13,6 +14,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from sockeye_lite.core.errors import InputError, suggestion
+
+logger = logging.getLogger(__name__)
 
 Self = TypeVar("Self", bound="Options")
 
@@ -61,7 +64,10 @@ class Option:
     maximum: float | None = None
     below: float | None = None
     bare: Any = None  # the value of the flag alone, if it may stand alone
-    needs: str | None = None  # another option, without which this one has no effect
+    # It has no effect without, or with, another option: "name" if that is set at all, or "name value value ...".
+    needs: str | None = None
+    unless: str | None = None
+    adds_up: bool = True  # a list that is given twice holds the items of both
     path: bool = False  # recorded as an absolute path
     fixed: bool = False  # a resumed run must keep the value
     common: bool = False  # shown by the short help
@@ -243,3 +249,28 @@ def parse_values(values: Mapping[str, Any], declared: Mapping[str, Option]) -> d
             raise InputError(f"'{key}' is given twice.")
         parsed[name] = declared[name].parse(value)
     return parsed
+
+
+def warn_of_idle_options(
+    given: Mapping[str, Any], groups_in_use: Iterable[Options], declared: Mapping[str, Option]
+) -> None:
+    """Warns of each given option that can have no effect. One that has its default asks for nothing, and passes."""
+    values = {name: value for group in groups_in_use for name, value in vars(group).items()}
+
+    def holds(condition: str) -> bool:
+        name, *wanted = condition.split()
+        return str(values.get(name)) in wanted if wanted else values.get(name) not in (None, False, (), "none")
+
+    def shown(condition: str) -> str:
+        name, *wanted = condition.split()
+        return f"{flag_of(name)} {' or '.join(wanted)}".rstrip()
+
+    for name, each in declared.items():
+        if name not in given or given[name] == each.parse(each.default):
+            continue
+        if name not in values:
+            logger.warning("%s has no effect: it belongs to a part that is not in use.", each.flag)
+        elif each.needs and not holds(each.needs):
+            logger.warning("%s has no effect without %s.", each.flag, shown(each.needs))
+        elif each.unless and holds(each.unless):
+            logger.warning("%s has no effect with %s.", each.flag, shown(each.unless))

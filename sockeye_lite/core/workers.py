@@ -31,7 +31,7 @@ class DeviceOptions(Options):
     )
     use_cpu: bool = option(False, "Use the CPU even if a GPU is visible.")
     device_ids: tuple[int, ...] = option(
-        (-1,), "One context per id; -N takes the first N GPUs. Default on the CPU: one context per core."
+        (-1,), "One context per id; -N takes the first N GPUs. Default on the CPU: one context per core.", adds_up=False
     )
     disable_device_locking: bool = option(False, "Accepted for Sockeye's sake: devices are never locked.")
 

@@ -21,7 +21,9 @@ class BatchOptions(Options):
         common=True,
     )
     batch_type: str = option("word", "What --batch-size counts.", choices=("word", "sentence"))
-    bucket_width: int = option(10, "Pairs share a batch only if their lengths lie in one range this wide.", minimum=1)
+    bucket_width: int = option(
+        10, "Pairs share a batch only if their lengths lie in one range this wide.", minimum=1, unless="no_bucketing"
+    )
     no_bucketing: bool = option(False, "Mix all lengths. The native Transformer never pads, and learns faster so.")
 
 

@@ -43,6 +43,7 @@ class CorpusOptions(ParallelOptions):
         "Learn subwords: bpe:N, unigram:N, char or none. One model for both sides, or give one per side.",
         fixed=True,
         common=True,
+        adds_up=False,
     )
     max_seq_len: tuple[int, int] = option(99, "Longer pairs are dropped from training.", minimum=1, fixed=True)
     num_words: tuple[int, int] = option(0, "Keep only the most frequent words; 0 keeps all.", minimum=0, fixed=True)

@@ -106,8 +106,12 @@ class InitOptions(Options):
         "small draws matrices with deviation sqrt(2 / (5 x shorter side)) and embeddings with 1 / sqrt(width).",
         choices=("xavier", "uniform", "small"),
     )
-    weight_init_scale: float = option(3.0, "Xavier's magnitude, or the bound of uniform.", above=0)
-    weight_init_xavier_factor_type: str = option("avg", "The fan that scales Xavier.", choices=("in", "out", "avg"))
+    weight_init_scale: float = option(
+        3.0, "Xavier's magnitude, or the bound of uniform.", above=0, unless="weight_init small"
+    )
+    weight_init_xavier_factor_type: str = option(
+        "avg", "The fan that scales Xavier.", choices=("in", "out", "avg"), needs="weight_init xavier"
+    )
 
 
 def initial_value(parameter: Parameter, options: InitOptions, seed: int) -> np.ndarray:

@@ -30,7 +30,7 @@ class RnnOptions(Options):
         0.0, "Dropout on each layer's input, with one mask per sentence.", minimum=0, below=1
     )
     rnn_dropout_states: tuple[float, float] = option(0.0, "The same on its previous output.", minimum=0, below=1)
-    rnn_forget_bias: float = option(0.0, "Initial bias of an LSTM's forget gates.")
+    rnn_forget_bias: float = option(0.0, "Initial bias of an LSTM's forget gates.", needs="rnn_cell_type lstm")
     rnn_h2h_init: str = option(
         "orthogonal", "Initial recurrent weights. default follows --weight-init.", choices=("orthogonal", "default")
     )
@@ -55,10 +55,18 @@ class RnnDecoderOptions(RnnOptions):
         fixed=True,
     )
     rnn_attention_num_hidden: int | None = option(
-        None, "Width of mlp and dot attention. Default: --rnn-num-hidden.", minimum=1, fixed=True
+        None,
+        "Width of mlp and dot attention. Default: --rnn-num-hidden.",
+        minimum=1,
+        fixed=True,
+        unless="rnn_attention_type bilinear",
     )
-    rnn_attention_use_prev_word: bool = option(False, "Add the previous word to mlp and dot queries.", fixed=True)
-    rnn_scale_dot_attention: bool = option(False, "Divide dot scores by the root of their width.", fixed=True)
+    rnn_attention_use_prev_word: bool = option(
+        False, "Add the previous word to mlp and dot queries.", fixed=True, unless="rnn_attention_type bilinear"
+    )
+    rnn_scale_dot_attention: bool = option(
+        False, "Divide dot scores by the root of their width.", fixed=True, needs="rnn_attention_type dot"
+    )
     rnn_decoder_hidden_dropout: float = option(0.2, "Dropout before the decoder's hidden layer.", minimum=0, below=1)
 
 

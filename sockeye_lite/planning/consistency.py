@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 def check_resumed_options(stored: Mapping[str, object], plan: Plan) -> None:
     """Logs each option that differs from the `stored` one, and refuses those that may not change."""
     for each, new in plan.flags():
-        old = stored.get(each.name, each.plain(each.parse(each.default)))
+        old = each.plain(each.parse(stored.get(each.name, each.default)))
         if old == new:
             continue
         if each.fixed:
@@ -47,5 +47,6 @@ def check_ranks_agree(plan: Plan, fingerprints: Mapping[str, str], communicator:
 def _cannot_resume(what: str, old: object, new: object) -> InputError:
     return InputError(
         f"The run in --output cannot be resumed: {what} was {old} and is now {new}. "
-        "Restore it, or go on from the run's weights: pass its folder as --params, with a new --output."
+        "Restore it, or give --output alone to continue the run as it was begun. "
+        "To go on from its weights in a new run, pass its folder as --params, with a new --output."
     )

@@ -2,12 +2,12 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sockeye_lite.core.options import Option, Options, flags_by_name, option, options_by_name, parse_values
-from sockeye_lite.core.plugins import PluginOptions, import_plugins
+from sockeye_lite.core.options import Option, Options, flags_by_name, option, options_by_name, warn_of_idle_options
+from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.batching import BatchOptions
 from sockeye_lite.data_io.corpus import Corpus
@@ -63,12 +63,6 @@ def all_groups() -> list[type[Options]]:
         *(DeviceOptions, CompressionOptions),
         *(group for registry in registries for group in registry.options_types()),
     ]
-
-
-def parse_options(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Reads values by flag name, after importing the plugins that they name."""
-    import_plugins(PluginOptions.pick(values).plugin)
-    return parse_values(values, flags_by_name(all_groups()))
 
 
 @dataclass(frozen=True)
@@ -141,7 +135,7 @@ class Plan:
             extensions={name: EXTENSIONS.options_type(name).pick(values) for name in run.extensions},
             inherited=inherited,
         )
-        _warn_of_idle_flags(given, values, {name for group in plan._groups() for name in vars(group)})
+        warn_of_idle_options(given, plan._groups(), declared)
         return plan
 
     def model_config(self, corpus: Corpus) -> ModelConfig:
@@ -167,27 +161,19 @@ class Plan:
         return [*(part for part in parts if isinstance(part, Options)), *self.extensions.values()]
 
 
+def dropout_options(groups: Iterable[type[Options]]) -> dict[str, Option]:
+    """Returns the options of these architecture groups that the shorthand --dropout stands for."""
+    return {
+        name: each for name, each in options_by_name(groups).items() if "dropout" in name and each.item_type is float
+    }
+
+
 def _dropouts(given: Mapping[str, Any], architecture: ModelOptions) -> dict[str, Any]:
-    """Returns the options that the shorthand --dropout sets."""
+    """Returns the values that --dropout gives to the dropouts that are not given themselves."""
     if (rate := given.get("dropout")) is None:
         return {}
-    declared = options_by_name([ModelOptions, *(stack.options_type for stack in architecture.stacks)])
+    declared = dropout_options([ModelOptions, *(stack.options_type for stack in architecture.stacks)])
     main = {name for stack in architecture.stacks for name in stack.main_dropouts}
     if main and all(given.get(name, rate) != rate for name in main):
         logger.warning("--dropout yields to %s, which is given too.", declared[min(main)].flag)
-    names = (name for name in declared if "dropout" in name and name not in given)
-    return {name: declared[name].parse(rate if name in main else 0) for name in names}
-
-
-def _warn_of_idle_flags(given: Mapping[str, Any], values: Mapping[str, Any], in_use: set[str]) -> None:
-    declared = options_by_name(all_groups())
-    for name, value in given.items():
-        each = declared[name]
-        if value == each.parse(each.default):
-            continue
-        if name not in in_use:
-            logger.warning("%s has no effect: it belongs to a part that this run does not use.", each.flag)
-        elif each.needs and values[each.needs] in (None, False, "none"):
-            logger.warning("%s has no effect without %s.", each.flag, declared[each.needs].flag)
-        elif name == "bucket_width" and values["no_bucketing"]:
-            logger.warning("--bucket-width has no effect with --no-bucketing.")
+    return {name: each.parse(rate if name in main else 0) for name, each in declared.items() if name not in given}

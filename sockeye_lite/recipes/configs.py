@@ -1,36 +1,58 @@
 """What --config names: a preset or a YAML file, whose keys are flags."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from sockeye_lite.core import safe_yaml
 from sockeye_lite.core.errors import InputError, suggestion
-from sockeye_lite.core.options import Options, flags_by_name, parse_values
+from sockeye_lite.core.files import StrPath, reading
+from sockeye_lite.core.options import Option, parse_values
 
 _PACKAGE = Path(__file__).parents[1]
 
 
+def _folder() -> Path:
+    """Returns the folder of the presets: in the installed package, or else in the checkout."""
+    return _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
 def presets() -> dict[str, Path]:
-    """Returns the preset files by name, from the installed package or else from the checkout."""
-    folder = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    """Returns the preset files by name."""
+    return {path.stem: path for path in sorted(_folder().glob("*.yaml"))}
 
 
-def config_path(name: str) -> Path:
-    """Returns the file that a value of --config stands for."""
-    if name in presets() and not Path(name).is_file():
-        return presets()[name]
-    if not Path(name).exists():
-        raise InputError(
-            f"--config {name} is neither a file nor a preset ({', '.join(presets())}).{suggestion(name, presets())}"
-        )
-    return Path(name)
+def presets_of_release_0_1() -> dict[str, Any]:
+    """Returns the values of each preset in release 0.1, whose runs did not record them."""
+    return safe_yaml.load_mapping(Path(__file__).with_name("presets-0.1.yaml"))
 
 
-def read_config(path: Path, groups: Iterable[type[Options]]) -> dict[str, Any]:
-    values = safe_yaml.load_mapping(path)
-    try:
-        return parse_values(values, flags_by_name(groups))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+@dataclass(frozen=True)
+class Config:
+    """The content of a preset or a config file. It is read once, since it may be a pipe."""
+
+    name: str
+    values: Mapping[str, Any]  # as the YAML has them
+    is_preset: bool
+
+    @classmethod
+    def load(cls, name: StrPath) -> "Config":
+        """Reads the file with this name, or else the preset."""
+        name = os.fspath(name)
+        if name in presets() and not os.path.isfile(name):
+            return cls(name, safe_yaml.load_mapping(presets()[name]), is_preset=True)
+        with reading(name):
+            if not Path(name).exists():
+                known = ", ".join(presets())
+                raise InputError(
+                    f"--config {name} is neither a file nor a preset ({known}).{suggestion(name, presets())}"
+                )
+        return cls(name, safe_yaml.load_mapping(name), is_preset=False)
+
+    def parse(self, declared: Mapping[str, Option]) -> dict[str, Any]:
+        try:
+            return parse_values(self.values, declared)
+        except InputError as error:
+            raise InputError(f"{self.name}: {error}") from None

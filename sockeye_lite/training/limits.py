@@ -22,9 +22,15 @@ class Limits(Options):
     max_num_checkpoint_not_improved: int = option(
         32, "Stop early after this many checkpoints without a new best. Negative: never."
     )
-    min_updates: int | None = option(None, "Do not stop early before this many updates.", minimum=0)
-    min_num_epochs: int | None = option(None, "Do not stop early before this many epochs.", minimum=0)
-    min_samples: int | None = option(None, "Do not stop early before this many sentences.", minimum=0)
+    min_updates: int | None = option(
+        None, "Do not stop early before this many updates.", minimum=0, unless="max_num_checkpoint_not_improved -1"
+    )
+    min_num_epochs: int | None = option(
+        None, "Do not stop early before this many epochs.", minimum=0, unless="max_num_checkpoint_not_improved -1"
+    )
+    min_samples: int | None = option(
+        None, "Do not stop early before this many sentences.", minimum=0, unless="max_num_checkpoint_not_improved -1"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,9 +62,15 @@ class Limits(Options):
 
     def share_done(self, progress: Progress, history: History) -> float | None:
         """Returns how much of the nearest limit is used up, from 0 to 1, or None without a limit."""
-        return max(
-            (min(1, done / limit) for done, limit in self._maxima(progress, history).values() if limit), default=None
-        )
+        nearest = self.nearest(progress, history)
+        return nearest[1] if nearest else None
+
+    def nearest(self, progress: Progress, history: History) -> tuple[str, float] | None:
+        """Returns the name of the limit that is used up most, and how much of it is."""
+        shares = {
+            name: min(1, done / limit) for name, (done, limit) in self._maxima(progress, history).items() if limit
+        }
+        return max(shares.items(), key=lambda each: each[1], default=None)
 
     def _maxima(self, progress: Progress, history: History) -> dict[str, tuple[float, float]]:
         totals = {f"max_{name}": getattr(progress, total) for name, total in _TOTALS.items()}

@@ -49,7 +49,9 @@ class OptimizerOptions(Options):
     optimizer: str = option(
         "adam", "The update rule. Changing it on resume needs --reset-optimizer.", choices=OPTIMIZERS
     )
-    momentum: float | None = option(None, "Default: 0 for sgd, 0.9 for the others.", minimum=0, below=1)
+    momentum: float | None = option(
+        None, "Default: 0 for sgd, 0.9 for the others.", minimum=0, below=1, unless="momentum_schedule"
+    )
     momentum_schedule: tuple[_MomentumPoint, ...] = option((), "UPDATE:MOMENTUM points, joined by straight lines.")
     weight_decay: float = option(
         0.0, "For matrices and embeddings. Decoupled under adamw and muon; added to the gradient otherwise.", minimum=0

@@ -14,8 +14,8 @@ from sockeye_lite.inference import Translator
 from sockeye_lite.model import ENCODERS, ModelBundle, ModelConfig
 from sockeye_lite.model.config import architecture_options
 from sockeye_lite.model.network import Network
-from sockeye_lite.planning.plan import all_groups
-from sockeye_lite.recipes.configs import presets, read_config
+from sockeye_lite.planning.request import Request
+from sockeye_lite.recipes.configs import presets
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 from sockeye_lite.tokenization.vocab import Vocab
 from tests.toy import SIZES, call, read_lines, refusal, reversal_pairs, snapshot
@@ -97,7 +97,7 @@ def test_export_gives_each_token_the_same_probability(tmp_path, design):
 
 @pytest.mark.parametrize("preset", [name for name, path in presets().items() if "transformer" in path.read_text()])
 def test_every_transformer_preset_can_be_exported(tmp_path, preset):
-    values = read_config(presets()[preset], all_groups())
+    values = Request.read({"config": preset}).values()
     model = random_model(tmp_path / "model", {name: values[name] for name in values.keys() & architecture_options()})
     assert_same_scores(model, exported(model, tmp_path / "out"), *reversal_pairs(8, seed=3), tolerance=0.01)
 

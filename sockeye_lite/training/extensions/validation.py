@@ -41,7 +41,7 @@ class ValidationOptions(Options):
     decode_and_evaluate: int = option(
         500, "Validation sentences to translate for BLEU, chrF and exact match; -1 is all.", minimum=-1
     )
-    bleu_tokenizer: str = option("13a", "sacreBLEU's tokenizer.", choices=BLEU_TOKENIZERS)
+    bleu_tokenizer: str = option("13a", "sacreBLEU's tokenizer.", choices=BLEU_TOKENIZERS, needs="decode_and_evaluate")
     decode_beam_size: int = option(5, "For validation, and the model's default in translate.", minimum=1)
     decode_length_penalty_alpha: float = option(1.0, "For validation, and the model's default in translate.", minimum=0)
 

@@ -2,13 +2,14 @@ import pytest
 
 from sockeye_lite import InputError
 from sockeye_lite.core import safe_yaml
-from sockeye_lite.planning.plan import Plan, all_groups
-from sockeye_lite.recipes.configs import presets, read_config
+from sockeye_lite.planning.plan import Plan
+from sockeye_lite.planning.request import Request
+from sockeye_lite.recipes.configs import presets
 
 
 def read(tmp_path, text):
     (tmp_path / "config").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_config(tmp_path / "config", all_groups())
+    return Request.read({"config": tmp_path / "config"}).values()
 
 
 @pytest.mark.parametrize("encode", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-16")])
@@ -54,7 +55,7 @@ def test_bad_yaml_is_refused_by_cause(tmp_path, text, message):
 
 @pytest.mark.parametrize("name", presets())
 def test_each_preset_resolves_without_a_warning_and_survives_being_recorded(tmp_path, caplog, name):
-    plan = Plan.resolve(read_config(presets()[name], all_groups()), {})
+    plan = Plan.resolve(Request.read({"config": name}).values(), {})
     again = Plan.resolve(read(tmp_path, safe_yaml.dump(plan.recorded())), {})
     assert again == plan
     assert not [record for record in caplog.records if record.levelname == "WARNING"]

@@ -1,0 +1,109 @@
+"""`Request`: the options as the user gave them, in layers. Flags lie over configs, and later configs over earlier."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.files import StrPath
+from sockeye_lite.core.options import Option, Options, flags_by_name, parse_values
+from sockeye_lite.core.plugins import PluginOptions, import_plugins
+from sockeye_lite.core.stateful import State
+from sockeye_lite.metrics import METRICS
+from sockeye_lite.model.config import architecture_groups
+from sockeye_lite.planning.plan import all_groups, dropout_options
+from sockeye_lite.recipes.configs import Config, presets_of_release_0_1
+
+_TRAINING_DATA = ({"source", "target", "source_factors"}, {"parallel"}, {"prepared_data"})
+_VALIDATION_FILES = {"validation_source", "validation_target", "validation_source_factors"}
+# Ways to say one thing. A layer that uses one of them overrides the other ways in the layers below.
+_ALTERNATIVES = (
+    _TRAINING_DATA,
+    (_VALIDATION_FILES, {"validation_parallel"}, {"validation_split"}),
+    ({"momentum"}, {"momentum_schedule"}),
+)
+
+
+def load_configs(names: StrPath | Config | Sequence[StrPath | Config] | None, plugins: Any) -> list[Config]:
+    """Reads what --config names, and imports the plugins that `plugins` or else the configs name."""
+    listed: Sequence[Any] = names if isinstance(names, list | tuple) else [names] if names else []
+    configs = [each if isinstance(each, Config) else Config.load(each) for each in listed]
+    for values in [config.values for config in configs] if plugins is None else [{"plugin": plugins}]:
+        import_plugins(PluginOptions.pick(values).plugin)
+    return configs
+
+
+@dataclass(frozen=True)
+class Request:
+    configs: Sequence[Config]
+    flags: Mapping[str, Any]
+    declared: Mapping[str, Option]
+    stored: State = field(default_factory=dict)  # what `record` gave in the run that is resumed, and its `options`
+
+    @classmethod
+    def read(cls, options: Mapping[str, Any], more_groups: Sequence[type[Options]] = ()) -> "Request":
+        """Takes flags by name. `config` may hold one or several names of presets or files."""
+        configs = load_configs(options.get("config"), options.get("plugin"))
+        declared = flags_by_name([*more_groups, *all_groups()])
+        flags = parse_values({name: value for name, value in options.items() if name != "config"}, declared)
+        return cls(configs, flags, declared)
+
+    def resuming(self, stored: State) -> "Request":
+        """Returns the request for a resumed run, in which presets have the values that they had when it began."""
+        resumed = dataclasses.replace(self, stored=stored)
+        pinned = resumed._pinned_presets()
+        configs = [
+            dataclasses.replace(each, values=pinned[each.name]) if each.is_preset and each.name in pinned else each
+            for each in self.configs
+        ]
+        return dataclasses.replace(resumed, configs=configs)
+
+    def record(self) -> State:
+        """Returns what `resuming` needs to find in the training state."""
+        used = {each.name: each.values for each in self.configs if each.is_preset}
+        return {"presets": self._pinned_presets() | used}
+
+    def values(self) -> dict[str, Any]:
+        """Returns the given options as one mapping. Without training data, they add to those of the resumed run."""
+        values = self._merged(self.configs, {})
+        if not self.stored or any(values.get(name) for names in _TRAINING_DATA for name in names):
+            return values
+        stored = self.stored["options"]
+        if stored.get("plugin") and not values.get("plugin"):  # a model folder never makes us import anything
+            raise InputError(
+                f"The run in --output was begun with --plugin {' '.join(stored['plugin'])}. Give it again."
+            )
+        new_configs = [each for each in self.configs if not (each.is_preset and each.name in self._pinned_presets())]
+        return self._merged(new_configs, parse_values(stored, self.declared))
+
+    def _pinned_presets(self) -> dict[str, Any]:
+        return dict(self.stored.get("presets", presets_of_release_0_1() if self.stored else {}))
+
+    def _merged(self, configs: Sequence[Config], values: dict[str, Any]) -> dict[str, Any]:
+        for layer in (*(config.parse(self.declared) for config in configs), self.flags):
+            overridden = {
+                old
+                for new in layer
+                for old in _overridden_by(new, layer[new], values)
+                if not (self._is_stored(new, layer[new]) and self._is_stored(old, values[old]))
+            }
+            values = {name: value for name, value in values.items() if name not in overridden} | dict(layer)
+        return values
+
+    def _is_stored(self, name: str, value: Any) -> bool:
+        """Says whether the resumed run has this value. It then keeps it, whatever rule once gave it."""
+        stored = self.stored.get("options", {})
+        return name in stored and self.declared[name].parse(stored[name]) == value
+
+
+def _overridden_by(name: str, value: Any, below: Mapping[str, Any]) -> set[str]:
+    """Returns the other options of the layers `below` that would take away the effect of this one."""
+    if value is None or value == ():
+        return set()
+    if name == "dropout":
+        return below.keys() & dropout_options(architecture_groups())
+    if name == "optimized_metric" and METRICS[value].on_text and below.get("decode_and_evaluate") == 0:
+        return {"decode_and_evaluate"}
+    ways = next((ways for ways in _ALTERNATIVES if any(name in way for way in ways)), ())
+    return {other for way in ways if name not in way for other in way if other in below}
