@@ -11,6 +11,8 @@ from sockeye_lite.core.files import read_bytes
 from sockeye_lite.core.stateful import State, Stateful
 from sockeye_lite.metrics import METRICS, Metric
 
+_PERPLEXITY = METRICS["perplexity"]
+
 
 @dataclass
 class Checkpoint:
@@ -20,15 +22,24 @@ class Checkpoint:
     regular: bool = True
     checksum: int | None = None  # CRC-32 of its params file
 
+    def is_validated(self, metric: Metric) -> bool:
+        return metric.key in self.values or _PERPLEXITY.key in self.values
+
 
 def best_first(checkpoints: Iterable[Checkpoint], metric: Metric) -> list[Checkpoint]:
-    """Sorts checkpoints by a metric. Perplexity settles ties, as while BLEU is still 0, and then the earlier wins."""
+    """Sorts checkpoints by a metric. Perplexity settles ties, as while BLEU is still 0, and then the earlier wins.
+
+    Those that were never validated come last, and of these the later wins.
+    """
 
     def badness(checkpoint: Checkpoint, by: Metric) -> float:
         value = checkpoint.values.get(by.key)
         return math.inf if value is None else -value if by.maximize else value
 
-    return sorted(checkpoints, key=lambda each: (badness(each, metric), badness(each, METRICS["perplexity"])))
+    def rank(each: Checkpoint) -> tuple[float, ...]:
+        return badness(each, metric), badness(each, _PERPLEXITY), 0 if each.is_validated(metric) else -each.number
+
+    return sorted(checkpoints, key=rank)
 
 
 class History(Stateful):
@@ -44,8 +55,8 @@ class History(Stateful):
         return best_first(self.checkpoints, self.metric)
 
     def not_improved(self) -> int:
-        """Returns how many regular checkpoints have followed the best of them."""
-        regular = [each for each in self.checkpoints if each.regular]
+        """Returns how many regular, validated checkpoints have followed the best of them."""
+        regular = [each for each in self.checkpoints if each.regular and each.is_validated(self.metric)]
         return len(regular) - 1 - regular.index(best_first(regular, self.metric)[0]) if regular else 0
 
     def to_metrics(self) -> bytes:

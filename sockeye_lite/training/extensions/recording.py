@@ -83,7 +83,7 @@ class RecordCheckpoint(Extension):
         checkpoint = Checkpoint(0 if first else history.last_number + 1, trainer.reported, regular)
         history.checkpoints.append(checkpoint)
         trainer.reported = {}
-        if regular:
+        if regular and checkpoint.is_validated(history.metric):
             trainer.model.lr_scheduler.on_checkpoint(improved=history.not_improved() == 0)
         checkpoint.values["converged"] = trainer.limits.converged(history)
         shown = (f"{key}={value:.6g}" for key, value in sorted(checkpoint.values.items()) if key not in _UNSHOWN)
