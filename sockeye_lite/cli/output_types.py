@@ -53,4 +53,5 @@ OUTPUT_TYPES: dict[str, OutputType] = {
     "json_with_attention": _json,
     "benchmark": _benchmark,
 }
+TEXT_ONLY_TYPES = ("translation", "translation_with_alignments", "benchmark")  # they show no score
 ALIGNED_TYPES = ("translation_with_alignments", "json_with_attention")

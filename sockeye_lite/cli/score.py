@@ -1,26 +1,22 @@
 """sockeye-lite-score"""
 
 import logging
-import os
 import sys
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
-from sockeye_lite.cli.translate import ModelChoice
+from sockeye_lite.cli.translate import ModelChoice, is_stream, require_factor_count, require_factors_fit
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.core.options import Options, option
+from sockeye_lite.core.options import Options, flag_of, option
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.batching import BatchOptions
-from sockeye_lite.data_io.parallel_text import ParallelText, TextChunk
+from sockeye_lite.data_io.parallel_text import ParallelText
 from sockeye_lite.data_io.readers.reader import ParallelOptions
-from sockeye_lite.data_io.text import STDIN
-from sockeye_lite.formats.loading import load_model
-from sockeye_lite.inference.options import PenaltyOptions
-from sockeye_lite.inference.translator import FACTOR_SEPARATOR
-from sockeye_lite.tokenization.tokenizer_set import require_parallel_factors
+from sockeye_lite.inference.options import UNLIMITED, PenaltyOptions
 
 logger = logging.getLogger("sockeye_lite.cli")
 
@@ -63,29 +59,12 @@ def groups() -> list[type[Options]]:
     return [ScoreOptions, PenaltyOptions, ScoreBatches, DeviceOptions, PluginOptions]
 
 
-def _is_stream(path: str) -> bool:
-    """Says whether a path can be read only once."""
-    return path == STDIN or (os.path.exists(path) and not os.path.isfile(path))
-
-
-def _factored_sources(chunk: TextChunk) -> list[str]:
-    """Returns the sources, written as word|factor if the factors have files of their own."""
-    sources, _, *factors = chunk.columns
-    if not factors:
-        return sources
-    columns = [[line.split() for line in column] for column in (sources, *factors)]
-    require_parallel_factors([list(map(len, column)) for column in columns], chunk.line_numbers)
-    return [" ".join(map(FACTOR_SEPARATOR.join, zip(*line, strict=True))) for line in zip(*columns, strict=True)]
-
-
-def _require_factor_count(options: ScoreOptions) -> None:
-    """Refuses another number of factors than the model's. A surplus one would pass for a part of the word."""
-    needed, given = (
-        len(load_model(options.models[0], *options.checkpoints[:1]).tokenizers.factor_vocabs),
-        len(options.source_factors),
-    )
-    if given != needed:
-        raise InputError(f"The model takes {needed} --source-factors, but {given} are given.")
+def _warn_of_idle_flags(given: Mapping[str, object], options: ScoreOptions, penalty: PenaltyOptions) -> None:
+    for name in ("parallel_columns", "parallel_header", "parallel_quotes"):
+        if name in given and not options.parallel:
+            logger.warning("%s has no effect without --parallel.", flag_of(name))
+    if "length_penalty_beta" in given and not penalty.length_penalty_alpha:
+        logger.warning("--length-penalty-beta has no effect with --length-penalty-alpha 0.")
 
 
 def _score(arguments: Arguments) -> None:
@@ -94,19 +73,22 @@ def _score(arguments: Arguments) -> None:
     flags.require(values, "models")
     exit_on_signals()
     options, penalty = ScoreOptions.pick(values), PenaltyOptions.pick(values)
-    batching, text = BatchOptions(**ScoreBatches.pick(values).plain()), ParallelText(options.paths, options)
-    if not any(map(_is_stream, options.paths)):
+    batches, text = ScoreBatches.pick(values), ParallelText(options.paths, options)
+    batching = BatchOptions(batch_size=min(batches.batch_size, UNLIMITED), batch_type=batches.batch_type)
+    if not any(map(is_stream, options.paths)):
         for chunk in text:  # finds a missing file, or files of unequal length, before the output is touched
-            _factored_sources(chunk)
+            sources, _, *factors = chunk.columns
+            if factors:
+                require_factors_fit([sources, *factors], chunk.line_numbers)
     translator = options.load(values)
-    if options.source_factors:
-        _require_factor_count(options)
+    require_factor_count(translator, options.source_factors, "--source-factors")
+    _warn_of_idle_flags(values, options, penalty)
     sign, done, started = 1 if options.score_type == "neglogprob" else -1, 0, time.perf_counter()
     with results_stream(options.output, options.paths) as output:
         for chunk in text:
-            sources, targets = chunk.columns[:2]
+            sources, targets, *factors = chunk.columns
             nlls = translator.score_tokens(
-                _factored_sources(chunk), targets, batching=batching, first_line=chunk.line_numbers[0]
+                sources, targets, factors=factors, batching=batching, first_line=chunk.line_numbers[0]
             )
             for source, target, tokens in zip(sources, targets, nlls, strict=True):
                 cells = [f"{sign * tokens.sum() / penalty.penalty(len(tokens)):.6f}"]

@@ -5,19 +5,22 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, log_to_stderr, results_stream
-from sockeye_lite.cli.output_types import ALIGNED_TYPES, OUTPUT_TYPES
+from sockeye_lite.cli.output_types import ALIGNED_TYPES, OUTPUT_TYPES, TEXT_ONLY_TYPES
 from sockeye_lite.cli.progress import progress_bar
-from sockeye_lite.core.options import Options, option, options_by_name
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.options import Options, flag_of, option, options_by_name
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.text import STDIN, TextFile, TextOptions
 from sockeye_lite.inference import Translator
-from sockeye_lite.inference.options import search_groups
+from sockeye_lite.inference.options import SearchOptions, search_groups
+from sockeye_lite.tokenization.normalization import normalize
+from sockeye_lite.tokenization.tokenizer_set import require_parallel_factors
 
 logger = logging.getLogger("sockeye_lite.cli")
 
@@ -36,7 +39,7 @@ class ModelChoice(TextOptions):
         common=True,
     )
     checkpoints: tuple[int, ...] = option(
-        (), "One number per model. Default: the best.", aliases=("-c", "--checkpoint"), minimum=0
+        (), "One number per model. Default: the best.", aliases=("-c", "--checkpoint"), minimum=0, maximum=10**9
     )
     output: str | None = option(None, "Default: standard output.", aliases=("-o",), path=True, common=True)
     quiet: bool = option(False, "Show only warnings and errors.", aliases=("-q",))
@@ -54,6 +57,9 @@ class TranslateOptions(ModelChoice):
     """Models and files"""
 
     input: str | None = option(None, "Default: standard input.", aliases=("-i",), path=True, common=True)
+    input_factors: tuple[str, ...] = option(
+        (), "Files with one feature per input word, unless words come as word|factor.", aliases=("-if",), path=True
+    )
     output_type: str = option("translation", "What to write for each line.", choices=OUTPUT_TYPES, common=True)
     chunk_size: int = option(2000, "The most lines that are sorted by length together.", minimum=1)
 
@@ -74,27 +80,75 @@ def _chunks(options: TranslateOptions, from_file: bool) -> Iterator[list[str]]:
         yield pending
 
 
+def _factored_chunks(options: TranslateOptions, from_file: bool) -> Iterator[list[list[str]]]:
+    """Yields each chunk of the input, followed by the same lines of each file of factors."""
+    files, done = [TextFile(path, options.encoding).lines() for path in options.input_factors], 0
+    for lines in _chunks(options, from_file):
+        # Lines that a file lacks count as blank, so the message names the first one that has words.
+        columns = [lines, *([next(file, "") for _ in lines] for file in files)]
+        if files:
+            require_factors_fit(columns, range(done + 1, done + 1 + len(lines)))
+        done += len(lines)
+        yield columns
+    for path, rest in zip(options.input_factors, files, strict=True):
+        if any(map(str.strip, rest)):
+            raise InputError(f"The files are not parallel: {path} has more than the input's {done} lines.")
+
+
+def require_factors_fit(columns: Sequence[Sequence[str]], line_numbers: Sequence[int]) -> None:
+    """Refuses a factor that lacks one value per word. `columns` are the lines of the words and of each factor."""
+    require_parallel_factors([[len(normalize(line).split()) for line in each] for each in columns], line_numbers)
+
+
+def require_factor_count(translator: Translator, paths: Sequence[str], flag: str) -> None:
+    """Refuses files for another number of factors than the model's."""
+    if paths and len(paths) != translator.num_source_factors:
+        raise InputError(f"The model takes {translator.num_source_factors} {flag}, but {len(paths)} are given.")
+
+
+def is_stream(path: str) -> bool:
+    """Says whether a path can be read only once."""
+    return path == STDIN or (os.path.exists(path) and not os.path.isfile(path))
+
+
+def _warn_of_unseen_effects(given: Mapping[str, object], options: TranslateOptions, search: SearchOptions) -> None:
+    """Warns of each flag that changes only what the output type leaves out."""
+    unseen = {"score": ["strip_unknown_words"], "benchmark": ["nbest_size"]}.get(options.output_type, [])
+    for name in given.keys() & unseen:
+        logger.warning("%s has no effect with --output-type %s.", flag_of(name), options.output_type)
+    if search.beam_size == 1 and options.output_type in TEXT_ONLY_TYPES:
+        only_in_scores = ["length_penalty_alpha", "length_penalty_beta"]
+        if search.sample in (None, 1) and len(options.models) == 1:
+            only_in_scores.append("softmax_temperature")
+        for name in filter(given.__contains__, only_in_scores):
+            logger.warning("%s has no effect with --beam-size 1, unless scores are written.", flag_of(name))
+
+
 def _translate(arguments: Arguments) -> None:
     flags.load_plugins(arguments)
     values = flags.Parser("translate", DESCRIPTION, groups()).read(arguments)
     flags.require(values, "models")
     exit_on_signals()
     options = TranslateOptions.pick(values)
-    path = options.input or STDIN
-    from_file = path != STDIN and (os.path.isfile(path) or not os.path.exists(path))
-    # Counting also finds a missing or unreadable file before the output is touched.
-    total = sum(map(len, TextFile(path, options.encoding).line_groups())) if from_file else 0
+    paths = [options.input or STDIN, *options.input_factors]
+    if paths.count(STDIN) > 1:
+        raise InputError("Only one of --input and --input-factors can be standard input.")
+    from_file = not is_stream(paths[0])
+    # Counting also finds a missing, unreadable or unfitting file before the output is touched.
+    total = 0 if any(map(is_stream, paths)) else sum(len(chunk[0]) for chunk in _factored_chunks(options, from_file))
     translator, format_line = options.load(values), OUTPUT_TYPES[options.output_type]
+    require_factor_count(translator, options.input_factors, "--input-factors")
+    _warn_of_unseen_effects(values, options, translator.options)
     shows_bar = total and sys.stderr.isatty() and not options.quiet and (options.output or not sys.stdout.isatty())
     done, started = 0, time.perf_counter()
     with (
-        results_stream(options.output, [options.input]) as output,
+        results_stream(options.output, [options.input, *options.input_factors]) as output,
         progress_bar() if shows_bar else contextlib.nullcontext() as show,
     ):
-        for lines in _chunks(options, from_file):
+        for lines, *factors in _factored_chunks(options, from_file):
             began = time.perf_counter()
             results = translator.translate_nbest(
-                lines, attention=options.output_type in ALIGNED_TYPES, first_line=done + 1
+                lines, factors=factors, attention=options.output_type in ALIGNED_TYPES, first_line=done + 1
             )
             seconds = (time.perf_counter() - began) / len(lines)
             for line, translations in zip(lines, results, strict=True):

@@ -2,19 +2,22 @@
 
 import contextlib
 import math
+import os
 import queue
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
 
+from sockeye_lite.core.errors import RunError
 from sockeye_lite.core.seeds import derive_seed
 from sockeye_lite.core.workers import DeviceOptions, Workers
 from sockeye_lite.data_io.batching import BatchOptions, by_length
 from sockeye_lite.data_io.pairs import Pairs
 from sockeye_lite.inference.hypotheses import Hypothesis
 from sockeye_lite.inference.incremental import IncrementalDecoder
-from sockeye_lite.inference.options import SearchOptions
+from sockeye_lite.inference.options import UNLIMITED, SearchOptions
 from sockeye_lite.inference.processors import ScoreProcessor
 from sockeye_lite.inference.search import search
 from sockeye_lite.model.bundle import ModelBundle
@@ -26,6 +29,9 @@ from sockeye_lite.ops import choose_operators
 from sockeye_lite.tokenization.sentences import Sentences
 
 T = TypeVar("T")
+
+_MAX_HYPOTHESES = 8192  # in one batch, which bounds the memory that wide beams take
+_engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 
 
 class Engine:
@@ -39,10 +45,22 @@ class Engine:
         self._collators = [Collator(model.config, model.tokenizers) for model in models]
         self._weights = [Weights(Layout(network.parameters.values()), contexts) for network in networks]
         self.set_weights([model.weights for model in models])
-        self._workers = Workers(contexts, devices.cores)
+        self._contexts, self._cores = contexts, devices.cores
+        self._workers = Workers(contexts, self._cores)
         self._idle: queue.SimpleQueue[list[Replica]] = queue.SimpleQueue()
         for context in contexts:
             self._idle.put([Replica(*model, context) for model in zip(networks, self._weights, strict=True)])
+        self._unusable: str | None = None  # why this process cannot use the engine
+        _engines.add(self)
+
+    def restart_after_fork(self) -> None:
+        """Replaces the threads, which a child process does not inherit. The weights stay shared with the parent."""
+        if self._contexts[0].device_type != "cpu":
+            self._unusable = "A model on a GPU does not survive a fork. Load it in the child process."
+        elif self._idle.qsize() < len(self._contexts):  # MXNet's locks may then be held for ever
+            self._unusable = "The process was forked while another thread used this model. Fork between calls."
+        else:
+            self._workers = Workers(self._contexts, self._cores)
 
     def set_weights(self, members: Sequence[Mapping[str, np.ndarray]]) -> None:
         for weights, values in zip(self._weights, members, strict=True):
@@ -63,7 +81,8 @@ class Engine:
         """
         lengths = sources[0].lengths
         order = np.argsort(-lengths, kind="stable")  # the longest first, so that the cores finish together
-        size = max(1, min(options.batch_size, math.ceil(len(order) / self._workers.count)))
+        share = math.ceil(len(order) / self._workers.count)
+        size = max(1, min(options.batch_size, share, _MAX_HYPOTHESES // options.beam_size))
         batches = [order[start : start + size] for start in range(0, len(order), size)]
 
         def decode_batch(batch: np.ndarray) -> list[list[Hypothesis]]:
@@ -84,14 +103,12 @@ class Engine:
     def _max_output_lengths(self, lengths: np.ndarray, options: SearchOptions) -> np.ndarray:
         """Returns the most tokens that each output may have, for sources of these lengths."""
         if options.max_output_length is not None:
-            return np.full(len(lengths), options.max_output_length)
+            return np.full(len(lengths), min(options.max_output_length, UNLIMITED))
         data = self._data
         ratio = data.length_ratio[0] + options.max_output_length_num_stds * data.length_ratio[1]
-        marked = lengths + data.source_with_eos
-        rounded = np.minimum(
-            -(-marked // options.bucket_width) * options.bucket_width, np.maximum(marked, data.max_seq_len[0] + 1)
-        )
-        return np.maximum(np.ceil(ratio * rounded).astype(int) + 1, options.min_output_length)
+        marked, width = lengths + data.source_with_eos, min(options.bucket_width, UNLIMITED)
+        rounded = np.minimum(-(-marked // width) * width, np.maximum(marked, data.max_seq_len[0] + 1))
+        return np.clip(np.ceil(ratio * rounded) + 1, options.min_output_length, UNLIMITED).astype(int)
 
     def token_nll(self, member: int, pairs: Pairs, batching: BatchOptions) -> list[np.ndarray]:
         """Returns for each pair the negative log-likelihood of each target token and </s>, under one of the models."""
@@ -106,6 +123,8 @@ class Engine:
 
     def _in_order(self, work: Callable[[np.ndarray], list[T]], batches: list[np.ndarray]) -> list[T]:
         """Runs batches of sentence numbers, and sorts their results by these numbers."""
+        if self._unusable:
+            raise RunError(self._unusable)
         results = [each for batch in self._workers.map(work, batches) for each in batch]
         return [results[place] for place in np.argsort(np.concatenate(batches))] if batches else []
 
@@ -116,3 +135,11 @@ class Engine:
             yield replicas
         finally:
             self._idle.put(replicas)
+
+
+def _restart_engines() -> None:
+    for engine in _engines:
+        engine.restart_after_fork()
+
+
+os.register_at_fork(after_in_child=_restart_engines)

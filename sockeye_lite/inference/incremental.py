@@ -118,4 +118,13 @@ class IncrementalDecoder:
             return members[0]
         if self._log_linear:
             return mx.nd.add_n(*members) / len(members)
-        return mx.nd.log(mx.nd.add_n(*map(mx.nd.softmax, members)) + math.exp(-80))
+        mixture = mx.nd.log(mx.nd.add_n(*map(mx.nd.softmax, members)) + math.exp(-80))
+        if self._temperature >= 1:
+            return mixture
+        # Probabilities underflow at a low temperature, but their order still counts once the best token is banned.
+        return mx.nd.where(mixture > -60, mixture, _log_sum_exp([mx.nd.log_softmax(each) for each in members]))
+
+
+def _log_sum_exp(arrays: Sequence[NDArray]) -> NDArray:
+    largest = functools.reduce(mx.nd.maximum, arrays)
+    return largest + mx.nd.log(mx.nd.add_n(*(mx.nd.exp(each - largest) for each in arrays)))

@@ -66,9 +66,10 @@ def _keep_best(ids: np.ndarray, scores: np.ndarray, count: int) -> tuple[np.ndar
 
 def _sample(scores: np.ndarray, top_k: int, draws: np.ndarray) -> np.ndarray:
     """Returns one id (H, 1) per row of log-probabilities (H, V), chosen by uniform `draws` (H,)."""
-    weights = np.exp(scores, dtype=np.float64)
+    # Relative to the best token that is allowed: at a low temperature, all but a banned one may underflow.
+    weights = np.exp(np.subtract(scores, scores.max(axis=1, keepdims=True), dtype=np.float64))
     if 0 < top_k < weights.shape[1]:
-        weights[weights < np.partition(weights, -top_k, axis=1)[:, [-top_k]]] = 0
+        weights[scores < np.partition(scores, -top_k, axis=1)[:, [-top_k]]] = 0
     totals = weights.cumsum(axis=1)
     ids: np.ndarray = (totals > draws[:, None] * totals[:, -1:]).argmax(axis=1)
     return ids[:, None]

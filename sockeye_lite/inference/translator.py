@@ -1,13 +1,16 @@
 """`Translator`: from lines of text to lines of text."""
 
 import itertools
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from sockeye_lite import constants as C
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath
 from sockeye_lite.core.options import options_by_name, parse_values
@@ -15,14 +18,17 @@ from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.batching import BatchOptions
 from sockeye_lite.data_io.validation_set import encode_pairs
 from sockeye_lite.formats import load_model
+from sockeye_lite.formats.params_folder import folder_of, has_config
 from sockeye_lite.inference.engine import Engine
 from sockeye_lite.inference.hypotheses import Hypothesis
-from sockeye_lite.inference.options import SearchOptions, search_groups
+from sockeye_lite.inference.options import SearchOptions, idle_warnings, parse_generation, search_groups
 from sockeye_lite.inference.processors import SCORE_PROCESSORS, ScoreProcessor, SuppressSpecialTokens
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.tokenization.normalization import normalize
 from sockeye_lite.tokenization.sentences import Sentences
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
+
+logger = logging.getLogger(__name__)
 
 FACTOR_SEPARATOR = "|"
 
@@ -46,10 +52,23 @@ class Translator:
         if not all(_can_be_ensembled(self._tokenizers[0], other) for other in self._tokenizers[1:]):
             raise InputError("The models of an ensemble need the same target vocabulary, subwords and source factors.")
         values = parse_values(options, options_by_name([*search_groups(), DeviceOptions]))
-        self._search_values = {**models[0].generation, **values}
-        self._options = SearchOptions.pick(self._search_values)
+        self._stored, self._given = parse_generation(models[0].generation, "The model's generation settings"), values
+        self._options = SearchOptions.pick(self._stored | values)
+        self._warned: set[str] = set()
+        if "ensemble_mode" in values and len(models) == 1:
+            logger.warning("--ensemble-mode has no effect with one model.")
         self._max_input_length = min(model.config.data.max_seq_len[0] for model in models)
         self._engine = Engine(models, DeviceOptions.pick(values))
+
+    @property
+    def options(self) -> SearchOptions:
+        """The settings of the search: the model's own, overridden by those that were given on loading."""
+        return self._options
+
+    @property
+    def num_source_factors(self) -> int:
+        """How many factors each source word has."""
+        return len(self._tokenizers[0].factors)
 
     def set_weights(self, *weights: Mapping[str, np.ndarray]) -> None:
         """Replaces each model's weights. No other call may be running."""
@@ -64,29 +83,42 @@ class Translator:
         if checkpoints and len(checkpoints) != len(folders):
             raise InputError(f"--checkpoints needs one number for each of the {len(folders)} models.")
         chosen: Sequence[int | None] = checkpoints or [None] * len(folders)
-        return cls([load_model(*each) for each in zip(folders, chosen, strict=True)], **options)
+        models = [load_model(*each) for each in zip(folders, chosen, strict=True)]
+        if models:
+            parse_generation(models[0].generation, _generation_origin(Path(folders[0])))  # a bundle knows no file
+        return cls(models, **options)
 
     def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
         """Returns one translation for each line. `options` override the search flags for this call."""
         return [translations[0].text for translations in self.translate_nbest(lines, **options)]
 
     def translate_nbest(
-        self, lines: Iterable[str], *, attention: bool = False, first_line: int = 1, **options: Any
+        self,
+        lines: Iterable[str],
+        *,
+        factors: Sequence[Iterable[str]] = (),
+        attention: bool = False,
+        first_line: int = 1,
+        **options: Any,
     ) -> list[list[Translation]]:
         """Returns up to `nbest_size` translations of each line, the best first.
 
-        `first_line` numbers the lines, for messages and for sampling.
+        Each of `factors` has lines with one value per word. Without them, words that have factors are written as
+        word|factor. `first_line` numbers the lines, for messages and for sampling.
         """
-        columns = self._split_factors(_clean(lines), first_line)
-        sources = [tokenizers.encode_source(*columns) for tokenizers in self._tokenizers]
+        columns = self._source_columns(lines, factors, first_line)
+        line_numbers = range(first_line, first_line + len(columns[0]))
+        sources = [tokenizers.encode_source(*columns, line_numbers=line_numbers) for tokenizers in self._tokenizers]
         return self.translate_encoded(*sources, attention=attention, first_line=first_line, **options)
 
     def translate_encoded(
         self, *sources: Sentences, attention: bool = False, first_line: int = 1, **options: Any
     ) -> list[list[Translation]]:
         """Does what `translate_nbest` does, for sources that each model's tokenizers have encoded already."""
-        values = parse_values(options, options_by_name(search_groups()))
-        search = SearchOptions.pick(self._search_values | values) if values else self._options
+        given = self._given | parse_values(options, options_by_name(search_groups()))
+        values = self._stored | given
+        search = SearchOptions.pick(values) if options else self._options
+        self._warn_once(idle_warnings(given, search))
         limit = search.max_input_len or self._max_input_length
         # The lengths of each line's segments. A blank line has none, and an over-long one has several.
         segments = [
@@ -97,7 +129,7 @@ class Translator:
             self._engine.decode(
                 [Sentences(each.ids, lengths) for each in sources],
                 search,
-                self._processors(search, self._search_values | values),
+                self._processors(search, values),
                 aligned=attention,
                 keys=[
                     f"{line}.{part}" for line, parts in enumerate(segments, first_line) for part in range(len(parts))
@@ -111,6 +143,12 @@ class Translator:
             joined = [self._join(parts, line, source_tokens, search, attention) for parts in ranks]
             results.append(sorted(joined, key=lambda translation: translation.score))
         return results
+
+    def _warn_once(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                logger.warning(warning)
 
     def _processors(self, search: SearchOptions, values: Mapping[str, Any]) -> list[ScoreProcessor]:
         """Returns the chosen processors, and last the one that keeps special tokens out."""
@@ -152,18 +190,19 @@ class Translator:
         sources: Iterable[str],
         targets: Iterable[str],
         *,
+        factors: Sequence[Iterable[str]] = (),
         batching: BatchOptions | None = None,
         first_line: int = 1,
     ) -> list[np.ndarray]:
-        """Returns for each pair -ln p of each target token and of </s>."""
-        (words, *factors), references = self._split_factors(_clean(sources), first_line), _clean(targets)
+        """Returns for each pair -ln p of each target token and of </s>. `factors` are as in `translate_nbest`."""
+        (words, *factor_lines), references = self._source_columns(sources, factors, first_line), _clean(targets)
         if len(words) != len(references):
             raise InputError(f"There are {len(words)} sources, but {len(references)} targets.")
         if len(self._tokenizers) > 1 and self._options.ensemble_mode != "linear":
             raise InputError("An ensemble scores in the mode linear only.")
         line_numbers = range(first_line, first_line + len(words))
         members = [
-            encode_pairs(tokenizers, "The input", line_numbers, words, references, *factors)
+            encode_pairs(tokenizers, "The input", line_numbers, words, references, *factor_lines)
             for tokenizers in self._tokenizers
         ]
         scores = [
@@ -171,9 +210,20 @@ class Translator:
         ]
         return [np.log(len(pair)) - np.logaddexp.reduce(-np.stack(pair)) for pair in zip(*scores, strict=True)]
 
+    def _source_columns(
+        self, lines: Iterable[str], factors: Sequence[Iterable[str]], first_line: int
+    ) -> list[list[str]]:
+        """Returns the lines of words, and the lines of each factor."""
+        if not factors:
+            return self._split_factors(_clean(lines), first_line)
+        columns = [_clean(column) for column in (lines, *factors)]
+        if any(len(column) != len(columns[0]) for column in columns):
+            raise InputError(f"Each factor needs one line for each of the {len(columns[0])} sources.")
+        return columns
+
     def _split_factors(self, lines: list[str], first_line: int) -> list[list[str]]:
         """Splits lines written as word|factor|factor into lines of words, and lines of each factor."""
-        factors = len(self._tokenizers[0].factor_vocabs)
+        factors = self.num_source_factors
         if not factors:
             return [lines]
         tokens = [[token.rsplit(FACTOR_SEPARATOR, factors) for token in line.split()] for line in lines]
@@ -191,6 +241,11 @@ def _clean(lines: Iterable[str]) -> list[str]:
     if isinstance(lines, str):
         raise TypeError("Give a list of lines, not one string.")
     return [normalize(line) for line in lines]
+
+
+def _generation_origin(path: Path) -> str:
+    folder = folder_of(path)
+    return f"{folder / C.CONFIG_NAME}, under 'decoding'" if has_config(folder) else f"The generation settings of {path}"
 
 
 def _can_be_ensembled(first: TokenizerSet, other: TokenizerSet) -> bool:
