@@ -1,15 +1,22 @@
-# The first of these that runs and that MXNet supports.
-SUPPORTED := import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 12))
-PYTHON ?= $(firstword $(foreach each,python3 python3.12 python3.11 python3.10,\
-	$(shell $(each) -c "$(SUPPORTED)" 2>/dev/null && echo $(each))) python3)
+PYTHON ?= python3
 SOURCES := setup.py pyproject.toml $(wildcard sockeye_lite/ops/csrc/*)
 
-.PHONY: install test lint demo docs
+.PHONY: install test test-install wheel lint demo docs
 
 install: .venv/installed
 
 test: .venv/installed
 	.venv/bin/pytest -q -n auto --maxprocesses 4
+
+# Installs a wheel with NumPy 2 outside the checkout, and trains, resumes and translates with it.
+test-install: wheel
+	$(PYTHON) tests/check_install.py dist/*-abi3-*.whl
+
+# One wheel for every supported Python.
+wheel:
+	rm -f dist/*-abi3-*.whl
+	$(PYTHON) -m venv --clear .venv-wheel
+	SOCKEYE_LITE_BUNDLE_MXNET=1 .venv-wheel/bin/pip wheel --quiet --no-deps --wheel-dir dist .
 
 lint: .venv/installed
 	.venv/bin/ruff check .

@@ -1,12 +1,18 @@
-"""Packaging, and the build of the fused operators: one library per instruction set."""
+"""Packaging, and the build of the native operators: one library per instruction set.
+
+MXNet's metadata demands NumPy 1, which does not support Python 3.13, although MXNet itself runs under NumPy 2.
+pip cannot be told to ignore that. So from 3.13 on, the build bundles MXNet in place of depending on it.
+"""
 
 import importlib.util
 import os
 import platform
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,6 +22,10 @@ from setuptools.command.build_ext import build_ext
 SOURCES = Path("sockeye_lite/ops/csrc")
 BINDING = SOURCES / "operators.cc"
 COMMANDS = ["train", "prepare-data", "translate", "score", "evaluate", "average", "export", "cross-validate", "report"]
+MXNET = "mxnet==1.9.1"
+BUNDLES_MXNET = sys.version_info >= (3, 13) or os.environ.get("SOCKEYE_LITE_BUNDLE_MXNET") == "1"
+# No part uses Python's C API, so a wheel that does not depend on NumPy 1 suits every supported Python.
+SUITS_EVERY_PYTHON = BUNDLES_MXNET and not sysconfig.get_config_var("Py_GIL_DISABLED")
 EXTRAS = {
     "export": ["ctranslate2>=4.5"],
     "mpi": ["mpi4py>=4.1", "mpich"],
@@ -40,8 +50,25 @@ def compile_with(*arguments):
         raise RuntimeError(f"the C++ compiler ({compiler[0]}) failed. {result.stderr.strip()[-600:]}".strip())
 
 
+def installed_mxnet():
+    spec = importlib.util.find_spec("mxnet")
+    if spec is None:
+        raise RuntimeError("MXNet, whose header they need, was not installed")
+    return Path(spec.origin).parent
+
+
+def fetch_mxnet(folder):
+    """Installs MXNet's wheel into `folder`, unchanged and without its dependencies."""
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-compile", "--no-user", "--only-binary", ":all:"]
+    if subprocess.call([*pip, "--target", folder, MXNET]):
+        sys.exit(
+            f"pip could not fetch {MXNET}. Name your package index in PIP_INDEX_URL, or a folder in PIP_FIND_LINKS."
+        )
+    shutil.copy("LICENSE", folder)  # MXNet's is the same, Apache-2.0, and its wheel has no copy
+
+
 class BuildOperators(build_ext):
-    """A failed build leaves its reason for the log, and the install goes on with stock operators."""
+    """A failed build leaves its reason for the log, and the install goes on with the reference operators."""
 
     def get_ext_filename(self, name):
         return os.path.join(*name.split(".")) + ".so"  # MXNet loads these, so they carry no Python tag
@@ -52,17 +79,18 @@ class BuildOperators(build_ext):
         folder.mkdir(parents=True, exist_ok=True)
         for outdated in [failure, *folder.glob("*.so")]:
             outdated.unlink(missing_ok=True)
+        bundled = folder.parents[1] / "sockeye_lite.libs"  # core/mxnet_import.py looks there
+        if BUNDLES_MXNET or not self.inplace:  # in a checkout, another environment may be using it
+            shutil.rmtree(bundled, ignore_errors=True)
+        if BUNDLES_MXNET:
+            fetch_mxnet(bundled)
         try:
-            self.compile_libraries(folder)
+            self.compile_libraries(folder, bundled / "mxnet" if BUNDLES_MXNET else installed_mxnet())
         except RuntimeError as error:
             failure.write_text(str(error), encoding="utf-8")
-            self.warn(f"The fused operators were not built: {error}")
+            self.warn(f"The native operators were not built: {error}")
 
-    def compile_libraries(self, folder):
-        spec = importlib.util.find_spec("mxnet")
-        if spec is None:
-            raise RuntimeError("MXNet, whose header they need, was not installed")
-        mxnet = Path(spec.origin).parent
+    def compile_libraries(self, folder, mxnet):
         Path(self.build_temp).mkdir(parents=True, exist_ok=True)
         shared = {source: Path(self.build_temp, f"{source.stem}.o") for source in (BINDING, mxnet / "src/lib_api.cc")}
         kernels = sorted(set(SOURCES.glob("*.cc")) - {BINDING})
@@ -79,8 +107,6 @@ class BuildOperators(build_ext):
             list(pool.map(link, INSTRUCTION_SETS))
 
 
-if not (3, 10) <= sys.version_info[:2] <= (3, 12):
-    sys.exit("sockeye-lite needs Python 3.10 to 3.12, because MXNet 1.9.1 needs NumPy 1. Make an environment with one.")
 if sys.platform != "linux" and (sys.platform, platform.machine()) != ("darwin", "x86_64"):
     sys.exit("MXNet 1.9.1 has no build for this platform. Use x86-64 Linux: WSL on Windows, a container on a Mac.")
 
@@ -91,15 +117,17 @@ setup(
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",
-    python_requires=">=3.10,<3.13",
+    python_requires=">=3.10",
     packages=[".".join(path.parent.parts) for path in Path("sockeye_lite").rglob("__init__.py")]
     + ["sockeye_lite.configs"],
     package_dir={"sockeye_lite.configs": "configs"},
     package_data={"sockeye_lite": ["py.typed"], "sockeye_lite.recipes": ["*.yaml"], "sockeye_lite.configs": ["*.yaml"]},
     include_package_data=False,
     install_requires=[
-        "mxnet==1.9.1",
-        "numpy>=1.26,<2",
+        # MXNet imports requests. NumPy 2.1 is the first with wheels for Python 3.13.
+        *(["requests>=2.20,<3"] if BUNDLES_MXNET else [MXNET]),
+        "numpy>=1.26; python_version < '3.13'",
+        "numpy>=2.1; python_version >= '3.13'",
         "PyYAML>=6",
         "backports.zstd>=1; python_version < '3.14'",
         "rich>=13",
@@ -110,7 +138,8 @@ setup(
     extras_require={
         **EXTRAS,
         "all": sorted({package for packages in EXTRAS.values() for package in packages}),
-        "test": ["pytest", "pytest-xdist", "hypothesis", "tensorboard"],
+        "system-mpi": ["mpi4py>=4.1"],  # without the mpich wheel, which would hide a cluster's own library
+        "test": ["pytest", "pytest-xdist", "hypothesis", "setuptools", "tensorboard"],
         "lint": ["ruff>=0.17,<0.18", "mypy>=2.5,<2.6", "import-linter>=2.6", "types-PyYAML"],
     },
     entry_points={
@@ -120,4 +149,5 @@ setup(
     },
     ext_modules=[Extension(f"sockeye_lite.ops.operators_{name}", [], optional=True) for name in INSTRUCTION_SETS],
     cmdclass={"build_ext": BuildOperators},
+    options={"bdist_wheel": {"py_limited_api": "cp310"}} if SUITS_EVERY_PYTHON else {},
 )

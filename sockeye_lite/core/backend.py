@@ -1,4 +1,4 @@
-"""The one place that imports MXNet, and every workaround that it needs.
+"""The one place that imports MXNet, and the workarounds that it needs while it runs.
 
 `mx` imports MXNet on first use, so help texts and checks of the input do not wait for it.
 """
@@ -7,11 +7,9 @@ import contextlib
 import ctypes
 import functools
 import importlib
-import importlib.util
 import os
 import platform
 import re
-import sys
 import threading
 import types
 from collections.abc import Iterator
@@ -19,11 +17,14 @@ from typing import Any
 
 import numpy as np
 
-from sockeye_lite.core.errors import RunError
+from sockeye_lite.core.errors import InputError, RunError
+from sockeye_lite.core.mxnet_import import install_import_hook
 
 Symbol = Any
 NDArray = Any
 Context = Any
+
+MAX_ARRAY_SIZE = 2**31 - 2  # in values: MXNet's wheels are built without support for larger arrays
 
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # as in malloc.h
 _SHORT_CALLS = """MXNDArrayCreateEx MXNDArrayFree MXNDArraySyncCopyFromCPU MXNDArraySyncCopyToCPU MXNDArrayGetShapeEx
@@ -34,9 +35,7 @@ _loading = threading.Lock()
 
 def prepare_for_mxnet() -> None:
     """Makes `import mxnet` work on today's Python and NumPy, and chooses settings that it reads only once."""
-    vars(np).setdefault("bool", bool)
-    if sys.version_info >= (3, 12) and importlib.util.find_spec("setuptools") is None:  # which would bring distutils
-        _provide_distutils_version()
+    install_import_hook()
     # The threaded engine runs extension operators one at a time. This one runs each in the thread that calls it.
     os.environ.setdefault("MXNET_ENGINE_TYPE", "NaiveEngine")
     # Otherwise MXNet stops at half the processors, whatever a worker asks for.
@@ -44,16 +43,6 @@ def prepare_for_mxnet() -> None:
     # oneDNN compiles and caches a kernel per shape, and packed batches rarely repeat one.
     os.environ.setdefault("MXNET_MKLDNN_ENABLED", "0")
     os.environ.setdefault("MXNET_STORAGE_FALLBACK_LOG_VERBOSE", "0")  # or each operator warns that oneDNN is off
-
-
-def _provide_distutils_version() -> None:
-    def numbers(text: str) -> list[int]:
-        return [int(part) for part in re.findall(r"\d+", text)]
-
-    package, version = types.ModuleType("distutils"), types.ModuleType("distutils.version")
-    vars(version).update(LooseVersion=numbers, StrictVersion=numbers)
-    vars(package).update(version=version)
-    sys.modules.update({"distutils": package, "distutils.version": version})
 
 
 @contextlib.contextmanager
@@ -69,10 +58,14 @@ def _silenced_stderr() -> Iterator[None]:
 
 
 def _advice(error: Exception) -> str:
-    if not np.__version__.startswith("1."):
-        return 'It needs NumPy 1: pip install "numpy<2"'
-    if isinstance(error, ModuleNotFoundError):
-        return "Install it under Python 3.10 to 3.12: pip install mxnet==1.9.1"
+    """Returns what to do about an error from importing MXNet."""
+    if not isinstance(error, OSError):
+        return "Install sockeye-lite again, which brings MXNet. In the checkout, run: pip install ."
+    if re.search(r"\blib(cu|nccl|nv)", str(error)):
+        return (
+            "This is a GPU build of MXNet. It needs NVIDIA's driver, and on LD_LIBRARY_PATH the CUDA version in its "
+            "name, cuDNN 8 and NCCL 2. To use the CPU, uninstall that build and install sockeye-lite again."
+        )
     if platform.machine() == "aarch64":
         return "Its Arm build needs Arm Performance Libraries on LD_LIBRARY_PATH."
     return (
@@ -162,6 +155,11 @@ def host_view(array: NDArray) -> np.ndarray:
 
 def to_device(values: np.ndarray, context: Context) -> NDArray:
     """Keeps the type, where `mx.nd.array` would turn integers into float32, and is several times faster."""
+    if values.size > MAX_ARRAY_SIZE:
+        raise InputError(
+            f"An array of shape {values.shape} is larger than MXNet's limit of {MAX_ARRAY_SIZE:,} values. "
+            "Lower --batch-size or --max-seq-len, or when translating --beam-size or --max-input-len."
+        )
     mxnet, values = _mxnet(), np.ascontiguousarray(values)
     library, handle, shape = mxnet.base._LIB, ctypes.c_void_p(), (ctypes.c_uint * values.ndim)(*values.shape)
     kind, device = mxnet.nd.ndarray._DTYPE_NP_TO_MX[values.dtype.type], (context.device_typeid, context.device_id)
