@@ -14,7 +14,7 @@ test-install: wheel
 
 # One wheel for every supported Python.
 wheel:
-	rm -f dist/*-abi3-*.whl
+	rm -rf build dist/*-abi3-*.whl
 	$(PYTHON) -m venv --clear .venv-wheel
 	SOCKEYE_LITE_BUNDLE_MXNET=1 .venv-wheel/bin/pip wheel --quiet --no-deps --wheel-dir dist .
 

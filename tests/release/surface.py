@@ -5,6 +5,7 @@ record.py stores the release's description, and the tests hold today's against i
 
 import ast
 import contextlib
+import enum
 import importlib
 import inspect
 import io
@@ -58,8 +59,8 @@ def describe(thing):
         return {"value": repr(thing)}
     if inspect.isclass(thing):
         return {
-            "parameters": _parameters(thing.__init__),
-            "bases": [base.__name__ for base in thing.__mro__[1:-1] if base.__module__ in ("builtins", "enum")],
+            "parameters": None if issubclass(thing, enum.Enum) else _parameters(thing.__init__),
+            "bases": [base.__name__ for base in thing.__mro__[1:-1] if base.__module__ == "builtins"],
             "abstract": sorted(getattr(thing, "__abstractmethods__", ())),
             "members": _members(thing),
         }
