@@ -2,6 +2,8 @@
 # sentences or words. Its dropouts are meant for about 40 epochs. If the run covers fewer than 15, add
 # --dropout 0.1 --word-dropout 0.
 
+# quick.yaml gives the reasons for the values that the two presets share.
+
 # One matrix serves the output layer and both embeddings, and an update samples from its rows.
 subwords: bpe:8000
 weight-tying: true
@@ -15,9 +17,10 @@ transformer-feed-forward-num-hidden: 256
 transformer-positional-embedding-type: rotary
 weight-init: small
 dropout: 0.25
+# Over many epochs, word dropout lowers the validation perplexity more than further dropout does.
 word-dropout: 0.08
 
-# The fused operators never pad, so lengths may mix freely.
+# The native operators never pad, so lengths may mix freely.
 batch-size: 4096
 no-bucketing: true
 
