@@ -126,7 +126,7 @@ setup(
     install_requires=[
         # MXNet imports requests. NumPy 2.1 is the first with wheels for Python 3.13.
         *(["requests>=2.20,<3"] if BUNDLES_MXNET else [MXNET]),
-        "numpy>=1.26; python_version < '3.13'",
+        "numpy>=1.26.1; python_version < '3.13'",
         "numpy>=2.1; python_version >= '3.13'",
         "PyYAML>=6",
         "backports.zstd>=1; python_version < '3.14'",

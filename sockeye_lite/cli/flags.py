@@ -1,6 +1,7 @@
 """Reads command lines against the option declarations."""
 
 import argparse
+import inspect
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -52,7 +53,7 @@ def sections(groups: Iterable[type[Options]]) -> dict[str, list[Option]]:
     titled: dict[str, dict[str, Option]] = {}
     for group in groups:
         for each in flags_by_name([group]).values():
-            owner = next(base for base in group.__mro__ if each.name in vars(base).get("__annotations__", {}))
+            owner = next(base for base in group.__mro__ if each.name in inspect.get_annotations(base))
             if not any(each.name in section for section in titled.values()):
                 titled.setdefault(getattr(owner, "title", group.title)(), {})[each.name] = each
     return {title: list(section.values()) for title, section in titled.items()}

@@ -3,7 +3,7 @@
 from sockeye_lite.model import convs2s, rnn, transformer  # noqa: F401 (they register themselves)
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.config import ModelConfig
-from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Decoder, Encoder, Step
+from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Decoder, Encoder, Step, StepOutput
 from sockeye_lite.model.layers import LayerNorm, Linear
 from sockeye_lite.model.parameters import Scope
 
@@ -18,4 +18,5 @@ __all__ = [
     "ModelConfig",
     "Scope",
     "Step",
+    "StepOutput",
 ]

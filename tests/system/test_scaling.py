@@ -57,10 +57,10 @@ def test_a_users_own_process_neither_hangs_nor_differs(toy, tmp_path, mxnet_firs
     }
     toy.train(tmp_path / "plain", **options)
     script = f"""
-        import sys, types, numpy
+        import os
         if {mxnet_first}:
-            numpy.bool = bool
-            sys.modules["distutils.version"] = types.SimpleNamespace(LooseVersion=str, StrictVersion=str)
+            import sockeye_lite  # only to make MXNet importable
+            del os.environ["MXNET_ENGINE_TYPE"]
             import mxnet
             (mxnet.nd.ones(3) + 1).asnumpy()
         from sockeye_lite import train
