@@ -39,7 +39,7 @@ _IDENTITY_NAME, _RESULT_NAME, _MODEL_NAME, _FINAL_NAME = "cross-validation.json"
 _PART_NAME = re.compile(rf"fold-\d+|{_FINAL_NAME}")
 # Each fold's own files take the place of these.
 _TEXT_OPTIONS = (
-    *("source", "target", "parallel", "source_factors", "validation_split"),
+    *("source", "target", "parallel", "source_factors", "source_column", "target_column", "validation_split"),
     *("validation_source", "validation_target", "validation_parallel", "validation_source_factors"),
 )
 _HARMLESS = ("monitor", "plugin", "reset_optimizer")  # to change on resume
@@ -50,8 +50,8 @@ class FoldOptions(Options):
     """Cross-validation"""
 
     folds: int = option(5, "Each fold is tested by a model that was trained on the others.", minimum=2, common=True)
-    groups: str | None = option(
-        None, "One label for each pair. Pairs with the same label share a fold.", path=True, common=True
+    groups: tuple[str, ...] = option(
+        (), "Files with one label for each pair. Pairs with the same label share a fold.", path=True, common=True
     )
     fold_seed: int = option(0, "For assigning pairs to folds. No other seed changes the folds.")
     final_model: bool = option(False, "End with one more model, from all the folds.", common=True)
@@ -120,9 +120,12 @@ class _Folds:
         self.output, self.overwrite = Path(self._given.pop("output")), self._given.pop("overwrite_output", False)
         self.limits = Limits.pick(self._given)
         self._data = RunDataOptions.pick(self._given)
-        validation = self._data.validation_text()
+        text = self._data.text()
+        for path in options.groups:
+            text.pipes.add(path)
+        validation = self._data.validation_text(text.pipes)
         self._validation = validation.columns() if validation else None
-        self._text = GroupedText.read(self._data.text(), options.groups)
+        self._text = GroupedText.read(text, options.groups)
         self._folds = self._text.assign_folds(options.folds, options.fold_seed)
         for _, tested in self.parts():  # what would stop a later fold is refused now
             self._split(tested)
@@ -140,7 +143,7 @@ class _Folds:
             "--fold-seed": self._options.fold_seed,
             "the training data": fingerprint(self._text.columns),
             "the validation data": self._validation and fingerprint(self._validation),
-            "--groups": self._options.groups and fingerprint([self._text.groups.tolist()]),
+            "--groups": fingerprint([self._text.groups.tolist()]) if self._options.groups else None,
             "--validation-split": self._data.validation_split,
             **flags,
         }

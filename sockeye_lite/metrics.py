@@ -1,6 +1,8 @@
 """Measures of a model's quality."""
 
+import functools
 import math
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -57,22 +59,56 @@ def edit_distance(left: Sequence[str], right: Sequence[str]) -> int:
     return int(row[-1])
 
 
+def rouge_n(hypothesis: Sequence[str], reference: Sequence[str], order: int) -> float:
+    """Returns the F1 score of the distinct n-grams of two lists of words."""
+    found, wanted = ({tuple(w[n : n + order]) for n in range(len(w) - order + 1)} for w in (hypothesis, reference))
+    return 2 * len(found & wanted) / max(1, len(found) + len(wanted))
+
+
+def rouge_l(hypothesis: Sequence[str], reference: Sequence[str]) -> float:
+    """Returns the F score of the longest common subsequence, with precision over recall as its beta."""
+    words, row = np.array(reference, object), np.zeros(len(reference) + 1, int)
+    for word in hypothesis:
+        row[1:] = np.maximum.accumulate(np.maximum(row[1:], row[:-1] + (words == word)))
+    found, wanted = len(hypothesis), len(reference)
+    return int(row[-1]) * (found**2 + wanted**2) / max(1, found**3 + wanted**3)
+
+
+def _mean_over_lines(score: Callable[[Lines, Lines], float], hypotheses: Lines, *references: Lines) -> float:
+    """Returns the mean, as a percentage, of each line's score against its best reference."""
+    lines = zip(hypotheses, *references, strict=True)
+    return 100 * statistics.fmean(max(score(line.split(), r.split()) for r in accepted) for line, *accepted in lines)
+
+
+_OWN_METRICS: dict[str, Callable[..., float]] = {
+    "exact-match": exact_match,
+    "token-error-rate": token_error_rate,
+    "rouge1": functools.partial(_mean_over_lines, functools.partial(rouge_n, order=1)),
+    "rouge2": functools.partial(_mean_over_lines, functools.partial(rouge_n, order=2)),
+    "rougel": functools.partial(_mean_over_lines, rouge_l),
+}
+TEXT_METRICS = ("bleu", "chrf", *_OWN_METRICS)
+DEFAULT_TEXT_METRICS = ("bleu", "chrf", "exact-match", "token-error-rate")
+
+
 @dataclass(frozen=True)
 class Score:
     value: float
     signature: str | None = None  # sacreBLEU's record of its settings
 
 
-def text_scores(hypotheses: Lines, *references: Lines, tokenize: str = "13a") -> dict[str, Score]:
-    """Returns every metric of decoded output. Each of `references` has one line per hypothesis."""
+def text_scores(
+    hypotheses: Lines, *references: Lines, tokenize: str = "13a", names: Sequence[str] = DEFAULT_TEXT_METRICS
+) -> dict[str, Score]:
+    """Returns the named metrics of decoded output. Each of `references` has one line per hypothesis."""
     scores = {}
-    for name in ("bleu", "chrf"):
-        metric = sacrebleu_metric(name, tokenize)
-        scores[name] = Score(metric.corpus_score(hypotheses, references).score, str(metric.get_signature()))
-    return scores | {
-        "exact-match": Score(exact_match(hypotheses, *references)),
-        "token-error-rate": Score(token_error_rate(hypotheses, *references)),
-    }
+    for name in names:
+        if name in _OWN_METRICS:
+            scores[name] = Score(_OWN_METRICS[name](hypotheses, *references))
+        else:
+            metric = sacrebleu_metric(name, tokenize)
+            scores[name] = Score(metric.corpus_score(hypotheses, references).score, str(metric.get_signature()))
+    return scores
 
 
 @dataclass(frozen=True)

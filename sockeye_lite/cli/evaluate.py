@@ -1,6 +1,7 @@
 """sockeye-lite-evaluate"""
 
 import json
+import logging
 import sys
 from dataclasses import dataclass
 
@@ -8,43 +9,83 @@ from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
-from sockeye_lite.data_io.parallel_text import ParallelText
-from sockeye_lite.data_io.readers.reader import ParallelOptions
-from sockeye_lite.data_io.text import STDIN, TextOptions, display_name
-from sockeye_lite.metrics import BLEU_TOKENIZERS, text_scores
+from sockeye_lite.data_io.pipes import STDIN, Pipes, display_name
+from sockeye_lite.data_io.readers.line_aligned import require_blank_ends
+from sockeye_lite.data_io.table import TableOptions, read_column
+from sockeye_lite.data_io.text import TextFile
+from sockeye_lite.data_io.text_chunk import in_chunks
+from sockeye_lite.metrics import BLEU_TOKENIZERS, DEFAULT_TEXT_METRICS, TEXT_METRICS, Score, text_scores
 
-DESCRIPTION = "Measures output against references: BLEU, chrF, exact match and token error rate."
+logger = logging.getLogger("sockeye_lite.cli")
+
+DESCRIPTION = "Measures output against references: BLEU, chrF, exact match, token error rate and ROUGE."
 
 
 @dataclass(frozen=True)
-class EvaluateOptions(TextOptions):
+class EvaluateOptions(TableOptions):
     """Evaluation"""
 
     references: tuple[str, ...] = option(
         (), "The right output, line by line. Several files give alternatives.", aliases=("-r",), path=True
     )
-    hypotheses: str | None = option(None, "Default: standard input.", aliases=("-i", "--input"), path=True)
+    hypotheses: tuple[str, ...] = option(
+        (), "The output of one or several systems. Default: standard input.", aliases=("-i", "--input"), path=True
+    )
+    reference_column: int | None = option(None, "The column to read of tab-separated references, from 1.", minimum=1)
+    input_column: int | None = option(None, "The same for the output.", minimum=1)
+    metrics: tuple[str, ...] = option(DEFAULT_TEXT_METRICS, "What to measure.", choices=TEXT_METRICS)
     tokenize: str = option("13a", "sacreBLEU's tokenizer; none suits tokenized text.", choices=BLEU_TOKENIZERS)
-    json: bool = option(False, "Write one JSON object, with unrounded values.")
+    json: bool = option(False, "Write one JSON object per system, with unrounded values.")
 
 
 def groups() -> list[type[Options]]:
     return [EvaluateOptions]
 
 
-def _read(options: EvaluateOptions) -> list[list[str]]:
-    """Returns the lines of the hypotheses, then those of each set of references."""
-    paths = [options.hypotheses or STDIN, *options.references]
-    if paths.count(STDIN) > 1:
-        raise InputError("Only one of the texts can come from standard input. Name the others' files.")
-    columns = ParallelText(paths, ParallelOptions(options.encoding)).columns()
-    for path, lines in zip(options.references, columns[1:], strict=True):
+def _read(path: str, column: int | None, flag: str, options: EvaluateOptions, pipes: Pipes) -> list[str]:
+    file = TextFile(path, options.encoding, pipes=pipes)
+    chunks = read_column(file, in_chunks(file.lines(), len), column, flag, options)
+    return [line for chunk in chunks for line in chunk.columns[0]]
+
+
+def _aligned(paths: list[str], texts: list[list[str]]) -> list[list[str]]:
+    """Returns a system's output and the references with the same number of lines, and without blank ends."""
+    paired = min(map(len, texts))
+    require_blank_ends(list(map(display_name, paths)), paired, [lines[paired:] for lines in texts])
+    for path, lines in zip(paths[1:], texts[1:], strict=True):
         if not any(map(str.strip, lines)):
             raise InputError(f"{display_name(path)} holds no text to compare with.")
-    while not any(lines[-1].strip() for lines in columns):  # blank ends would count as exact matches
-        for lines in columns:
-            lines.pop()
-    return columns
+    while not any(lines[paired - 1].strip() for lines in texts):  # blank ends would count as exact matches
+        paired -= 1
+    return [lines[:paired] for lines in texts]
+
+
+def _score_systems(options: EvaluateOptions) -> list[tuple[str, dict[str, Score]]]:
+    systems, pipes = list(filter(None, options.hypotheses)) or [STDIN], Pipes()
+    if [*systems, *options.references].count(STDIN) > 1:
+        raise InputError("Only one of the texts can come from standard input. Name the others' files.")
+    for path in (*systems, *options.references):
+        pipes.add(path)
+    references = [
+        _read(path, options.reference_column, "--reference-column", options, pipes) for path in options.references
+    ]
+    results = []
+    for path in systems:
+        hypotheses = _read(path, options.input_column, "--input-column", options, pipes)
+        texts = _aligned([path, *options.references], [hypotheses, *references])
+        results.append((display_name(path), text_scores(*texts, tokenize=options.tokenize, names=options.metrics)))
+    return results
+
+
+def _as_json(system: str | None, scores: dict[str, Score]) -> str:
+    values = {name: score.value for name, score in scores.items()}
+    signatures = {f"{name}-signature": score.signature for name, score in scores.items() if score.signature}
+    return json.dumps({**({"system": system} if system else {}), **values, **signatures})
+
+
+def _as_table(system: str | None, scores: dict[str, Score]) -> str:
+    rows = [f"{name:<16} {score.value:6.2f}  {score.signature or ''}".rstrip() for name, score in scores.items()]
+    return "\n".join([f"{'system':<16} {system}", *rows] if system else rows)
 
 
 def _evaluate(arguments: Arguments) -> None:
@@ -52,14 +93,14 @@ def _evaluate(arguments: Arguments) -> None:
     flags.require(values, "references")
     exit_on_signals()
     options = EvaluateOptions.pick(values)
-    scores = text_scores(*_read(options), tokenize=options.tokenize)
+    if not options.metrics:
+        raise InputError(f"--metrics needs at least one of {', '.join(TEXT_METRICS)}.")
+    if "tokenize" in values and "bleu" not in options.metrics:
+        logger.warning("--tokenize has no effect without the metric bleu.")
+    results, show = _score_systems(options), _as_json if options.json else _as_table
     with results_stream(None) as output:
-        if options.json:
-            signatures = {f"{name}-signature": score.signature for name, score in scores.items() if score.signature}
-            print(json.dumps({name: score.value for name, score in scores.items()} | signatures), file=output)
-            return
-        for name, score in scores.items():
-            print(f"{name:<16} {score.value:6.2f}  {score.signature or ''}".rstrip(), file=output)
+        blocks = (show(system if len(results) > 1 else None, scores) for system, scores in results)
+        print(*blocks, sep="\n" if options.json else "\n\n", file=output)
 
 
 def main(arguments: Arguments = None) -> int:

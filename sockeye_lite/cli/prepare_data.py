@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sockeye_lite.cli import flags
@@ -27,6 +27,7 @@ class PrepareOptions(Options):
 
     output: str | None = option(None, "A new folder.", aliases=("-o",), path=True, common=True)
     like: str | None = option(None, "A prepared or model folder whose vocabularies and subwords to use.", path=True)
+    extend_vocab: bool = option(False, "Add the corpus's new words to the vocabularies of --like.")
 
 
 def groups() -> list[type[Options]]:
@@ -42,11 +43,16 @@ def _prepare(arguments: Arguments) -> None:
     values = flags.Parser("prepare-data", DESCRIPTION, groups()).read(arguments)
     flags.require(values, "output")
     exit_on_signals()
-    options, like = CorpusOptions.pick(values), values.get("like")
-    if like and (idle := values.keys() & {"subwords", "num_words", "word_min_count"}):
+    options, like, extend = CorpusOptions.pick(values), values.get("like"), values.get("extend_vocab", False)
+    if extend and not like:
+        raise InputError("--extend-vocab needs --like, the folder whose vocabularies it extends.")
+    if like and (idle := values.keys() & ({"subwords"} if extend else {"subwords", "num_words", "word_min_count"})):
         raise InputError(f"--like brings its own vocabularies, so leave out --{min(idle).replace('_', '-')}.")
+    tokenizers = TokenizerSet.load(Path(like)) if like else None
+    if tokenizers and extend and tokenizers.source_vocab == tokenizers.target_vocab:
+        options = replace(options, shared_vocab=True)  # the model's embeddings may be tied
     keep_freed_memory()
-    prepare(options, Path(values["output"]), _tokenizers_of(Path(like)) if like else None)
+    prepare(options, Path(values["output"]), tokenizers, extend=extend)
     logger.info("Wrote %s.", values["output"])
 
 

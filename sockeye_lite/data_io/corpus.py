@@ -71,10 +71,16 @@ class Corpus:
 
     def hold_out(self, count: int) -> tuple["Corpus", Pairs]:
         """Returns the corpus without `count` pairs, and those pairs. No seed changes which, so runs stay comparable."""
-        chosen = np.sort(generator(0, "validation").choice(self._stored_pairs, count, replace=False))
-        rest = dataclasses.replace(self, held_out=chosen)
-        blocks = np.unique(chosen // BLOCK_PAIRS)
-        return rest, Pairs.join([self._stored_block(number).take(rest._held_out_in(number)) for number in blocks])
+        if not 0 < count <= len(self):
+            raise InputError(f"Cannot hold out {count} of the {len(self)} pairs of {self.name}.")
+        ranks = np.sort(generator(0, "validation").choice(len(self), count, replace=False))
+        # Each rank among the remaining pairs moves past the pairs that are held out already.
+        chosen = ranks + np.searchsorted(self.held_out - np.arange(len(self.held_out)), ranks, side="right")
+        parts = [
+            self._stored_block(number).take(chosen[chosen // BLOCK_PAIRS == number] % BLOCK_PAIRS)
+            for number in np.unique(chosen // BLOCK_PAIRS)
+        ]
+        return dataclasses.replace(self, held_out=np.union1d(self.held_out, chosen)), Pairs.join(parts)
 
     def _held_out_in(self, block: int) -> np.ndarray:
         first, end = np.searchsorted(self.held_out, [block * BLOCK_PAIRS, (block + 1) * BLOCK_PAIRS])

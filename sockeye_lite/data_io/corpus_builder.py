@@ -18,9 +18,12 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath, read_bytes
 from sockeye_lite.core.options import option, options_by_name, parse_values
 from sockeye_lite.data_io.corpus import ARRAY_NAMES, BLOCK_PAIRS, LENGTHS, SOURCE_IDS, TARGET_IDS, Corpus
-from sockeye_lite.data_io.parallel_text import ParallelText, TextChunk
+from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths
+from sockeye_lite.data_io.pipes import Pipes
 from sockeye_lite.data_io.readers.reader import ParallelOptions
 from sockeye_lite.data_io.statistics import CorpusStatistics
+from sockeye_lite.data_io.text_chunk import TextChunk
+from sockeye_lite.data_io.unknown_tokens import warn_of_rare_tokens, warn_of_unknown_tokens
 from sockeye_lite.tokenization.counting_vocab import CountingVocab
 from sockeye_lite.tokenization.tokenizer import Subwords
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
@@ -34,10 +37,14 @@ logger = logging.getLogger(__name__)
 class CorpusOptions(ParallelOptions):
     """Data"""
 
-    source: str | None = option(None, "Source text, plain or compressed.", aliases=("-s",), path=True, common=True)
-    target: str | None = option(None, "Target text, line by line.", aliases=("-t",), path=True, common=True)
-    parallel: str | None = option(None, "One tab-separated file in place of the two.", path=True, common=True)
-    source_factors: tuple[str, ...] = option((), "Files with one feature per source word.", aliases=("-sf",), path=True)
+    source: tuple[str, ...] = option(
+        (), "Source text, plain or compressed. Several corpora add up.", aliases=("-s",), path=True, common=True
+    )
+    target: tuple[str, ...] = option((), "Target text, line by line.", aliases=("-t",), path=True, common=True)
+    parallel: tuple[str, ...] = option((), "Tab-separated files with both sides.", path=True, common=True)
+    source_factors: tuple[str, ...] = option(
+        (), "Files with one feature per source word, corpus after corpus.", aliases=("-sf",), path=True
+    )
     subwords: tuple[Subwords, ...] = option(
         ("none",),
         "Learn subwords: bpe:N, unigram:N, char or none. One model for both sides, or give one per side.",
@@ -61,12 +68,14 @@ class CorpusOptions(ParallelOptions):
         if self.shared_vocab and (len(set(self.num_words)) > 1 or len(set(self.word_min_count)) > 1):
             raise InputError("A shared vocabulary needs the same --num-words and --word-min-count on both sides.")
 
-    def text(self) -> ParallelText:
-        if self.parallel and not (self.source or self.target or self.source_factors):
-            return ParallelText([self.parallel], self)
-        if self.source and self.target and not self.parallel:
-            return ParallelText([self.source, self.target, *self.source_factors], self)
-        raise InputError("Give the training text as --source and --target, or as --parallel alone.")
+    def text(self, pipes: Pipes | None = None) -> ParallelText:
+        corpora = corpus_paths(self.source, self.target, self.source_factors, self.parallel)
+        return ParallelText(corpora, self, pipes)
+
+    @property
+    def learns_subwords(self) -> bool:
+        """True if new tokenizers take a pass of their own over the text."""
+        return set(self.subwords) != {"none"}
 
 
 @dataclass(frozen=True)
@@ -78,75 +87,90 @@ class Encoded:
     length_ratio: tuple[float, float]
 
 
-def read_corpus(source: StrPath, target: StrPath, *, like: Corpus | None = None, **options: Any) -> Corpus:
-    """Reads two parallel files. `options` are the data flags of sockeye-lite-train, such as `subwords="bpe:4000"`.
+def read_corpus(
+    source: StrPath | Sequence[StrPath],
+    target: StrPath | Sequence[StrPath],
+    *,
+    like: Corpus | None = None,
+    **options: Any,
+) -> Corpus:
+    """Reads two parallel files, or two lists of them. `options` are data flags, such as `subwords="bpe:4000"`.
 
     With `like`, the vocabularies and subword models are that corpus's.
     """
     values = parse_values({**options, "source": source, "target": target}, options_by_name([CorpusOptions]))
-    return corpus_in_memory(CorpusOptions(**values), like.tokenizers if like else None)
+    parsed = CorpusOptions(**values)
+    return corpus_in_memory(parsed.text(), parsed, like.tokenizers if like else None)
 
 
-def corpus_in_memory(options: CorpusOptions, tokenizers: TokenizerSet | None = None, *, extend: bool = False) -> Corpus:
-    """Reads and encodes the text that `options` name."""
-    text = options.text()
+def corpus_in_memory(
+    text: ParallelText, options: CorpusOptions, tokenizers: TokenizerSet | None = None, *, extend: bool = False
+) -> Corpus:
+    """Reads and encodes a text."""
     files = {name: io.BytesIO() for name in ARRAY_NAMES}
-    # Learning subwords takes a second pass, which a pipe cannot give.
-    chunks = list(text) if tokenizers is None and set(options.subwords) != {"none"} else text
-    encoded = encode_text(chunks, options, files, tokenizers, extend=extend)
+    encoded = encode_text(text, options, files, tokenizers, extend=extend, in_memory=True)
     buffers = {name: file.getvalue() for name, file in files.items()}
     return Corpus(str(text), encoded.tokenizers, buffers, encoded.index, options.max_seq_len, encoded.length_ratio)
 
 
 def encode_text(
-    chunks: Iterable[TextChunk],
+    text: ParallelText,
     options: CorpusOptions,
     files: Mapping[str, BinaryIO],
     tokenizers: TokenizerSet | None = None,
     *,
     extend: bool = False,
+    in_memory: bool = False,
 ) -> Encoded:
-    """Fills `files` with the arrays of a corpus. Given `tokenizers` stay as they are, or gain tokens if `extend`."""
-    if tokenizers and len(tokenizers.factor_vocabs) != len(options.source_factors):
-        needed, given = len(tokenizers.factors), len(options.source_factors)
-        raise InputError(f"The model takes {needed} --source-factors, but {given} are given.")
-    initial = tokenizers or _learn_tokenizers(chunks, options)
+    """Fills `files` with the arrays of a corpus. Given `tokenizers` stay as they are, or gain tokens if `extend`.
+
+    Learning subwords takes a second pass over the text, which is read only once if it may be kept `in_memory`.
+    """
+    if tokenizers and len(tokenizers.factors) != text.factors:
+        raise InputError(f"The model takes {len(tokenizers.factors)} --source-factors, but {text.factors} are given.")
+    chunks = list(text) if in_memory and options.learns_subwords and not tokenizers else text
+    initial = tokenizers or _learn_tokenizers(text, chunks, options)
     counters = [CountingVocab() for _ in initial.columns]
     counting, statistics = initial.with_vocabs(counters), CorpusStatistics()
     for chunk in chunks:
         _write_provisional_ids(chunk, counting, counters, options.max_seq_len, statistics, files)
     if not statistics.kept:
-        raise _nothing_left(options, statistics)
+        raise _nothing_left(text, statistics)
     statistics.log("Training data")
 
     counts = [counter.counts() for counter in counters]
     vocabs = _choose_vocabs(counts, options, initial, grow=extend or not tokenizers, extend=extend)
     source, target, *factors = tables = list(map(CountingVocab.final_ids, counters, vocabs))
     _log_vocabs(vocabs, counts, tables)
+    advice = " With --params or --like, --extend-vocab adds the missing tokens." if tokenizers and not extend else ""
+    for side, vocab, counter in zip(("source", "target"), vocabs, counts, strict=False):
+        warn_of_unknown_tokens(f"The {side} of the training data", counter, vocab, advice)
+        if not (tokenizers or options.source_vocab or options.target_vocab):
+            warn_of_rare_tokens(f"The {side} of the training data", counter)
     return Encoded(initial.with_vocabs(vocabs), _rewrite(files, [source, *factors], [target]), statistics.length_ratio)
 
 
-def _learn_tokenizers(chunks: Iterable[TextChunk], options: CorpusOptions) -> TokenizerSet:
+def _learn_tokenizers(text: ParallelText, chunks: Iterable[TextChunk], options: CorpusOptions) -> TokenizerSet:
     """Returns tokenizers as --subwords asks for them, whose vocabularies are still to be filled."""
 
     def lines(*sides: int) -> Iterator[str]:
         pairs = (pair for chunk in chunks for pair in zip(*chunk.columns[:2], strict=True) if all(map(str.strip, pair)))
         first = next(pairs, None)
         if first is None:
-            raise _nothing_left(options, CorpusStatistics())
+            raise _nothing_left(text, CorpusStatistics())
         yield from (pair[side] for pair in itertools.chain([first], pairs) for side in sides)
 
     if len(options.subwords) == 2:
         source, target = options.subwords[0].learn(lines(0)), options.subwords[1].learn(lines(1))
     else:
         source = target = options.subwords[0].learn(lines(0, 1))
-    return TokenizerSet(source, target, tuple(WordTokenizer() for _ in options.source_factors))
+    return TokenizerSet(source, target, tuple(WordTokenizer() for _ in range(text.factors)))
 
 
-def _nothing_left(options: CorpusOptions, statistics: CorpusStatistics) -> InputError:
+def _nothing_left(text: ParallelText, statistics: CorpusStatistics) -> InputError:
     too_long = statistics.too_long.count
     reason = f"{too_long} are longer than --max-seq-len" if too_long else "all are blank"
-    return InputError(f"No pair of {options.text()} is left to train on: {reason}.")
+    return InputError(f"No pair of {text} is left to train on: {reason}.")
 
 
 def _write_provisional_ids(
@@ -159,9 +183,10 @@ def _write_provisional_ids(
 ) -> None:
     """Encodes a chunk, drops its blank and over-long pairs, and counts and writes the tokens of the others."""
     sources, targets, *factors = chunk.columns
-    source = tokenizers.encode_source(sources, *factors, line_numbers=chunk.line_numbers)
+    with chunk.naming_origin():
+        source = tokenizers.encode_source(sources, *factors, line_numbers=chunk.line_numbers)
     target = tokenizers.encode_target(targets)
-    keep = statistics.select(source.lengths, target.lengths, max_lengths, chunk.line_numbers)
+    keep = statistics.select(source.lengths, target.lengths, max_lengths, chunk)
     source_ids, target_ids = (side.ids.compress(keep.repeat(side.lengths), axis=0) for side in (source, target))
     for counter, ids in zip(counters, [source_ids[:, 0], target_ids[:, 0], *source_ids.T[1:]], strict=True):
         counter.count(ids)

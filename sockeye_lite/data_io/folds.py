@@ -4,15 +4,18 @@ import hashlib
 import itertools
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.seeds import generator
 from sockeye_lite.data_io.parallel_text import ParallelText
-from sockeye_lite.data_io.text import display_name, read_lines
+from sockeye_lite.data_io.pipes import display_name
+from sockeye_lite.data_io.text import TextFile
+from sockeye_lite.data_io.text_chunk import TextChunk
 from sockeye_lite.data_io.validation_set import MAX_SCORED_TOKENS
 from sockeye_lite.tokenization.tokenizer_set import require_parallel_factors
 
@@ -21,34 +24,42 @@ logger = logging.getLogger(__name__)
 Columns = list[list[str]]  # source, target, then the source's factors
 
 
+class _Row(NamedTuple):
+    origin: str
+    line: int
+    texts: tuple[str, ...]
+
+    @property
+    def usable(self) -> bool:
+        return all(0 < len(side.split()) < MAX_SCORED_TOKENS for side in self.texts[:2])
+
+
 @dataclass(frozen=True, eq=False)
 class GroupedText:
     columns: Columns
     groups: np.ndarray  # each pair's group, numbered in the order of appearance
 
     @classmethod
-    def read(cls, text: ParallelText, groups: str | None) -> "GroupedText":
-        """Reads a corpus and its file of group labels. Without that file, each pair is a group of its own."""
-        chunks = list(text)
-        for chunk in chunks:  # while lines still have their numbers
-            words, _, *factors = ([len(line.split()) for line in column] for column in chunk.columns)
-            require_parallel_factors([words, *factors], chunk.line_numbers)
-        rows = [row for chunk in chunks for row in zip(*chunk.columns, strict=True)]
-        while rows and not any(map(str.strip, rows[-1])):
-            rows.pop()
-        usable = [all(0 < len(side.split()) < MAX_SCORED_TOKENS for side in row[:2]) for row in rows]
+    def read(cls, text: ParallelText, groups: Sequence[str]) -> "GroupedText":
+        """Reads corpora and their group labels, from one file for each or for all. By default each pair is a group."""
+        if len(groups) not in (0, 1, len(text.corpora)):
+            raise InputError(f"--groups takes one file for all pairs, or one for each corpus, not {len(groups)}.")
+        corpora = [_read_rows(text.chunks_of(paths)) for paths in text.corpora]
+        rows = [row for corpus in corpora for row in corpus]
+        usable = [row.usable for row in rows]
         if not any(usable):
             raise InputError(f"{text}: there is no pair to train on.")
-        line_numbers = [number for chunk in chunks for number in chunk.line_numbers]
         if not all(usable):
+            first = rows[usable.index(False)]
             logger.warning(
-                "%s: dropped %d pairs with a side that is blank or has %d words or more, the first at line %d.",
-                *(text, usable.count(False), MAX_SCORED_TOKENS, line_numbers[usable.index(False)]),
+                "Dropped %d pairs with a side that is blank or has %d words or more, the first at line %d of %s.",
+                *(usable.count(False), MAX_SCORED_TOKENS, first.line, first.origin),
             )
-        labels = _read_labels(groups, text, usable, line_numbers[0] - 1) if groups else range(len(rows))
+        labelled = zip(groups, [rows] if len(groups) == 1 else corpora, strict=False)
+        labels = [label for path, part in labelled for label in _read_labels(path, text, part)] or range(len(rows))
         numbers: dict[object, int] = {}
         return cls(
-            [list(itertools.compress(column, usable)) for column in zip(*rows, strict=True)],
+            [list(itertools.compress(column, usable)) for column in zip(*(row.texts for row in rows), strict=True)],
             np.array([numbers.setdefault(label, len(numbers)) for label in itertools.compress(labels, usable)]),
         )
 
@@ -95,18 +106,33 @@ def fingerprint(columns: Sequence[Sequence[str | int]]) -> str:
     return f"{len(columns[0])} pairs, checksum {hashlib.sha256(json.dumps(columns).encode()).hexdigest()[:16]}"
 
 
-def _read_labels(path: str, text: ParallelText, usable: list[bool], title_lines: int) -> Sequence[object]:
-    """Returns one label per pair. If the text begins with column titles, the labels may too."""
-    labels = [" ".join(line.split()) for line in read_lines(path, text.options.encoding)]
+def _read_rows(chunks: Iterable[TextChunk]) -> list[_Row]:
+    """Returns the rows of one corpus, without the blank ones at its end."""
+    rows = []
+    for chunk in chunks:
+        words, _, *factors = ([len(line.split()) for line in column] for column in chunk.columns)
+        with chunk.naming_origin():
+            require_parallel_factors([words, *factors], chunk.line_numbers)
+        numbered = zip(chunk.line_numbers, zip(*chunk.columns, strict=True), strict=True)
+        rows += [_Row(chunk.origin, *each) for each in numbered]
+    while rows and not any(map(str.strip, rows[-1].texts)):
+        rows.pop()
+    return rows
+
+
+def _read_labels(path: str, text: ParallelText, rows: list[_Row]) -> list[str]:
+    """Returns one label per row. If the text begins with column titles, the labels may too."""
+    labels = [" ".join(line.split()) for line in TextFile(path, text.options.encoding, pipes=text.pipes).lines()]
     while labels and not labels[-1]:
         labels.pop()
-    skipped = title_lines if len(labels) == title_lines + len(usable) else 0
-    if len(labels) - skipped != len(usable):
+    skipped, title_lines = len(labels) - len(rows), rows[0].line - 1 if rows else 0
+    if skipped not in (0, min(1, title_lines), title_lines):
+        origins = ", ".join(dict.fromkeys(row.origin for row in rows)) or "its corpus"
         raise InputError(
             f"--groups needs one label for each pair, and no title: {display_name(path)} has {len(labels)} lines, "
-            f"but there are {len(usable)} pairs in {text}."
+            f"but there are {len(rows)} pairs in {origins}."
         )
-    for number, (label, needed) in enumerate(zip(labels[skipped:], usable, strict=True), skipped + 1):
-        if needed and not label:
+    for number, (label, row) in enumerate(zip(labels[skipped:], rows, strict=True), skipped + 1):
+        if not label and row.usable:
             raise InputError(f"{display_name(path)}, line {number}: the label is blank. Each pair needs a group.")
     return labels[skipped:]

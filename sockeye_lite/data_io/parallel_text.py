@@ -1,52 +1,81 @@
-"""A parallel corpus as text: it chooses the reader for the files, and hands out their pairs in chunks."""
+"""Parallel text in one or several corpora: it chooses a reader for each, and hands out their pairs in chunks."""
 
 import itertools
+import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import cast
 
+from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath
-from sockeye_lite.data_io.readers.reader import READERS, ParallelOptions, Row
-from sockeye_lite.data_io.text import TextFile, display_name
-from sockeye_lite.tokenization.normalization import normalize
+from sockeye_lite.data_io.pipes import Pipes, display_name
+from sockeye_lite.data_io.readers.reader import READERS, ParallelOptions
+from sockeye_lite.data_io.text import TextFile
+from sockeye_lite.data_io.text_chunk import TextChunk
 
-_CHUNK_ROWS = 4096
-_CHUNK_CHARACTERS = 1 << 24
-
-
-@dataclass(frozen=True)
-class TextChunk:
-    line_numbers: Sequence[int]
-    columns: list[list[str]]  # source, target, then the source's factors
+# The files of one corpus: source, target and factors, or one file with both sides.
+CorpusPaths = Sequence[StrPath]
 
 
-@dataclass(frozen=True)
 class ParallelText:
-    """Reads `paths` (source, target and factors, or one file with both sides) anew each time that it is iterated."""
+    """Reads corpora one after the other, anew each time that it is iterated.
 
-    paths: Sequence[StrPath]
-    options: ParallelOptions = ParallelOptions()
+    Texts that one process may feed must share their `pipes`, and must all be made before the first is read.
+    """
+
+    def __init__(
+        self,
+        paths: CorpusPaths | Sequence[CorpusPaths],
+        options: ParallelOptions | None = None,
+        pipes: Pipes | None = None,
+    ) -> None:
+        """`paths` are the files of one corpus, or a list of them for each."""
+        self.corpora = cast(Sequence[CorpusPaths], [paths] if isinstance(paths[0], str | os.PathLike) else paths)
+        self.options, self.pipes = options or ParallelOptions(), pipes or Pipes()
+        self.paths = [path for corpus in self.corpora for path in corpus]
+        self._warnings: set[str] = set()
+        for path in self.paths:
+            self.pipes.add(path)
 
     def __str__(self) -> str:
-        return " and ".join(map(display_name, self.paths))
+        return ", ".join(" and ".join(map(display_name, paths)) for paths in self.corpora)
 
     def __iter__(self) -> Iterator[TextChunk]:
-        files = [TextFile(path, self.options.encoding) for path in self.paths]
+        for path in self.paths:  # a mistyped name must not wait for the corpora before it
+            self.pipes.require_readable(path)
+        return itertools.chain.from_iterable(map(self.chunks_of, self.corpora))
+
+    @property
+    def factors(self) -> int:
+        """The number of source factors."""
+        return max(0, len(self.corpora[0]) - 2)
+
+    def chunks_of(self, paths: CorpusPaths) -> Iterator[TextChunk]:
+        """Yields the chunks of one of the corpora."""
+        files = [TextFile(path, self.options.encoding, pipes=self.pipes, warnings=self._warnings) for path in paths]
         readers = (reader(files, self.options) for reader in reversed(list(READERS.values())))
-        rows = next(reader for reader in readers if reader.recognizes()).rows()
-        while chunk := _next_chunk(rows):
-            line_numbers, texts = zip(*chunk, strict=True)
-            yield TextChunk(line_numbers, [list(map(normalize, column)) for column in zip(*texts, strict=True)])
+        return next(reader for reader in readers if reader.recognizes()).chunks()
 
     def columns(self) -> list[list[str]]:
         """Returns all lines at once, column by column."""
-        chunks = [chunk.columns for chunk in self] or [[[] for _ in range(max(2, len(self.paths)))]]
+        chunks = [chunk.columns for chunk in self] or [[[] for _ in range(2 + self.factors)]]
         return [list(itertools.chain.from_iterable(parts)) for parts in zip(*chunks, strict=True)]
 
 
-def _next_chunk(rows: Iterator[Row]) -> list[Row]:
-    chunk: list[Row] = []
-    size = 0
-    while len(chunk) < _CHUNK_ROWS and size < _CHUNK_CHARACTERS and (part := list(itertools.islice(rows, 64))):
-        chunk += part
-        size += sum(len(texts[0]) + len(texts[1]) for _, texts in part)
-    return chunk
+def corpus_paths(
+    sources: Sequence[str], targets: Sequence[str], factors: Sequence[str], tables: Sequence[str], prefix: str = "--"
+) -> list[CorpusPaths]:
+    """Sorts the files that flags name into corpora, with those of --parallel last. `prefix` begins the flags' names."""
+    sources, targets, tables = (list(filter(None, paths)) for paths in (sources, targets, tables))
+    if len(sources) != len(targets) or not (sources or tables):
+        counts = f" They name {len(sources)} and {len(targets)} files." if sources or targets else ""
+        raise InputError(f"Give each corpus as {prefix}source and {prefix}target, or as {prefix}parallel.{counts}")
+    if factors and tables:
+        raise InputError(f"{prefix}source-factors go with {prefix}source and {prefix}target, not {prefix}parallel.")
+    each, surplus = divmod(len(factors), len(sources) or 1)
+    if surplus:
+        raise InputError(
+            f"{prefix}source-factors names {len(factors)} files for {len(sources)} corpora. "
+            "Give all factors of the first corpus, then those of the second, and so on."
+        )
+    pairs = enumerate(zip(sources, targets, strict=True))
+    return [*([*pair, *factors[n * each : (n + 1) * each]] for n, pair in pairs), *([table] for table in tables)]

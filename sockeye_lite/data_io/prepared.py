@@ -16,6 +16,7 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.data_io.corpus import ARRAY_NAMES, Corpus
 from sockeye_lite.data_io.corpus_builder import CorpusOptions, encode_text
+from sockeye_lite.data_io.pipes import Pipes
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
 FORMAT = 2
@@ -29,15 +30,18 @@ _OWN_NAMES = re.compile(
 
 @dataclass(frozen=True)
 class _Summary(Options):
-    format: int = option(0, "The version of this layout.")
-    max_seq_len: tuple[int, int] = option(0, "Longer pairs were dropped.")
+    format: int = option(FORMAT, "The version of this layout.", minimum=1)
+    max_seq_len: tuple[int, int] = option(1, "Longer pairs were dropped.", minimum=1)
     length_ratio: tuple[float, float] = option(0.0, "Mean and deviation.")
     checksum: int = option(0, "CRC-32 of the index and the tokenizers' files.")
 
 
-def prepare(options: CorpusOptions, folder: Path, tokenizers: TokenizerSet | None = None) -> None:
+def prepare(
+    options: CorpusOptions, folder: Path, tokenizers: TokenizerSet | None = None, *, extend: bool = False
+) -> None:
     """Encodes a corpus into a folder. The summary is written last, so a folder that has one is complete."""
-    text = options.text()
+    # The system's temporary folder may lie in memory, so copies of pipes go beside the result.
+    text = options.text(Pipes(rereadable=options.learns_subwords, folder=folder))
     with files.reading(folder):
         present = os.listdir(folder) if folder.exists() else []
     if present and (_UNFINISHED_NAME not in present or not all(map(_OWN_NAMES.fullmatch, present))):
@@ -49,7 +53,7 @@ def prepare(options: CorpusOptions, folder: Path, tokenizers: TokenizerSet | Non
     try:
         with files.writing(folder), contextlib.ExitStack() as stack:
             arrays = {name: stack.enter_context(open(folder / name, "w+b")) for name in ARRAY_NAMES}
-            encoded = encode_text(text, options, arrays, tokenizers)
+            encoded = encode_text(text, options, arrays, tokenizers, extend=extend)
             for array in arrays.values():
                 array.flush()
                 os.fsync(array.fileno())
@@ -59,30 +63,43 @@ def prepare(options: CorpusOptions, folder: Path, tokenizers: TokenizerSet | Non
         raise
     for name, content in {_INDEX_NAME: encoded.index.tobytes(), **encoded.tokenizers.to_files()}.items():
         files.write_flushed(folder / name, content)
-    summary = _Summary(
-        FORMAT,
-        options.max_seq_len,
-        encoded.length_ratio,
-        _checksum(encoded.index.tobytes(), encoded.tokenizers, FORMAT),
-    )
+    checksum = _checksum(encoded.index.tobytes(), encoded.tokenizers, FORMAT)
+    summary = _Summary(FORMAT, options.max_seq_len, encoded.length_ratio, checksum)
     files.write_atomically(folder / _SUMMARY_NAME, safe_yaml.dump(summary.plain()))
 
 
 def open_prepared(folder: Path) -> Corpus:
     """Maps a prepared folder into memory."""
-    if not (folder / _SUMMARY_NAME).exists():
-        raise InputError(f"{folder} is not a finished folder of sockeye-lite-prepare-data: it has no {_SUMMARY_NAME}.")
-    summary = _Summary.pick(safe_yaml.load_mapping(folder / _SUMMARY_NAME))
-    if summary.format not in (1, FORMAT):
-        raise InputError(
-            f"{folder} has format {summary.format}, and this version reads {FORMAT}. Upgrade sockeye-lite."
-        )
+    summary = _read_summary(folder)
     tokenizers, index_bytes = TokenizerSet.load(folder), files.read_bytes(folder / _INDEX_NAME)
     if _checksum(index_bytes, tokenizers, summary.format) != summary.checksum:
-        raise InputError(f"The index or a vocabulary in {folder} is damaged. Prepare the data again.")
+        raise InputError(
+            f"{folder} is damaged: {_SUMMARY_NAME}, index and vocabularies do not agree. Prepare the data again."
+        )
     index = np.frombuffer(index_bytes, "<i8").reshape(-1, 4)
     buffers = {name: _map(folder / name, size) for name, size in zip(ARRAY_NAMES, index[-1], strict=False)}
     return Corpus(str(folder), tokenizers, buffers, index, summary.max_seq_len, summary.length_ratio)
+
+
+def _read_summary(folder: Path) -> _Summary:
+    path = folder / _SUMMARY_NAME
+    with files.reading(folder):
+        if _SUMMARY_NAME not in os.listdir(folder):
+            raise InputError(f"{folder} is not a finished folder of sockeye-lite-prepare-data: it has no {path.name}.")
+    values, parsed = safe_yaml.load_mapping(path), {}
+    for each in _Summary.declared():  # the format comes first, since a later one may have other keys
+        if values.get(each.name) is None:
+            problem = f"it lacks '{each.name}'" if values else "it is empty"
+            raise InputError(f"{path} is damaged: {problem}. Prepare the data again.")
+        try:
+            parsed[each.name] = each.parse(values[each.name])
+        except InputError:
+            raise InputError(f"{path} is damaged: '{each.name}' has no valid value. Prepare the data again.") from None
+        if parsed["format"] > FORMAT:
+            raise InputError(
+                f"{folder} has format {parsed['format']}, and this version reads {FORMAT}. Upgrade sockeye-lite."
+            )
+    return _Summary(**parsed)
 
 
 def _checksum(index: bytes, tokenizers: TokenizerSet, version: int) -> int:

@@ -1,11 +1,13 @@
 """Corpus statistics: which pairs are kept or dropped, the length ratio, and signs of misalignment."""
 
+import itertools
 import logging
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+
+from sockeye_lite.data_io.text_chunk import TextChunk
 
 logger = logging.getLogger(__name__)
 
@@ -18,17 +20,19 @@ class Dropped:
     """The count and first line numbers of the pairs that were dropped for one reason."""
 
     count: int = 0
-    first_lines: list[int] = field(default_factory=list)
+    first_lines: list[tuple[str, int]] = field(default_factory=list)  # with the names of their files
 
-    def add(self, dropped: np.ndarray, line_numbers: Sequence[int]) -> None:
+    def add(self, dropped: np.ndarray, chunk: TextChunk) -> None:
         self.count += int(dropped.sum())
-        self.first_lines += [
-            line_numbers[row] for row in np.flatnonzero(dropped)[: _EXAMPLE_LINES - len(self.first_lines)]
-        ]
+        rows = np.flatnonzero(dropped)[: _EXAMPLE_LINES - len(self.first_lines)]
+        self.first_lines += [(chunk.origin, chunk.line_numbers[row]) for row in rows]
 
-    def __str__(self) -> str:
-        more = ", ..." if self.count > len(self.first_lines) else ""
-        return f"{self.count:,} (line {', '.join(map(str, self.first_lines))}{more})"
+    def describe(self, *, with_files: bool) -> str:
+        places = (
+            f"line {', '.join(str(number) for _, number in lines)}" + f" of {origin}" * with_files
+            for origin, lines in itertools.groupby(self.first_lines, lambda line: line[0])
+        )
+        return f"{self.count:,} ({'; '.join(places)}{', ...' * (self.count > len(self.first_lines))})"
 
 
 class CorpusStatistics:
@@ -36,25 +40,27 @@ class CorpusStatistics:
         self.kept = 0
         self.blank = Dropped()
         self.too_long = Dropped()
-        self._shifted_near: int | None = None
+        self._origins: set[str] = set()
+        self._shifted_near: tuple[str, int] | None = None
         self._sums = np.zeros(3)  # of the source length, the target length and their ratio
         self._products = np.zeros((3, 3))
 
     def select(
-        self, source: np.ndarray, target: np.ndarray, max_lengths: tuple[int, int], line_numbers: Sequence[int]
+        self, source: np.ndarray, target: np.ndarray, max_lengths: tuple[int, int], chunk: TextChunk
     ) -> np.ndarray:
         """Returns a mask of the pairs to keep, given their lengths, and adds them to the statistics."""
         blank = (source == 0) | (target == 0)
         too_long = ~blank & ((source > max_lengths[0]) | (target > max_lengths[1]))
         keep = ~(blank | too_long)
-        self.blank.add(blank, line_numbers)
-        self.too_long.add(too_long, line_numbers)
+        self.blank.add(blank, chunk)
+        self.too_long.add(too_long, chunk)
+        self._origins.add(chunk.origin)
         self.kept += int(keep.sum())
         measures = np.stack([source, target, (target + 1) / (source + 1)])[:, keep]
         self._sums += measures.sum(axis=1)
         self._products += np.einsum("in,jn->ij", measures, measures)
         if self._shifted_near is None and (place := _find_shift(source, target)) is not None:
-            self._shifted_near = line_numbers[place]
+            self._shifted_near = chunk.origin, chunk.line_numbers[place]
         return keep
 
     @property
@@ -71,13 +77,19 @@ class CorpusStatistics:
         logger.info(
             "%s: kept %s pairs; length ratio %.2f (deviation %.2f).", name, f"{self.kept:,}", *self.length_ratio
         )
+        several = len(self._origins) > 1
         if self.blank.count:
-            logger.warning("%s: dropped pairs with a blank side: %s.", name, self.blank)
+            logger.warning("%s: dropped pairs with a blank side: %s.", name, self.blank.describe(with_files=several))
         if self.too_long.count:
-            logger.warning("%s: dropped pairs longer than --max-seq-len: %s.", name, self.too_long)
+            logger.warning(
+                "%s: dropped pairs longer than --max-seq-len: %s.", name, self.too_long.describe(with_files=several)
+            )
         (source, both, _), (_, target, _), _ = self._covariance
         if self._shifted_near is not None:
-            reason = f"from about line {self._shifted_near}, lengths match those of neighbouring lines better"
+            origin, line = self._shifted_near
+            reason = (
+                f"from about line {line}{f' of {origin}' * several}, lengths match those of neighbouring lines better"
+            )
         elif self.kept >= 100 and min(source, target) > 0.5 and both < 0.2 * math.sqrt(source * target):
             reason = "their lengths are unrelated"
         else:

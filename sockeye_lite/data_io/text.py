@@ -14,15 +14,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.errors import InputError, RunError
 from sockeye_lite.core.files import StrPath, reading
 from sockeye_lite.core.options import Options, option
+from sockeye_lite.data_io.pipes import STDIN, Pipes, display_name
 from sockeye_lite.tokenization.normalization import normalize
 
 logger = logging.getLogger(__name__)
 
 MAX_LINE_CHARACTERS = 1_000_000
-STDIN = "-"
 _BLOCK_BYTES = 1 << 16
 _BOMS = {  # UTF-32's little-endian mark begins like UTF-16's, so it comes first
     codecs.BOM_UTF32_LE: "utf-32",
@@ -38,8 +38,8 @@ _COMPRESSIONS = {  # how the data begins, and the module that reads it
     "zstd": (rb"\x28\xb5\x2f\xfd", "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"),
 }
 # Bytes that cannot be decoded become this lone surrogate, which no valid text holds. That tells their line.
-_INVALID = "\udcff"
-codecs.register_error("sockeye-lite", lambda error: (_INVALID, getattr(error, "end", 0)))
+INVALID = "\udcff"
+codecs.register_error("sockeye-lite", lambda error: (INVALID, getattr(error, "end", 0)))
 
 
 class _Encoding(str):
@@ -57,10 +57,6 @@ class TextOptions(Options):
     encoding: _Encoding | None = option(None, "For text that is neither UTF-8 nor marked by a BOM.")
 
 
-def display_name(path: StrPath) -> str:
-    return "standard input" if path == STDIN else os.fspath(path)
-
-
 def read_lines(path: StrPath, encoding: str | None = None) -> Iterator[str]:
     return TextFile(path, encoding).lines()
 
@@ -68,11 +64,34 @@ def read_lines(path: StrPath, encoding: str | None = None) -> Iterator[str]:
 class TextFile:
     """A file or pipe, which is read once from its start. It may be compressed."""
 
-    def __init__(self, path: StrPath, encoding: str | None = None) -> None:
+    def __init__(
+        self,
+        path: StrPath,
+        encoding: str | None = None,
+        *,
+        pipes: Pipes | None = None,
+        warnings: set[str] | None = None,
+        strict: bool = True,
+    ) -> None:
+        """`warnings` collects those that were given, so that a second pass over the file does not repeat them.
+
+        Unless `strict`, bytes that cannot be decoded are read as `INVALID`.
+        """
         self.name = display_name(path)
-        self._path, self._encoding = path, encoding
+        self._path, self._encoding, self._pipes, self._strict = path, encoding, pipes, strict
+        self._warnings = set() if warnings is None else warnings
         self._lines_read = 0
         self._rest = self._decode()
+
+    def warn(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            logger.warning("%s", message)
+
+    def is_same_file(self, other: "TextFile") -> bool:
+        with contextlib.suppress(OSError):
+            return self._path == other._path or os.path.samefile(self._path, other._path)
+        return False
 
     @cached_property
     def head(self) -> str:
@@ -90,11 +109,11 @@ class TextFile:
     def line_groups(self) -> Iterator[list[str]]:
         """Yields normalised lines without their ends, as many at a time as have arrived."""
         for text in self._whole_lines():
-            if _INVALID in text:
+            if self._strict and INVALID in text:
                 raise self._error(
                     f"not valid {self._encoding.upper() if self._encoding else 'UTF-8'}. "
                     "If the file has another encoding, name it, as in --encoding latin-1",
-                    text.count("\n", 0, text.index(_INVALID)),
+                    text.count("\n", 0, text.index(INVALID)),
                 )
             lines = normalize(text).split("\n")
             self._lines_read += len(lines)
@@ -155,14 +174,17 @@ class TextFile:
 
     def _blocks(self) -> Iterator[bytes]:
         with reading(self.name), contextlib.ExitStack() as stack:
-            raw: Any = sys.stdin.buffer if self._path == STDIN else stack.enter_context(open(self._path, "rb"))
+            from_stdin = self._path == STDIN and not self._pipes
+            raw: Any = (
+                sys.stdin.buffer if from_stdin else stack.enter_context((self._pipes or Pipes()).open(self._path))
+            )
             file = raw if isinstance(raw, io.BufferedReader) else io.BufferedReader(raw)
             kind = next((kind for kind, (magic, _) in _COMPRESSIONS.items() if re.match(magic, file.peek(10))), None)
             stream = importlib.import_module(_COMPRESSIONS[kind][1]).open(file) if kind else file
             try:
                 yield from iter(lambda: stream.read1(_BLOCK_BYTES), b"")
             except Exception as error:  # each decompressor has its own kinds
-                if not kind:
+                if not kind or isinstance(error, InputError | RunError):
                     raise
                 raise self._error(f"the {kind} data is cut off or damaged ({error})") from None
 

@@ -1,5 +1,6 @@
 """Validation data. No pair of it is dropped for its length."""
 
+import itertools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.data_io.corpus import Corpus
 from sockeye_lite.data_io.pairs import Pairs
 from sockeye_lite.data_io.parallel_text import ParallelText
+from sockeye_lite.data_io.statistics import Dropped
+from sockeye_lite.data_io.unknown_tokens import UnknownTokenCheck
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
 logger = logging.getLogger(__name__)
@@ -26,16 +29,24 @@ class ValidationSet:
 
 
 def read_validation_set(text: ParallelText, tokenizers: TokenizerSet) -> ValidationSet:
-    columns = text.columns()
-    blank = {number for number, pair in enumerate(zip(*columns[:2], strict=True)) if not all(map(str.strip, pair))}
-    kept = [number for number in range(len(columns[0])) if number not in blank]
-    if not kept:
-        raise InputError(f"{text}: there is no pair to validate on.")
-    if blank:
-        logger.warning(
-            "%s: dropped %d pairs with a blank side, the first at line %d.", text, len(blank), min(blank) + 1
+    parts, blank = [], Dropped()
+    sources: list[str] = []
+    references: list[str] = []
+    for chunk in text:
+        filled = np.array([all(map(str.strip, pair)) for pair in zip(*chunk.columns[:2], strict=True)])
+        blank.add(~filled, chunk)
+        parts.append(
+            encode_pairs(tokenizers, chunk.origin, chunk.line_numbers, *chunk.columns).take(filled.nonzero()[0])
         )
-    pairs = encode_pairs(tokenizers, str(text), range(1, len(columns[0]) + 1), *columns).take(np.array(kept))
+        sources += itertools.compress(chunk.columns[0], filled)
+        references += itertools.compress(chunk.columns[1], filled)
+    if not sources:
+        raise InputError(f"{text}: there is no pair to validate on.")
+    if blank.count:
+        logger.warning(
+            "%s: dropped pairs with a blank side: %s.", text, blank.describe(with_files=len(text.corpora) > 1)
+        )
+    pairs = Pairs.join(parts)
     unknown = [
         100 * (side.ids[:, 0] == tokenizer.special.unk).mean()
         for side, tokenizer in ((pairs.source, tokenizers.source), (pairs.target, tokenizers.target))
@@ -43,7 +54,11 @@ def read_validation_set(text: ParallelText, tokenizers: TokenizerSet) -> Validat
     logger.info(
         "%s: %d pairs; %.2f%% of the source and %.2f%% of the target tokens are unknown.", text, len(pairs), *unknown
     )
-    return ValidationSet(pairs, *([column[number] for number in kept] for column in columns[:2]))
+    for side, tokenizer, lines in (("source", tokenizers.source, sources), ("target", tokenizers.target, references)):
+        check = UnknownTokenCheck(f"The {side} of {text}", tokenizer, " Raw text needs --subwords.")
+        check.add(lines)
+        check.finish()
+    return ValidationSet(pairs, sources, references)
 
 
 def encode_pairs(
@@ -55,9 +70,11 @@ def encode_pairs(
     *factors: Sequence[str],
 ) -> Pairs:
     """Encodes pairs for scoring, and refuses those past the length limit."""
-    pairs = Pairs(
-        tokenizers.encode_source(sources, *factors, line_numbers=line_numbers), tokenizers.encode_target(targets)
-    )
+    try:
+        source = tokenizers.encode_source(sources, *factors, line_numbers=line_numbers)
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
+    pairs = Pairs(source, tokenizers.encode_target(targets))
     overlong = np.flatnonzero(np.maximum(pairs.source.lengths, pairs.target.lengths) > MAX_SCORED_TOKENS)
     if len(overlong):
         raise InputError(

@@ -10,7 +10,8 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import option
 from sockeye_lite.data_io.corpus import Corpus
 from sockeye_lite.data_io.corpus_builder import CorpusOptions, corpus_in_memory
-from sockeye_lite.data_io.parallel_text import ParallelText
+from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths
+from sockeye_lite.data_io.pipes import Pipes
 from sockeye_lite.data_io.prepared import open_prepared
 from sockeye_lite.data_io.validation_set import ValidationSet, read_validation_set, split_off
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
@@ -38,9 +39,11 @@ class RunDataOptions(CorpusOptions):
     data_weights: tuple[float, ...] = option(
         (), "How often a pair of each folder is seen per epoch. Default: once.", above=0, maximum=1000, fixed=True
     )
-    validation_source: str | None = option(None, "Validation source text.", aliases=("-vs",), path=True, common=True)
-    validation_target: str | None = option(None, "Validation target text.", aliases=("-vt",), path=True, common=True)
-    validation_parallel: str | None = option(None, "One tab-separated file in place of the two.", path=True)
+    validation_source: tuple[str, ...] = option(
+        (), "Validation source text. Several files add up.", aliases=("-vs",), path=True, common=True
+    )
+    validation_target: tuple[str, ...] = option((), "Validation target text.", aliases=("-vt",), path=True, common=True)
+    validation_parallel: tuple[str, ...] = option((), "Tab-separated files with both sides.", path=True)
     validation_source_factors: tuple[str, ...] = option((), "Their factors.", aliases=("-vsf",), path=True)
     validation_split: int | None = option(
         None,
@@ -52,17 +55,13 @@ class RunDataOptions(CorpusOptions):
         (), "NAME=SOURCE,TARGET or NAME=PARALLEL: more sets to measure, which steer nothing."
     )
 
-    def validation_text(self) -> ParallelText | None:
-        sides = [self.validation_source, self.validation_target, *self.validation_source_factors]
-        if not (any(sides) or self.validation_parallel):
+    def validation_text(self, pipes: Pipes | None = None) -> ParallelText | None:
+        paths = self.validation_source, self.validation_target, self.validation_source_factors, self.validation_parallel
+        if not any(map(any, paths)):
             return None
         if self.validation_split:
             raise InputError("--validation-split is for runs without validation files. Leave out one or the other.")
-        if self.validation_parallel and not any(sides):
-            return ParallelText([self.validation_parallel], self)
-        if all(sides) and not self.validation_parallel:
-            return ParallelText([str(side) for side in sides], self)
-        raise InputError("Give --validation-source and --validation-target, or --validation-parallel alone.")
+        return ParallelText(corpus_paths(*paths, prefix="--validation-"), self, pipes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,17 +85,27 @@ def load_run_data(
     options: RunDataOptions, *, resumed: TokenizerSet | None, parent: TokenizerSet | None, extend: bool
 ) -> RunData:
     """Reads and encodes the data. A resumed run keeps its tokenizers, and a fine-tuned one starts from its parent's."""
-    validation_text = options.validation_text()
+    pipes = Pipes()
+    validation_text = options.validation_text(pipes)
+    monitored = {each.name: ParallelText(each.paths, options, pipes) for each in options.monitor}
+    if len(options.data_weights) > 1 and not options.prepared_data:
+        raise InputError(
+            "Text files add up to one corpus, so --data-weights cannot tell them apart. Prepare each with "
+            "sockeye-lite-prepare-data, the later ones --like the first, and give the folders to --prepared-data."
+        )
     if options.prepared_data:
         corpora = _open_prepared(options, resumed)
+        if parent:
+            _check_prepared_for(parent, corpora, extend=extend)
     elif resumed:
-        corpora = [corpus_in_memory(dataclasses.replace(options, source_vocab=None, target_vocab=None), resumed)]
+        without_vocabs = dataclasses.replace(options, source_vocab=None, target_vocab=None)
+        corpora = [corpus_in_memory(options.text(pipes), without_vocabs, resumed)]
     else:
         if parent and (unused := set(options.changed_flags()) & ({"--subwords"} if extend else _VOCABULARY_FLAGS)):
             logger.warning(
                 "%s: no effect, as the parent's vocabularies and subwords are used.", ", ".join(sorted(unused))
             )
-        corpora = [corpus_in_memory(options, parent, extend=extend)]
+        corpora = [corpus_in_memory(options.text(pipes), options, parent, extend=extend)]
     if options.data_weights and len(options.data_weights) != len(corpora):
         raise InputError(f"--data-weights needs one weight for each of the {len(corpora)} corpora.")
     tokenizers = corpora[0].tokenizers
@@ -104,14 +113,37 @@ def load_run_data(
         validation = read_validation_set(validation_text, tokenizers)
     else:
         corpora[0], validation = split_off(corpora[0], options.validation_split)
-    monitors = {
-        each.name: read_validation_set(ParallelText(each.paths, options), tokenizers) for each in options.monitor
-    }
+    monitors = {name: read_validation_set(text, tokenizers) for name, text in monitored.items()}
     return RunData(corpora, {"val": validation, **monitors})
 
 
+def _check_prepared_for(parent: TokenizerSet, corpora: list[Corpus], *, extend: bool) -> None:
+    """Says how to prepare data for fine-tuning if it was not, since its ids and vocabularies can no longer change."""
+    name, tokenizers = corpora[0].name, corpora[0].tokenizers
+    sides = list(zip(parent.columns, tokenizers.columns, strict=False))
+    alike = all(old.splits_like(new) and new.vocab.entries[: len(old.vocab)] == old.vocab.entries for old, new in sides)
+    grown = any(len(new.vocab) > len(old.vocab) for old, new in sides)
+    if extend and not (alike and (grown or not any(map(_has_unknown_tokens, corpora)))):
+        raise InputError(
+            f"--extend-vocab cannot change the vocabularies of {name}. Prepare the data with "
+            "sockeye-lite-prepare-data --like PARENT --extend-vocab, or train on the text itself."
+        )
+    if not alike:
+        logger.warning(
+            "%s has other vocabularies or subwords than the parent, so the model forgets each token that they lack. "
+            "To keep the parent's, prepare the data with --like PARENT.",
+            name,
+        )
+
+
+def _has_unknown_tokens(corpus: Corpus) -> bool:
+    source, target = corpus.tokenizers.source.special.unk, corpus.tokenizers.target.special.unk
+    blocks = map(corpus.block, range(corpus.blocks))
+    return any(source in pairs.source.ids[:, 0] or target in pairs.target.ids for pairs in blocks)
+
+
 def _open_prepared(options: RunDataOptions, resumed: TokenizerSet | None) -> list[Corpus]:
-    if options.source or options.target or options.parallel or options.source_factors:
+    if any([*options.source, *options.target, *options.parallel, *options.source_factors]):
         raise InputError("Give the training data as text or as --prepared-data, not both.")
     if unused := set(options.changed_flags()) & {
         *_VOCABULARY_FLAGS,

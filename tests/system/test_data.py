@@ -222,3 +222,30 @@ def test_preparing_never_overwrites(toy, tmp_path):
     before = snapshot(tmp_path)
     assert "not empty" in refusal(call("prepare-data", "-s", toy.source, "-t", toy.target, "-o", tmp_path))
     assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "data.yaml is damaged: it is empty"),
+        ("format: 2\n", "lacks 'max_seq_len'"),
+        ("format: two\n", "'format' has no valid value"),
+        ("format: 9\n", "Upgrade"),
+        ("format: [2\n", "data.yaml, line 2"),
+    ],
+)
+def test_a_damaged_summary_is_named_with_the_cause(toy, tmp_path, content, cause):
+    call("prepare-data", "-s", toy.val_source, "-t", toy.val_target, "-o", tmp_path / "data")
+    (tmp_path / "data" / "data.yaml").write_text(content)
+    flags = toy.flags(tmp_path / "run", source=None, target=None, prepared_data=tmp_path / "data")
+    assert cause in refusal(call("train", *flags))
+
+
+@pytest.mark.parametrize("name", ["x" * 300, "missing", "loop"])
+def test_a_folder_that_cannot_be_read_is_named(toy, tmp_path, name):
+    (tmp_path / "loop").symlink_to("loop")
+    train = call("train", *toy.flags(tmp_path / "run", source=None, target=None, prepared_data=tmp_path / name))
+    prepare = call(
+        "prepare-data", "-s", toy.source, "-t", toy.target, "--like", tmp_path / name, "-o", tmp_path / "new"
+    )
+    assert all(f"Cannot read {tmp_path / name}" in refusal(result) for result in (train, prepare))

@@ -88,6 +88,36 @@ def test_bad_input_is_refused(texts, tmp_path):
     assert "--references is required" in refusal(call("evaluate", "-i", short))
 
 
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_each_of_several_systems_scores_as_it_does_alone(texts, flags):
+    alone = [call("evaluate", "-r", texts[0], "-i", path, *flags).stdout for path in texts]
+    together = call("evaluate", "-r", texts[0], "-i", texts[0], "-i", texts[1], *flags).stdout
+    if flags:
+        expected = [{"system": str(path), **json.loads(each)} for path, each in zip(texts, alone, strict=True)]
+        assert list(map(json.loads, together.splitlines())) == expected
+    else:
+        assert together == f"system           {texts[0]}\n{alone[0]}\nsystem           {texts[1]}\n{alone[1]}"
+
+
+def test_a_table_gets_a_warning_until_its_columns_are_chosen(texts, tmp_path):
+    rows = ["output\treference", *map("\t".join, zip(HYPOTHESES, REFERENCES, strict=True))]
+    table = write_lines(tmp_path / "table", rows)
+    log = call("evaluate", "-r", table, "-i", table).stderr
+    assert "--reference-column" in log and "--input-column" in log
+    expected = scores("-r", texts[0], "-i", texts[1])
+    assert scores("-r", table, "--reference-column", 2, "-i", texts[1]) == expected
+    assert scores("-r", texts[0], "-i", table, "--input-column", 1) == expected
+
+
+def test_metrics_chooses_the_measures(tmp_path):
+    output, reference = write_lines(tmp_path / "o", ["a c b d", ""]), write_lines(tmp_path / "r", ["a b d a e f", "x"])
+    found = scores("-i", output, "-r", reference, "--metrics", "rougel", "rouge1", "rouge2")
+    # Line 1 shares 3 of 4 and 5 distinct words, 1 of 3 and 5 bigrams, and a subsequence of 3. Line 2 shares nothing.
+    precision, recall, beta = 3 / 4, 3 / 6, 1.5
+    longest = (1 + beta**2) * precision * recall / (recall + beta**2 * precision)
+    assert found == pytest.approx({"rougel": 50 * longest, "rouge1": 50 * 6 / 9, "rouge2": 50 * 2 / 8})
+
+
 @given(st.text("abc", max_size=8), st.text("abc", max_size=8))
 def test_edit_distance_follows_its_definition(left, right):
     @functools.cache

@@ -16,8 +16,8 @@ from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.parameters import require_fit
 from sockeye_lite.model.vocab_rows import move_rows, vocabs_by_table
+from sockeye_lite.tokenization.tokenizer import Tokenizer
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
-from sockeye_lite.tokenization.vocab import Vocab
 from sockeye_lite.training.fine_tuning.word_vectors import read_word_vectors
 
 logger = logging.getLogger(__name__)
@@ -122,17 +122,15 @@ def pretrained_weights(
         require_fit(parent.weights, wanted, part.path, ignore_extra=True)
         loaded |= {name: parent.weights[name] for name in wanted}
         logger.info("Loaded from %s: %s.", part.path, ", ".join(wanted))
-    for path, table in (
-        (options.source_embeddings, network.source_table),
-        (options.target_embeddings, network.target_table),
+    for path, table, side in (
+        (options.source_embeddings, network.source_table, 0),
+        (options.target_embeddings, network.target_table, 1),
     ):
         if path:
             if tokenizers is None:
                 raise InputError("Word vectors need an iterator that knows its vocabularies.")
             start = loaded.get(table.name, fresh[table.name])
-            loaded[table.name] = _with_vectors(
-                start, path, vocabs_by_table(network, tokenizers)[table.name], options.encoding
-            )
+            loaded[table.name] = _with_vectors(start, path, tokenizers.columns[side], options.encoding)
     if missing := [name for name in fresh if name not in loaded]:
         logger.info("Freshly initialised: %s.", ", ".join(missing))
     return loaded
@@ -192,11 +190,11 @@ class _Parent:
                     )
 
 
-def _with_vectors(table: np.ndarray, path: str, vocab: Vocab, encoding: str | None) -> np.ndarray:
-    vectors = dict(read_word_vectors(path, vocab, table.shape[1], encoding))
+def _with_vectors(table: np.ndarray, path: str, tokenizer: Tokenizer, encoding: str | None) -> np.ndarray:
+    vectors = read_word_vectors(path, tokenizer, table.shape[1], encoding)
     if not vectors:
         raise InputError(f"{path} has no word of the vocabulary.")
     table = table.copy()
     table[list(vectors)] = list(vectors.values())
-    logger.info("Loaded vectors for %d of %d words from %s.", len(vectors), len(vocab), path)
+    logger.info("Loaded vectors for %d of %d words from %s.", len(vectors), len(tokenizer.vocab), path)
     return table

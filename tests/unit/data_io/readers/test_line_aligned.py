@@ -2,6 +2,7 @@ import pytest
 
 from sockeye_lite import InputError
 from sockeye_lite.data_io.parallel_text import ParallelText
+from sockeye_lite.data_io.readers.reader import ParallelOptions
 from tests.toy import write_lines
 
 
@@ -16,3 +17,29 @@ def test_files_of_different_length_are_refused_with_both_counts(tmp_path, source
 def test_blank_lines_at_the_end_of_one_file_do_not_count(tmp_path, side):
     paths = [write_lines(tmp_path / str(each), ["a", "b"] + ["", " "] * (each == side)) for each in (0, 1)]
     assert ParallelText(paths).columns() == [["a", "b"], ["a", "b"]]
+
+
+def test_a_table_as_both_sides_gets_warnings_until_its_columns_are_chosen(tmp_path, caplog):
+    table = write_lines(tmp_path / "table", ["a\tb", "c\td"])
+    assert ParallelText([table, table], ParallelOptions(source_column=2, target_column=1)).columns() == [
+        ["b", "d"],
+        ["a", "c"],
+    ]
+    assert not caplog.text
+    (tmp_path / "link").symlink_to(table)
+    assert ParallelText([table, tmp_path / "link"]).columns() == [["a\tb", "c\td"]] * 2
+    assert all(part in caplog.text for part in ("both source and target", "--source-column", "--target-column"))
+
+
+def test_a_column_with_a_title_lines_up_with_a_plain_file(tmp_path):
+    numbers = list(map(str, range(5000)))
+    paths = [
+        write_lines(tmp_path / "table", ["en\tde", *(f"x\t{n}" for n in numbers)]),
+        write_lines(tmp_path / "t", numbers),
+    ]
+    assert ParallelText(paths, ParallelOptions(source_column=2)).columns() == [numbers, numbers]
+
+
+def test_a_stray_tab_gets_no_warning(tmp_path, caplog):
+    ParallelText([write_lines(tmp_path / side, ["a\tb", "c", "d\t"]) for side in "st"]).columns()
+    assert not caplog.text

@@ -15,6 +15,15 @@ from tests.toy import write_lines
         (["links\trechts", "a b\tc", 'say "d"\te'], {"parallel_header": True}),
         (["1\tc\ta b", '2\te\tsay "d"'], {"parallel_columns": "3:2"}),
         (["a b\tc", '"say ""d"""\te'], {"parallel_quotes": True}),
+        (["a b\tc", '"say ""d"""\te'], {}),
+        (['"target"\t"source"', '"c"\t"a b"', '"e"\t"say ""d"""'], {}),
+        (["Target \tSource ", "c\ta b", 'e\tsay "d"'], {}),
+        (["translation\toriginal", "c\ta b", 'e\tsay "d"'], {}),
+        (["id\ttgt\tsource_lang\tsrc", "1\tc\ten\ta b", '2\te\ten\tsay "d"'], {}),
+        (["target\tsource", "a b\tc", 'say "d"\te'], {"parallel_columns": "1:2"}),
+        (["My corpus\t", "\t", "en\tde", "a b\tc", 'say "d"\te'], {}),
+        (["# Exported today", "Version\t2", "source\ttarget", "a b\tc", 'say "d"\te'], {}),
+        (["My corpus", "links\trechts", "a b\tc", 'say "d"\te'], {"parallel_header": True}),
     ],
 )
 def test_tables_are_read_right(tmp_path, lines, options):
@@ -27,10 +36,24 @@ def test_tables_are_read_right(tmp_path, lines, options):
     [
         (["a\tb", "c\td\tCC-BY"], "line 2: 3 columns.*--parallel-columns"),
         (["a\tb", "", "c,d"], "line 3: column 2 is missing"),
-        (["a\tb", '"say ""d"""\te'], "line 2: .*--parallel-quotes"),
-        (['"a"\t"b"', '"c"\t"d"'], "line 1: .*--parallel-quotes"),
+        (['a "b"\tc', '"say ""d"""\te'], "line 2: .*--parallel-quotes"),
+        (["source;target", "a, b;c"], "separated by semicolons"),
+        (["a,b", '"c, d",e'], "separated by commas"),
+        (["# Exported today", "a\tb"], "line 1: .*caption or comment"),
+        (["source\ttarget\tid", "a\tb\tc\t1"], "line 2: 4 columns, not 3"),
+        (["source\ttarget\tid", 'a\t"b', 'c"\t1'], "line 2: .*line break"),
     ],
 )
 def test_doubtful_tables_name_the_line_and_the_flag(tmp_path, lines, message):
     with pytest.raises(InputError, match=message):
         ParallelText([write_lines(tmp_path / "table", lines)]).columns()
+
+
+def test_a_pair_that_resembles_titles_is_kept_below_other_pairs(tmp_path):
+    table = write_lines(tmp_path / "table", ["hot\tcold", "output\tinput"])
+    assert ParallelText([table]).columns() == [["hot", "output"], ["cold", "input"]]
+
+
+def test_a_quoted_cell_may_hold_a_tab(tmp_path):
+    table = write_lines(tmp_path / "table", ['"a\tb"\tc'])
+    assert ParallelText([table], ParallelOptions(parallel_quotes=True)).columns() == [["a\tb"], ["c"]]
