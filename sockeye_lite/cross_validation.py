@@ -21,6 +21,7 @@ from sockeye_lite.core.errors import InputError, name_some
 from sockeye_lite.core.options import Options, option, options_by_name
 from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.folds import Columns, GroupedText, fingerprint
+from sockeye_lite.data_io.parallel_text import warn_of_idle_table_flags
 from sockeye_lite.data_io.readers.reader import ParallelOptions
 from sockeye_lite.inference import Translator
 from sockeye_lite.inference.translator import FACTOR_SEPARATOR
@@ -42,6 +43,7 @@ _TEXT_OPTIONS = (
     *("source", "target", "parallel", "source_factors", "source_column", "target_column", "validation_split"),
     *("validation_source", "validation_target", "validation_parallel", "validation_source_factors"),
 )
+_TABLE_OPTIONS = ("parallel_columns", "parallel_header", "parallel_quotes")  # a fold needs them only for --monitor
 _HARMLESS = ("monitor", "plugin", "reset_optimizer")  # to change on resume
 
 
@@ -124,6 +126,8 @@ class _Folds:
         for path in options.groups:
             text.pipes.add(path)
         validation = self._data.validation_text(text.pipes)
+        if not self._data.monitor:
+            warn_of_idle_table_flags(self._data, [text, validation] if validation else [text])
         self._validation = validation.columns() if validation else None
         self._text = GroupedText.read(text, options.groups)
         self._folds = self._text.assign_folds(options.folds, options.fold_seed)
@@ -171,7 +175,8 @@ class _Folds:
 
     def prepare(self, folder: Path, tested: np.ndarray) -> dict[str, Any]:
         """Writes a run's text, and returns its options."""
-        options = {name: value for name, value in self._given.items() if name not in _TEXT_OPTIONS}
+        replaced = (*_TEXT_OPTIONS, *(() if self._data.monitor else _TABLE_OPTIONS))
+        options = {name: value for name, value in self._given.items() if name not in replaced}
         files.make_folder(folder)
         files.remove(folder / _RESULT_NAME)
         parts = zip(("train", "validation"), ("", "validation_"), self._split(tested), strict=True)

@@ -29,7 +29,7 @@ class EvaluateOptions(TableOptions):
         (), "The right output, line by line. Several files give alternatives.", aliases=("-r",), path=True
     )
     hypotheses: tuple[str, ...] = option(
-        (), "The output of one or several systems. Default: standard input.", aliases=("-i", "--input"), path=True
+        (), "The output of one or several systems, or else standard input.", aliases=("-i", "--input"), path=True
     )
     reference_column: int | None = option(None, "The column to read of tab-separated references, from 1.", minimum=1)
     input_column: int | None = option(None, "The same for the output.", minimum=1)

@@ -1,6 +1,7 @@
 """Parallel text in one or several corpora: it chooses a reader for each, and hands out their pairs in chunks."""
 
 import itertools
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from typing import cast
@@ -11,6 +12,8 @@ from sockeye_lite.data_io.pipes import Pipes, display_name
 from sockeye_lite.data_io.readers.reader import READERS, ParallelOptions
 from sockeye_lite.data_io.text import TextFile
 from sockeye_lite.data_io.text_chunk import TextChunk
+
+logger = logging.getLogger(__name__)
 
 # The files of one corpus: source, target and factors, or one file with both sides.
 CorpusPaths = Sequence[StrPath]
@@ -59,6 +62,20 @@ class ParallelText:
         """Returns all lines at once, column by column."""
         chunks = [chunk.columns for chunk in self] or [[[] for _ in range(2 + self.factors)]]
         return [list(itertools.chain.from_iterable(parts)) for parts in zip(*chunks, strict=True)]
+
+
+def warn_of_idle_table_flags(options: ParallelOptions, texts: Sequence[ParallelText]) -> None:
+    """Warns of each flag for tab-separated files that applies to none of a command's `texts`."""
+    counts = {len(paths) for text in texts for paths in text.corpora}
+    idle: dict[str, str] = {}  # each with the flag that it needs
+    if counts <= {1}:
+        idle |= {"--source-column": "--source", "--target-column": "--target"}
+    if 1 not in counts:
+        idle["--parallel-columns"] = "--parallel"
+        if not (counts and (options.source_column or options.target_column)):
+            idle |= {"--parallel-header": "--parallel", "--parallel-quotes": "--parallel"}
+    for flag in filter(idle.__contains__, options.changed_flags()):
+        logger.warning("%s has no effect without %s.", flag, idle[flag])
 
 
 def corpus_paths(

@@ -16,6 +16,7 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.data_io.corpus import ARRAY_NAMES, Corpus
 from sockeye_lite.data_io.corpus_builder import CorpusOptions, encode_text
+from sockeye_lite.data_io.parallel_text import warn_of_idle_table_flags
 from sockeye_lite.data_io.pipes import Pipes
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
@@ -42,6 +43,7 @@ def prepare(
     """Encodes a corpus into a folder. The summary is written last, so a folder that has one is complete."""
     # The system's temporary folder may lie in memory, so copies of pipes go beside the result.
     text = options.text(Pipes(rereadable=options.learns_subwords, folder=folder))
+    warn_of_idle_table_flags(options, [text])
     with files.reading(folder):
         present = os.listdir(folder) if folder.exists() else []
     if present and (_UNFINISHED_NAME not in present or not all(map(_OWN_NAMES.fullmatch, present))):

@@ -15,7 +15,7 @@ from sockeye_lite.data_io.text_chunk import TextChunk
 _OPEN_QUOTE = re.compile(r'"(?:[^"]|"")*')
 _QUOTED_CELL = re.compile(_OPEN_QUOTE.pattern + '"')
 _CELL = re.compile(rf"( *{_QUOTED_CELL.pattern} *|[^\t]*)\t")
-_OTHER_SEPARATORS = {";": "semicolons", "|": "bars", ",": "commas"}
+_OTHER_SEPARATORS = {";": "semicolons", ",": "commas"}
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,8 @@ logger = logging.getLogger(__name__)
 
 # They say what one invocation does, so `args.yaml` leaves them out.
 _ONE_TIME = ("overwrite_output", "reset_optimizer", "dry_run")
+# Lists that mostly name one file. They are recorded as that path alone, which is what readers of `args.yaml` expect.
+_CORPUS_FILES = ("source", "target", "parallel", "validation_source", "validation_target", "validation_parallel")
 
 
 @dataclass(frozen=True)
@@ -154,7 +156,8 @@ class Plan:
 
     def recorded(self) -> dict[str, Any]:
         """Returns the options as `args.yaml` and the training state hold them."""
-        return {each.name: value for each, value in self.flags()}
+        values = {each.name: value for each, value in self.flags()}
+        return values | {name: next(iter(values[name]), None) for name in _CORPUS_FILES if len(values[name]) < 2}
 
     def _groups(self) -> list[Options]:
         parts = (getattr(plan, field.name) for plan in (self, self.model) for field in dataclasses.fields(plan))

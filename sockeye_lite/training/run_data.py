@@ -10,7 +10,7 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import option
 from sockeye_lite.data_io.corpus import Corpus
 from sockeye_lite.data_io.corpus_builder import CorpusOptions, corpus_in_memory
-from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths
+from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths, warn_of_idle_table_flags
 from sockeye_lite.data_io.pipes import Pipes
 from sockeye_lite.data_io.prepared import open_prepared
 from sockeye_lite.data_io.validation_set import ValidationSet, read_validation_set, split_off
@@ -88,24 +88,26 @@ def load_run_data(
     pipes = Pipes()
     validation_text = options.validation_text(pipes)
     monitored = {each.name: ParallelText(each.paths, options, pipes) for each in options.monitor}
-    if len(options.data_weights) > 1 and not options.prepared_data:
+    text = None if options.prepared_data else options.text(pipes)
+    warn_of_idle_table_flags(options, [each for each in (text, validation_text, *monitored.values()) if each])
+    if text and len(options.data_weights) > 1:
         raise InputError(
             "Text files add up to one corpus, so --data-weights cannot tell them apart. Prepare each with "
             "sockeye-lite-prepare-data, the later ones --like the first, and give the folders to --prepared-data."
         )
-    if options.prepared_data:
+    if text is None:
         corpora = _open_prepared(options, resumed)
         if parent:
             _check_prepared_for(parent, corpora, extend=extend)
     elif resumed:
         without_vocabs = dataclasses.replace(options, source_vocab=None, target_vocab=None)
-        corpora = [corpus_in_memory(options.text(pipes), without_vocabs, resumed)]
+        corpora = [corpus_in_memory(text, without_vocabs, resumed)]
     else:
         if parent and (unused := set(options.changed_flags()) & ({"--subwords"} if extend else _VOCABULARY_FLAGS)):
             logger.warning(
                 "%s: no effect, as the parent's vocabularies and subwords are used.", ", ".join(sorted(unused))
             )
-        corpora = [corpus_in_memory(options.text(pipes), options, parent, extend=extend)]
+        corpora = [corpus_in_memory(text, options, parent, extend=extend)]
     if options.data_weights and len(options.data_weights) != len(corpora):
         raise InputError(f"--data-weights needs one weight for each of the {len(corpora)} corpora.")
     tokenizers = corpora[0].tokenizers

@@ -249,3 +249,12 @@ def test_a_folder_that_cannot_be_read_is_named(toy, tmp_path, name):
         "prepare-data", "-s", toy.source, "-t", toy.target, "--like", tmp_path / name, "-o", tmp_path / "new"
     )
     assert all(f"Cannot read {tmp_path / name}" in refusal(result) for result in (train, prepare))
+
+
+def test_a_table_flag_that_applies_to_no_file_gets_a_warning(toy, tmp_path):
+    table = write_lines(tmp_path / "table", map("\t".join, zip(SOURCES, TARGETS, strict=True)))
+    flags = ["--parallel-columns", "2:1", "--source-column", 1]
+    log = call("prepare-data", "--parallel", table, *flags, "-o", tmp_path / "a").stderr
+    assert "--source-column has no effect" in log and "--parallel-columns has no" not in log
+    log = call("train", *toy.flags(tmp_path / "b", max_updates=0), *flags).stderr
+    assert "--parallel-columns has no effect" in log and "--source-column does not apply" in log
