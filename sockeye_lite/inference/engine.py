@@ -74,10 +74,12 @@ class Engine:
         *,
         aligned: bool,
         keys: Sequence[str],
+        excluded: Sequence[int],
     ) -> list[list[Hypothesis]]:
         """Returns each sentence's n-best list.
 
         `sources` holds the sentences once for each model. A sentence's entry in `keys` seeds its sampling.
+        The ids in `excluded` are left out of the softmax.
         """
         lengths = sources[0].lengths
         order = np.argsort(-lengths, kind="stable")  # the longest first, so that the cores finish together
@@ -95,6 +97,7 @@ class Engine:
                     log_linear=options.ensemble_mode == "log_linear",
                     temperature=options.softmax_temperature,
                     aligned=aligned,
+                    excluded=excluded,
                 )
                 return search(decoder, processors, self._max_output_lengths(lengths[batch], options), options, seeds)
 
@@ -105,10 +108,14 @@ class Engine:
         if options.max_output_length is not None:
             return np.full(len(lengths), min(options.max_output_length, UNLIMITED))
         data = self._data
-        ratio = data.length_ratio[0] + options.max_output_length_num_stds * data.length_ratio[1]
         marked, width = lengths + data.source_with_eos, min(options.bucket_width, UNLIMITED)
-        rounded = np.minimum(-(-marked // width) * width, np.maximum(marked, data.max_seq_len[0] + 1))
-        return np.clip(np.ceil(ratio * rounded) + 1, options.min_output_length, UNLIMITED).astype(int)
+        if options.max_output_length_factor is not None:
+            limits = np.ceil(options.max_output_length_factor * marked)
+        else:
+            ratio = data.length_ratio[0] + options.max_output_length_num_stds * data.length_ratio[1]
+            rounded = np.minimum(-(-marked // width) * width, np.maximum(marked, data.max_seq_len[0] + 1))
+            limits = np.ceil(ratio * rounded) + 1
+        return np.clip(limits + len(options.forced_tokens), options.min_output_length, UNLIMITED).astype(int)
 
     def token_nll(self, member: int, pairs: Pairs, batching: BatchOptions) -> list[np.ndarray]:
         """Returns for each pair the negative log-likelihood of each target token and </s>, under one of the models."""

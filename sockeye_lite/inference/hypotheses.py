@@ -30,5 +30,6 @@ class Hypothesis:
     """A finished one."""
 
     ids: list[int]  # without </s>
+    length: int  # for the length penalty: with </s>, unless the limit cut the hypothesis off
     nll: float  # -ln p, with </s>
     alignment: np.ndarray | None  # attention weights, (len(ids), at least the source's length)

@@ -3,6 +3,7 @@
 Shapes: H active hypotheses, V vocabulary size, L the longest source that is still decoded.
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -17,11 +18,15 @@ from sockeye_lite.model.replica import Replica
 from sockeye_lite.ops import Packing, Rows
 from sockeye_lite.tokenization.vocab import SpecialIds
 
+_EXCLUDED_LOGIT = -1e9
+
 
 class _Member:
     """One model's encoder output and decoder state for a batch."""
 
-    def __init__(self, replica: Replica, source: Feed, eos_id: int, aligned: bool) -> None:
+    def __init__(self, replica: Replica, source: Feed, eos_id: int, aligned: bool, offsets: np.ndarray | None) -> None:
+        """`offsets` (V,) are added to the logits."""
+        self._offsets = offsets
         self._replica, self._network, self._eos_id, self._aligned = replica, replica.network, eos_id, aligned
         self._source: Packing = source["source"]
         self._active_source = self._source
@@ -38,11 +43,12 @@ class _Member:
             "hypotheses": Packing(active.counts, step=active.length),
             "parents": active.parents.astype(np.int32),
             "last_ids": active.ids[:, -1],
+            "logit_offsets": self._offsets,
             "position": np.array([active.length], np.float32),
             **{f"constant.{number}": array for number, array in enumerate(self._constants)},
             **{f"state.{number}": array for number, array in enumerate(self._state)},
         }
-        key, build = ("step", self._aligned, top_k), functools.partial(self._build_step, top_k)
+        key, build = ("step", self._aligned, self._offsets is None, top_k), functools.partial(self._build_step, top_k)
         scores, self._state, alignment = self._replica.run_groups(key, build, feed)
         self.alignment = alignment[0].asnumpy() if alignment else None
         return scores
@@ -61,6 +67,8 @@ class _Member:
             step,
         )
         logits = self._network.head(output.hidden)
+        if self._offsets is not None:
+            logits = dataclasses.replace(logits, bias=logits.bias + var("logit_offsets"))
         return (
             logits.top_k(top_k, self._eos_id) if top_k else [logits.values()],
             output.state,
@@ -80,12 +88,20 @@ class IncrementalDecoder:
         log_linear: bool,
         temperature: float,
         aligned: bool,
+        excluded: Sequence[int] = (),
     ) -> None:
-        """Takes a replica and the result of `Collator.source` for each model, and the target's special ids."""
-        self._members = [_Member(*each, special.eos, aligned) for each in zip(replicas, sources, strict=True)]
+        """Takes a replica and the result of `Collator.source` for each model, and the target's special ids.
+
+        The ids in `excluded` are left out of each model's softmax.
+        """
         self._replica, self._log_linear, self._temperature = replicas[0], log_linear, temperature
         self.special = special
         self.vocab_size = replicas[0].network.config.data.target_vocab_size
+        offsets = None
+        if excluded:
+            offsets = np.zeros(self.vocab_size, np.float32)
+            offsets[list(excluded)] = _EXCLUDED_LOGIT
+        self._members = [_Member(*each, special.eos, aligned, offsets) for each in zip(replicas, sources, strict=True)]
 
     @property
     def alignment(self) -> np.ndarray | None:
@@ -108,6 +124,11 @@ class IncrementalDecoder:
     def log_probabilities(self, active: ActiveHypotheses) -> np.ndarray:
         """Returns the log-probabilities of all tokens, (H, V)."""
         values: np.ndarray = mx.nd.log_softmax(self._logits(active)).asnumpy()
+        return values
+
+    def logits(self, active: ActiveHypotheses) -> np.ndarray:
+        """Returns the logits of all tokens, (H, V)."""
+        values: np.ndarray = self._logits(active).asnumpy()
         return values
 
     def _logits(self, active: ActiveHypotheses) -> NDArray:

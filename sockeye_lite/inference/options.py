@@ -15,12 +15,21 @@ MAX_ALPHA = 20  # the penalty of UNLIMITED tokens is still finite
 UNLIMITED = 10**9  # larger lengths and batch sizes mean the same, and are lowered to this
 
 
+class TokenSequence(str):
+    """Token ids, written with spaces between them."""
+
+    def __init__(self, text: str) -> None:
+        if not text.split() or not all(each.isdecimal() for each in text.split()):
+            raise ValueError("token ids with spaces between them")
+        self.ids = [int(each) for each in text.split()]
+
+
 @dataclass(frozen=True)
 class PenaltyOptions(Options):
     """Search"""
 
     length_penalty_alpha: float = option(
-        1.0, "A score is divided by ((beta + length) / (beta + 1)) ^ alpha.", minimum=0, maximum=MAX_ALPHA
+        1.0, "A score is divided by ((beta + length) / (beta + 1)) ^ alpha.", minimum=-MAX_ALPHA, maximum=MAX_ALPHA
     )
     length_penalty_beta: float = option(0.0, "See --length-penalty-alpha. The length counts </s>.", minimum=0)
 
@@ -34,6 +43,11 @@ class SearchOptions(PenaltyOptions):
 
     beam_size: int = option(5, "1 is greedy search.", aliases=("-b",), minimum=1, maximum=MAX_BEAM_SIZE, common=True)
     nbest_size: int = option(1, "Translations to give for each line.", minimum=1, common=True)
+    beam_rule: str = option(
+        "sockeye",
+        "Whether a finished hypothesis keeps its place in the beam, as in Sockeye, or leaves it, as in transformers.",
+        choices=("sockeye", "transformers"),
+    )
     batch_size: int = option(32, "Sentences that one core decodes together.", minimum=1, common=True)
     sample: int | None = option(
         None, "Draw each token from the N most probable; 0 or no N is all. Each beam is one sample.", minimum=0, bare=0
@@ -54,10 +68,34 @@ class SearchOptions(PenaltyOptions):
     max_input_len: int | None = option(
         None, "Longer input is translated in pieces. Default: as in training.", aliases=("-n",), minimum=1
     )
+    no_repeat_ngram_size: int = option(0, "No sequence of this many tokens may occur twice. 0 allows all.", minimum=0)
+    repetition_penalty: float = option(
+        1.0, "Above 1, a token that the output holds already becomes less probable.", minimum=0.001, maximum=1000
+    )
     strip_unknown_words: bool = option(False, "Leave <unk> out of the output.")
     score_processors: tuple[str, ...] = option(
         (), "Registered score processors to run at each step, from a --plugin.", choices=SCORE_PROCESSORS
     )
+
+    # Imported models bring these along.
+    early_stopping: str = option(
+        "false", "When transformers' beam rule stops.", choices=("false", "true", "never"), flag=False
+    )
+    eos_at_limit: str = option(
+        "scored",
+        "Whether </s> follows at the length limit with the model's score, at no cost, or not at all.",
+        choices=("scored", "forced", "none"),
+        flag=False,
+    )
+    max_output_length_factor: float | None = option(
+        None, "The default limit is this many times the input's length.", above=0, flag=False
+    )
+    forced_tokens: tuple[int, ...] = option((), "The ids that every output begins with.", minimum=0, flag=False)
+    suppress_tokens: tuple[int, ...] = option((), "Banned ids.", minimum=0, flag=False)
+    begin_suppress_tokens: tuple[int, ...] = option((), "Ids banned after the forced ones.", minimum=0, flag=False)
+    bad_words_ids: tuple[TokenSequence, ...] = option((), "Banned sequences of ids.", flag=False)
+    suppress_special_tokens: bool = option(True, "Ban <pad> and the start token, or only hide them.", flag=False)
+    renormalize_logits: bool = option(False, "Make the probabilities sum to 1 again after all bans.", flag=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -65,6 +103,27 @@ class SearchOptions(PenaltyOptions):
             raise InputError(f"--nbest-size {self.nbest_size} exceeds --beam-size {self.beam_size}.")
         if self.max_output_length is not None and self.min_output_length > self.max_output_length:
             raise InputError("--min-output-length exceeds --max-output-length.")
+
+    @property
+    def is_beam_search(self) -> bool:
+        """False for greedy search and for sampling."""
+        return self.beam_size > 1 and self.sample is None
+
+    @property
+    def changes_scores(self) -> bool:
+        """Whether any token is banned or penalised, other than the special ones."""
+        return bool(self.suppress_tokens) or self._changes_scores_by_step
+
+    @property
+    def excluded_from_softmax(self) -> tuple[int, ...]:
+        """The suppressed ids, if one model can renormalise by leaving them out. That keeps the fast top-k operator."""
+        can = self.renormalize_logits and self.softmax_temperature == 1 and not self._changes_scores_by_step
+        return self.suppress_tokens if can else ()
+
+    @property
+    def _changes_scores_by_step(self) -> bool:
+        bans = self.no_repeat_ngram_size, self.bad_words_ids, self.begin_suppress_tokens, self.min_output_length
+        return any((*bans, self.repetition_penalty != 1, self.score_processors))
 
 
 def search_groups() -> list[type[Options]]:
@@ -82,19 +141,30 @@ def parse_generation(generation: Mapping[str, Any], origin: str) -> dict[str, An
     return values
 
 
+def override(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a model's `stored` defaults with the `given` values over them. A stored length yields to a given one."""
+    values = dict(stored)
+    if given.keys() & {"max_output_length_num_stds", "max_output_length_factor"}:
+        values |= {"max_output_length": None, "max_output_length_factor": None}
+    values |= given
+    shortest, longest = values.get("min_output_length", 0), values.get("max_output_length")
+    if longest is not None and shortest > longest:
+        return {**values, "min_output_length": longest, "max_output_length": shortest, **given}
+    return values
+
+
 def idle_warnings(given: Collection[str], search: SearchOptions) -> list[str]:
-    """Returns a warning for each of the `given` options that has no effect on this search."""
+    """Returns a warning for each of the `given` options of `SearchOptions` that has no effect on this search."""
     reasons: dict[str, str] = {}
-    for name in SCORE_PROCESSORS:
-        reasons |= {
-            each.name: f"without --score-processors {name}" for each in SCORE_PROCESSORS.options_type(name).declared()
-        }
-    in_use = options_by_name([SearchOptions, *map(SCORE_PROCESSORS.options_type, search.score_processors)])
-    reasons = {name: reason for name, reason in reasons.items() if name not in in_use}
     if search.sample in (None, 1):
         reasons["seed"] = "without --sample" if search.sample is None else "with --sample 1"
-    if search.max_output_length is not None:
-        reasons |= dict.fromkeys(("max_output_length_num_stds", "bucket_width"), "with --max-output-length")
+    if search.max_output_length is not None or search.max_output_length_factor is not None:
+        limit = "with --max-output-length" if "max_output_length" in given else "with the model's own length limit"
+        reasons |= dict.fromkeys(("max_output_length_num_stds", "bucket_width"), limit)
+    if not search.is_beam_search:
+        reasons |= dict.fromkeys(("beam_rule", "early_stopping"), "in greedy search or sampling")
+    elif search.beam_rule != "transformers":
+        reasons["early_stopping"] = "without --beam-rule transformers"
     if not search.length_penalty_alpha:
         reasons["length_penalty_beta"] = "with --length-penalty-alpha 0"
     return [f"{flag_of(name)} has no effect {reason}." for name, reason in reasons.items() if name in given]

@@ -24,6 +24,11 @@ class ScoreProcessor(ABC):
         self.options = options
         self.tokenizer = tokenizer
 
+    @property
+    def takes_logits(self) -> bool:
+        """Whether it gets the whole vocabulary's logits, before the softmax, in place of log-probabilities."""
+        return False
+
     @abstractmethod
     def __call__(self, active: ActiveHypotheses, ids: np.ndarray, scores: np.ndarray) -> None:
         """Changes in place the log-probabilities `scores` of the candidates `ids`, both (H, C). -inf bans one."""
@@ -38,18 +43,3 @@ class ScoreProcessor(ABC):
 
 
 SCORE_PROCESSORS: Registry[type[ScoreProcessor]] = Registry("score processor")
-
-
-class SuppressSpecialTokens(ScoreProcessor):
-    """Bans <pad> and <s>, and </s> before --min-output-length."""
-
-    def _banned(self, active: ActiveHypotheses) -> list[int]:
-        special = self.tokenizer.special
-        return special.never_generated + [special.eos] * (active.length < self.options.min_output_length)
-
-    def __call__(self, active: ActiveHypotheses, ids: np.ndarray, scores: np.ndarray) -> None:
-        for banned in self._banned(active):
-            scores[ids == banned] = -np.inf
-
-    def max_lowered(self, active: ActiveHypotheses) -> int:
-        return len(self._banned(active))

@@ -13,16 +13,17 @@ import numpy as np
 from sockeye_lite import constants as C
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath
-from sockeye_lite.core.options import options_by_name, parse_values
+from sockeye_lite.core.options import Options, options_by_name, parse_values, warn_of_idle_options
 from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.batching import BatchOptions
 from sockeye_lite.data_io.validation_set import encode_pairs
 from sockeye_lite.formats import load_model
 from sockeye_lite.formats.params_folder import folder_of, has_config
+from sockeye_lite.inference.builtin_processors import builtin_processors, require_known_ids
 from sockeye_lite.inference.engine import Engine
 from sockeye_lite.inference.hypotheses import Hypothesis
-from sockeye_lite.inference.options import SearchOptions, idle_warnings, parse_generation, search_groups
-from sockeye_lite.inference.processors import SCORE_PROCESSORS, ScoreProcessor, SuppressSpecialTokens
+from sockeye_lite.inference.options import SearchOptions, idle_warnings, override, parse_generation, search_groups
+from sockeye_lite.inference.processors import SCORE_PROCESSORS
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.tokenization.normalization import normalize
 from sockeye_lite.tokenization.sentences import Sentences
@@ -53,8 +54,9 @@ class Translator:
             raise InputError("The models of an ensemble need the same target vocabulary, subwords and source factors.")
         values = parse_values(options, options_by_name([*search_groups(), DeviceOptions]))
         self._stored, self._given = parse_generation(models[0].generation, "The model's generation settings"), values
-        self._options = SearchOptions.pick(self._stored | values)
-        self._warned: set[str] = set()
+        self._options = SearchOptions.pick(override(self._stored, values))
+        require_known_ids(self._options, len(self._tokenizers[0].target_vocab))
+        self._warned: set[object] = set()
         if "ensemble_mode" in values and len(models) == 1:
             logger.warning("--ensemble-mode has no effect with one model.")
         self._max_input_length = min(model.config.data.max_seq_len[0] for model in models)
@@ -116,9 +118,13 @@ class Translator:
     ) -> list[list[Translation]]:
         """Does what `translate_nbest` does, for sources that each model's tokenizers have encoded already."""
         given = self._given | parse_values(options, options_by_name(search_groups()))
-        values = self._stored | given
+        values = override(self._stored, given)
         search = SearchOptions.pick(values) if options else self._options
-        self._warn_once(idle_warnings(given, search))
+        target, kinds = self._tokenizers[0].target, [SCORE_PROCESSORS[name] for name in search.score_processors]
+        excluded = search.excluded_from_softmax if len(self._tokenizers) == 1 else ()
+        processors = [kind(kind.options_type.pick(values), target) for kind in kinds]
+        self._warn_of_idle_options(given, search, [processor.options for processor in processors])
+        processors += builtin_processors(search, target, excluded=excluded)
         limit = search.max_input_len or self._max_input_length
         # The lengths of each line's segments. A blank line has none, and an over-long one has several.
         segments = [
@@ -129,7 +135,8 @@ class Translator:
             self._engine.decode(
                 [Sentences(each.ids, lengths) for each in sources],
                 search,
-                self._processors(search, values),
+                processors,
+                excluded=excluded,
                 aligned=attention,
                 keys=[
                     f"{line}.{part}" for line, parts in enumerate(segments, first_line) for part in range(len(parts))
@@ -144,19 +151,14 @@ class Translator:
             results.append(sorted(joined, key=lambda translation: translation.score))
         return results
 
-    def _warn_once(self, warnings: Iterable[str]) -> None:
-        for warning in warnings:
-            if warning not in self._warned:
-                self._warned.add(warning)
+    def _warn_of_idle_options(self, given: Mapping[str, Any], search: SearchOptions, in_use: list[Options]) -> None:
+        """Warns only once for calls of one kind. Loading is too early: a call may add what was missing."""
+        warnings = idle_warnings(given, search)
+        if (kind := (frozenset(given), search.score_processors, *warnings)) not in self._warned:
+            self._warned.add(kind)
+            warn_of_idle_options(given, in_use, options_by_name(SCORE_PROCESSORS.options_types()))
+            for warning in warnings:
                 logger.warning(warning)
-
-    def _processors(self, search: SearchOptions, values: Mapping[str, Any]) -> list[ScoreProcessor]:
-        """Returns the chosen processors, and last the one that keeps special tokens out."""
-        target, kinds = self._tokenizers[0].target, [SCORE_PROCESSORS[name] for name in search.score_processors]
-        return [
-            *(kind(kind.options_type.pick(values), target) for kind in kinds),
-            SuppressSpecialTokens(search, target),
-        ]
 
     def _join(
         self,
@@ -168,7 +170,11 @@ class Translator:
     ) -> Translation:
         """Makes one translation of the hypotheses for a line's segments, whose sources have these `lengths`."""
         target, ids = self._tokenizers[0].target, np.array([each for part in parts for each in part.ids], int)
-        shown = (ids != target.special.unk) | (not search.strip_unknown_words)
+        hidden = {*target.special.never_generated, *[target.special.unk] * search.strip_unknown_words}
+        forced = len(search.forced_tokens)
+        shown = np.array(
+            [place >= forced and each not in hidden for part in parts for place, each in enumerate(part.ids)], bool
+        )
         weights = np.zeros((len(ids), len(source_tokens)), np.float32) if attention else None
         row = column = 0
         for part, length in zip(parts, lengths, strict=True):
@@ -176,7 +182,8 @@ class Translator:
                 weights[row : row + len(part.ids), column : column + length] = part.alignment[:, :length]
             row, column = row + len(part.ids), column + length
         tokens = target.vocab.decode(ids[shown].tolist())
-        score = sum(part.nll for part in parts) / float(search.penalty(len(ids) + 1))
+        output_length = 1 + sum(part.length - 1 for part in parts)  # </s> counts once
+        score = sum(part.nll for part in parts) / float(search.penalty(output_length))
         return Translation(
             target.detokenize(tokens), score, tokens, source_tokens, None if weights is None else weights[shown]
         )

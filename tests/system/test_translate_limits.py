@@ -74,6 +74,7 @@ def test_a_bad_stored_setting_is_traced_to_its_file(reverser, tmp_path, setting,
     [
         ("translate", "--seed 2", "", "--sample"),
         ("translate", "--seed 2", "--sample 1", "--sample 2"),
+        ("translate", "--beam-rule transformers", "-b 1", ""),
         ("translate", "--bucket-width 2", "--max-output-length 9", ""),
         ("translate", "--max-output-length-num-stds 3", "--max-output-length 9", ""),
         ("translate", "--length-penalty-beta 5", "--length-penalty-alpha 0", ""),
@@ -93,7 +94,7 @@ def test_a_flag_without_effect_is_warned_of(run, command, flag, idle, active):
 def test_flags_of_parts_that_are_not_in_use_are_warned_of(run, reverser, monkeypatch, caplog):
     isolate_plugins(monkeypatch, SCORE_PROCESSORS)
     avoid = ("--plugin", ROOT / "examples" / "plugins" / "score_processor.py", "--avoid-tokens", "a")
-    assert "--avoid-tokens has no effect without --score-processors avoid" in run("translate", *avoid).stderr
+    assert "--avoid-tokens has no effect" in run("translate", *avoid).stderr
     assert "warning" not in run("translate", *avoid, "--score-processors", "avoid").stderr
     assert "--ensemble-mode has no effect with one model" in run("translate", "--ensemble-mode", "linear").stderr
     assert "--parallel-header has no effect" in run("score", "--parallel-header").stderr

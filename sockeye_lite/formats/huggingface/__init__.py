@@ -1,0 +1,1 @@
+"""The model folders of Hugging Face transformers."""
