@@ -1,6 +1,7 @@
 """Reads and writes files. A write is atomic and flushed to the disk, and a failure becomes one message."""
 
 import contextlib
+import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -31,6 +32,12 @@ def reading(path: StrPath) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+
+
+def require_reachable(path: StrPath) -> None:
+    """Refuses a path of which the system cannot tell whether it exists, and a folder that may not be entered."""
+    with reading(path), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        os.stat(os.path.join(path, "."))
 
 
 def read_bytes(path: StrPath) -> bytes:
@@ -74,6 +81,26 @@ def rename(old: Path, new: Path) -> None:
     flush_folder(new.parent)
 
 
+def move_folder(old: Path, new: Path) -> None:
+    """Renames a folder of plain files. One of the two names holds all of it at any moment.
+
+    overlayfs cannot rename a folder that came with a container's image, so that one is copied and then removed.
+    """
+    with writing(new):
+        try:
+            os.replace(old, new)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            new.mkdir()
+            for path in filter(Path.is_file, old.iterdir()):
+                write_flushed(new / path.name, path.read_bytes())
+            flush_folder(new)
+            flush_folder(new.parent)
+            remove(old)
+    flush_folder(new.parent)
+
+
 def remove(path: Path) -> None:
     with writing(path):
         if path.is_dir() and not path.is_symlink():
@@ -88,5 +115,8 @@ def flush_folder(path: Path) -> None:
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems flush only files
+                raise
         finally:
             os.close(descriptor)

@@ -108,7 +108,7 @@ class Engine:
         if options.max_output_length is not None:
             return np.full(len(lengths), min(options.max_output_length, UNLIMITED))
         data = self._data
-        marked, width = lengths + data.source_with_eos, min(options.bucket_width, UNLIMITED)
+        marked, width = lengths + data.source_with_eos, min(options.bucket_width or UNLIMITED, UNLIMITED)
         if options.max_output_length_factor is not None:
             limits = np.ceil(options.max_output_length_factor * marked)
         else:

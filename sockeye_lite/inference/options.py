@@ -63,7 +63,7 @@ class SearchOptions(PenaltyOptions):
         2.0, "The default allows the training data's mean length ratio plus this many deviations.", minimum=0
     )
     bucket_width: int = option(
-        10, "For that default, the input's length is rounded up to a multiple of this.", minimum=1
+        10, "For that default, the input's length is rounded up to a multiple of this. 0: to the longest.", minimum=0
     )
     max_input_len: int | None = option(
         None, "Longer input is translated in pieces. Default: as in training.", aliases=("-n",), minimum=1

@@ -41,7 +41,7 @@ class ModelOptions(Options):
         (), "Width of each source factor's embedding.", minimum=1, fixed=True
     )
     source_factors_combine: str = option(
-        "concat", "How factors join the word's embedding.", choices=("concat", "sum"), fixed=True
+        "concat", "How factors join the word's embedding.", choices=("concat", "sum"), aliases=("-sfc",), fixed=True
     )
     weight_tying: bool = option(False, "Share the matrices that --weight-tying-type names.", fixed=True)
     weight_tying_type: str = option(

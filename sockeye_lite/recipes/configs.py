@@ -8,8 +8,9 @@ from typing import Any
 
 from sockeye_lite.core import safe_yaml
 from sockeye_lite.core.errors import InputError, suggestion
-from sockeye_lite.core.files import StrPath, reading
+from sockeye_lite.core.files import StrPath, require_reachable
 from sockeye_lite.core.options import Option, parse_values
+from sockeye_lite.recipes.sockeye_args import are_sockeye_args, convert_sockeye_args
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -43,16 +44,19 @@ class Config:
         name = os.fspath(name)
         if name in presets() and not os.path.isfile(name):
             return cls(name, safe_yaml.load_mapping(presets()[name]), is_preset=True)
-        with reading(name):
-            if not Path(name).exists():
-                known = ", ".join(presets())
-                raise InputError(
-                    f"--config {name} is neither a file nor a preset ({known}).{suggestion(name, presets())}"
-                )
+        require_reachable(name)
+        if not os.path.exists(name):
+            known = ", ".join(presets())
+            raise InputError(f"--config {name} is neither a file nor a preset ({known}).{suggestion(name, presets())}")
         return cls(name, safe_yaml.load_mapping(name), is_preset=False)
+
+    @property
+    def paths(self) -> list[str]:
+        return [] if self.is_preset else [self.name]
 
     def parse(self, declared: Mapping[str, Option]) -> dict[str, Any]:
         try:
-            return parse_values(self.values, declared)
+            values = convert_sockeye_args(self.values) if are_sockeye_args(self.values) else self.values
+            return parse_values(values, declared)
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from None

@@ -61,11 +61,20 @@ class OptimizerOptions(Options):
     )
     gradient_clipping_type: str = option("none", "Clip each value, or the norm.", choices=("none", "abs", "norm"))
     gradient_clipping_threshold: float = option(
-        1.0, "Applies to the gradient per target token.", above=0, needs="gradient_clipping_type"
+        1.0, "Applies to the gradient per target token. Negative: no clipping.", needs="gradient_clipping_type"
     )
     ema_decay: float | None = option(
         None, "Validate, keep and translate with a moving average of the weights.", above=0, below=1
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.gradient_clipping_threshold:
+            raise InputError("--gradient-clipping-threshold must be above 0, or negative for no clipping.")
+
+    @property
+    def clipping(self) -> str:
+        return self.gradient_clipping_type if self.gradient_clipping_threshold > 0 else "none"
 
 
 @dataclass(frozen=True)
@@ -121,7 +130,7 @@ class WeightUpdate(Stateful):
         norm = scale * math.sqrt(sum(squares))
         if not math.isfinite(norm):
             return norm
-        if self.options.gradient_clipping_type == "norm":
+        if self.options.clipping == "norm":
             scale /= max(1, norm / self.options.gradient_clipping_threshold)
         self._count += 1
         self._averaged_steps += self._average is not None
@@ -134,7 +143,7 @@ class WeightUpdate(Stateful):
         weight, gradient = chunk.of(self._weights), chunk.of(flat_gradient)
         state = [chunk.of(slot) for slot in self._slots.values()]
         gradient *= scale
-        if options.gradient_clipping_type == "abs":
+        if options.clipping == "abs":
             gradient.clip(-options.gradient_clipping_threshold, options.gradient_clipping_threshold, out=gradient)
         if chunk.decay and self._optimizer.decouples_decay:
             weight *= 1 - rate * chunk.decay

@@ -6,11 +6,12 @@ import shutil
 import numpy as np
 import pytest
 
+from sockeye_lite.core import safe_yaml
 from sockeye_lite.formats import params_file
 from sockeye_lite.formats.loading import load_model
 from sockeye_lite.formats.sockeye.params import our_name
 from sockeye_lite.inference import Translator
-from tests.toy import ROOT, call, read_lines, refusal, snapshot
+from tests.toy import ROOT, call, outcome, read_lines, refusal, snapshot
 
 FIXTURES = ROOT / "tests" / "fixtures" / "sockeye"
 NAMES = sorted(path.parent.name for path in FIXTURES.glob("*/config"))
@@ -95,7 +96,9 @@ def test_special_symbols_may_have_other_ids(tmp_path):
         ("2.3.24-transformer", "use_glu: false", "use_glu: true", "use_glu"),
         ("2.3.24-transformer", "decoder_type: transformer", "decoder_type: ssru_transformer", "ssru_transformer"),
         ("2.3.24-transformer", "dtype: float32", "dtype: int8", "int8"),
-        ("2.3.24-transformer", "factor_configs: null", "factor_configs: [{num_embed: 2}]", "factor_configs"),
+        ("2.3.24-transformer", "factor_configs: null", "factor_configs: [{num_embed: 2}]", "target factors"),
+        ("2.3.24-summed", "combine: sum", "combine: average", "factor_configs"),
+        ("2.3.24-summed", "share_embedding: false", "share_embedding: true", "factor_configs"),
     ],
 )
 def test_what_we_do_not_compute_is_refused_by_name(tmp_path, name, old, new, named):
@@ -136,3 +139,51 @@ def test_command_lines_in_the_style_of_sockeyes_tutorials_run(toy, tmp_path, fla
     result = call("train", *data, *flags.split(), "-o", tmp_path / "run", "--max-updates", 1, "--threads", 1)
     assert result.returncode == 0, result.stderr
     assert load_model(tmp_path / "run").config.decoder_options.rnn_attention_type == "dot"
+
+
+def test_sockeyes_args_train_what_its_command_line_does(toy, tmp_path, monkeypatch):
+    """Sockeye wrote the fixture for these flags."""
+    flags = (
+        "-s train.src -t train.trg -vs val.src -vt val.trg --use-cpu --num-layers 1 --transformer-model-size 16 "
+        "--transformer-attention-heads 2 --transformer-feed-forward-num-hidden 16 --max-updates 2 "
+        "--gradient-clipping-type norm --gradient-clipping-threshold -1 --decode-and-evaluate 0"
+    )
+    monkeypatch.chdir(toy.source.parent)
+    for name, given in {"flags": flags.split(), "args": ["--config", FIXTURES / "args-1.18.106.yaml"]}.items():
+        result = call("train", *given, "-o", tmp_path / name, "--threads", 1)
+        assert result.returncode == 0 and "warning" not in result.stderr, result.stderr
+    assert outcome(tmp_path / "args") == outcome(tmp_path / "flags")
+
+
+def test_sockeyes_args_bring_their_schedule_but_no_flag_that_we_lack(toy, tmp_path, monkeypatch):
+    def train(**changes):
+        args = safe_yaml.load_mapping(FIXTURES / "args-1.18.106.yaml") | changes
+        (tmp_path / "args.yaml").write_bytes(safe_yaml.dump(args))
+        return call("train", "--config", tmp_path / "args.yaml", "-o", tmp_path / "run", "--threads", 1)
+
+    monkeypatch.chdir(toy.source.parent)
+    assert "--rnn-context-gating is true" in refusal(train(rnn_context_gating=True))
+    assert (
+        train(learning_rate_scheduler_type="fixed-step", learning_rate_schedule=[[0.1, 1], [0.25, 1]]).returncode == 0
+    )
+    assert outcome(tmp_path / "run")[1][-1]["learning-rate"] == 0.25
+
+
+@pytest.mark.parametrize("kind", ["abs", "norm"])
+def test_a_negative_threshold_turns_clipping_off(toy, tmp_path, kind):
+    toy.train(tmp_path / "off", max_updates=2, gradient_clipping_type=kind, gradient_clipping_threshold=-1)
+    toy.train(tmp_path / "none", max_updates=2)
+    assert outcome(tmp_path / "off") == outcome(tmp_path / "none")
+
+
+def test_sfc_is_short_for_source_factors_combine(toy, tmp_path):
+    flags = toy.flags(tmp_path, source_factors=toy.source, validation_source_factors=toy.val_source, max_updates=1)
+    assert call("train", *flags, "-sfc", "sum").returncode == 0
+    assert load_model(tmp_path).config.options.source_factors_combine == "sum"
+
+
+def test_without_buckets_the_longest_input_bounds_the_output():
+    translator = Translator.load(FIXTURES / "1.18.106-gru", threads=1)
+    endless = {"beam_size": 1, "sample": 0, "softmax_temperature": 1000, "min_output_length": 11}
+    none, whole, narrow = (translator.translate(["a b"] * 20, **endless, bucket_width=each) for each in (0, 25, 10))
+    assert none == whole != narrow

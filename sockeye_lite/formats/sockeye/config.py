@@ -82,10 +82,16 @@ def _refuse_unsupported(values: Mapping[str, Any], place: str) -> None:
 
 
 def _factors(source: _Section, target: _Section, major: int) -> Values:
-    if target.get("factor_configs") or (major > 1 and source.get("factor_configs")):
-        raise InputError("the model uses factor_configs. Only the source factors of Sockeye 1 are read.")
+    if target.get("factor_configs"):
+        raise InputError("the model uses target factors (factor_configs), which sockeye-lite does not compute.")
     factors = [_Section(each, "factor_configs") for each in source.get("factor_configs") or ()]
-    summed = bool(factors) and source.get("source_factors_combine") == "sum"
+    ways = {each["combine"] if major > 1 else source.get("source_factors_combine") or "concat" for each in factors}
+    shared = any(each.get(key) == "true" for each in factors for key in ("share_embedding", "share_source_embedding"))
+    if shared or ways not in (set(), {"sum"}, {"concat"}):
+        raise InputError(
+            "the model's factor_configs are read only if all are summed or all concatenated, with their own embeddings."
+        )
+    summed = ways == {"sum"}
     return {
         "factor_vocab_sizes": [each["vocab_size"] for each in factors],
         "source_factors_num_embed": [] if summed else [each["num_embed"] for each in factors],

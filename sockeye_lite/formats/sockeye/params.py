@@ -18,6 +18,7 @@ _RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"^(?:source_)?(source|target)_embed_weight$", r"embedding.\1.weight"),
     (r"^embedding_(source|target)\.embed_weight$", r"embedding.\1.weight"),
     (r"^source_embed_factor(\d+)_", r"embedding.factors.\1."),
+    (r"^embedding_source\.factor(\d{1,4})_", lambda match: f"embedding.factors.{int(match[1]) - 1}."),
     (r"^(?:target_output_|output_layer\.|output_)", "output."),
     (r"^(?:source_pos_embed_|encoder\.pos_embedding\.)", "encoder.positions."),
     (r"^(?:target_pos_embed_|decoder\.pos_embedding\.)", "decoder.positions."),
