@@ -1,5 +1,6 @@
 """sockeye-lite-export, checked by running CTranslate2 on what it writes."""
 
+import re
 import sys
 
 import ctranslate2
@@ -18,7 +19,7 @@ from sockeye_lite.planning.request import Request
 from sockeye_lite.recipes.configs import presets
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 from sockeye_lite.tokenization.vocab import Vocab
-from tests.toy import SIZES, call, read_lines, refusal, reversal_pairs, snapshot
+from tests.toy import ROOT, SIZES, call, read_lines, refusal, reversal_pairs, snapshot
 
 POST_NORM = {"transformer_preprocess": ":", "transformer_postprocess": "drn"}
 DESIGNS = {
@@ -181,3 +182,16 @@ def test_a_killed_export_can_be_repeated(tmp_path):
 def test_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ctranslate2.specs", None)
     assert "[export]" in refusal(call("export", "-m", random_model(tmp_path / "model", {}), "-o", tmp_path / "out"))
+
+
+@pytest.mark.parametrize("source", ["none", "bpe:30"])
+@pytest.mark.parametrize("target", ["none", "char"])
+def test_the_snippet_in_the_docs_translates_as_we_do(toy, tmp_path, monkeypatch, source, target):
+    monkeypatch.chdir(tmp_path)
+    toy.train("model", subwords=[source, target], **{**toy.LEARNS, "max_updates": 40})
+    exported("model", "exported")
+    (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(encoding="utf-8"), re.DOTALL)
+    exec(snippet.replace("beam_size=5", "beam_size=1, max_decoding_length=8"), names := {})
+    lines = read_lines(toy.val_source)[:10]
+    ours = Translator.load("model", threads=1).translate(lines, beam_size=1, max_output_length=8)
+    assert names["translate"](lines) == ours and any(" " in line for line in ours)
