@@ -18,6 +18,7 @@ from sockeye_lite import metrics, train
 from sockeye_lite.checkpoints.run_folder import FolderLock
 from sockeye_lite.core import files
 from sockeye_lite.core.errors import InputError, name_some
+from sockeye_lite.core.named_files import inputs_of, parts_of, require_not_read
 from sockeye_lite.core.options import Options, option, options_by_name
 from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.folds import Columns, GroupedText, fingerprint
@@ -76,6 +77,9 @@ def run(options: Mapping[str, Any], *, extensions: Callable[[], Iterable[Extensi
     request = _as_begun(Request.read(options, [FoldOptions]))
     given, own = request.values(), options_by_name([FoldOptions])
     folds = _Folds(FoldOptions.pick(given), {name: value for name, value in given.items() if name not in own})
+    require_not_read(
+        parts_of(folds.output, _PART_NAME), inputs_of({**given, "config": request.configs}, request.declared)
+    )
     if folds.overwrite:
         folds.rehearse()
     outcome = Outcome()
@@ -161,8 +165,6 @@ class _Folds:
 
     def rehearse(self) -> None:
         """Makes the first fold's checks in a temporary folder, so that a bad flag destroys no earlier results."""
-        if (params := self._given.get("params")) and Path(params).resolve().is_relative_to(self.output.resolve()):
-            raise InputError("--overwrite-output would remove --params, which lies in --output. Choose a new --output.")
         with tempfile.TemporaryDirectory() as folder:
             train.dry_run(self.prepare(Path(folder), self._folds == 0))
 

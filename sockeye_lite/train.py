@@ -22,6 +22,7 @@ from sockeye_lite.core.backend import Context
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath
 from sockeye_lite.core.log_file import LogFile
+from sockeye_lite.core.named_files import inputs_of, require_not_read
 from sockeye_lite.core.options import flag_of
 from sockeye_lite.data_io import BaseParallelSampleIter, ParallelSampleIter
 from sockeye_lite.formats.model_folder import describing_files
@@ -164,7 +165,9 @@ class _Run:
         stored = state.values() if state else {}
         self._request = request = request.resuming(stored) if state else request
         given = request.values()
-        parent = None if state else _load_parent(given)
+        if folder:
+            _require_inputs_spared(request, folder)
+        parent = None if state else load_parent(given.get("params"))
         self.plan = plan = Plan.resolve(given, parent.config.to_values() if parent else stored.get("inherited", {}))
         if state:
             consistency.check_resumed_options(stored["options"], plan)
@@ -283,17 +286,20 @@ def _load_state(folder: RunFolder | None, communicator: Communicator) -> Trainin
     return TrainingState(contents) if contents else None
 
 
-def _load_parent(given: Mapping[str, Any]) -> ModelBundle | None:
-    path = given.get("params")
-    if path and given.get("overwrite_output") and Path(path).resolve().is_relative_to(Path(given["output"]).resolve()):
-        raise InputError("--overwrite-output would remove --params, which lies in --output. Choose a new --output.")
-    return load_parent(path)
+def _require_inputs_spared(request: Request, folder: RunFolder) -> None:
+    """Refuses inputs that lie in the folder under a name that a run writes."""
+    unread_on_resume = ("params", "params_from", "source_vocab", "target_vocab") if request.stored else ()
+    values, written = request.values(), folder.own_files()
+    values = {name: value for name, value in values.items() if name not in unread_on_resume}
+    require_not_read(written, inputs_of(values, request.declared))
+    but_args = [path for path in written if path.name != C.ARGS_NAME]  # that one is made to serve as --config
+    require_not_read(but_args, inputs_of({"config": request.configs}, {}))
 
 
 def _for_this_rank(plan: ModelPlan, communicator: Communicator) -> ModelPlan:
-    """Gives a rank its share of the host's cores. Only rank 0 reads pretrained weights, and sends them to the rest."""
+    """Gives a rank its share of the host's cores and GPUs. Only rank 0 reads pretrained weights, and sends them on."""
     own_cores = communicator.own_cores()  # all ranks take part, also those that were given --threads
-    devices = replace(plan.devices, threads=plan.devices.threads or own_cores)
+    devices = replace(plan.devices, threads=plan.devices.threads or own_cores).chosen(communicator.local_rank())
     return replace(plan, devices=devices, pretrained=PretrainedOptions() if communicator.rank else plan.pretrained)
 
 

@@ -117,7 +117,7 @@ class Result:
 def call(command, *arguments):
     """Runs a command's `main` in this process, which saves importing MXNet again."""
     main = importlib.import_module(f"sockeye_lite.cli.{command.replace('-', '_')}").main
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
     with contextlib.redirect_stdout(io.StringIO()) as stdout, contextlib.redirect_stderr(io.StringIO()) as stderr:
         try:
             code = main([str(each) for each in arguments])

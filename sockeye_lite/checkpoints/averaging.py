@@ -12,6 +12,7 @@ from sockeye_lite import constants as C
 from sockeye_lite.checkpoints.history import best_first, read_metrics
 from sockeye_lite.core import files, safe_yaml
 from sockeye_lite.core.errors import InputError, name_some
+from sockeye_lite.core.named_files import require_not_read
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.formats import params_file
 from sockeye_lite.metrics import METRICS
@@ -33,9 +34,11 @@ class AveragingOptions(Options):
             raise InputError(f"--metric has no effect with --strategy {self.strategy}. Leave out one or the other.")
 
 
-def average(folder: Path, output: Path, options: AveragingOptions) -> None:
+def average(inputs: Sequence[Path], output: Path, options: AveragingOptions) -> None:
+    """Writes the mean of several params files, or of the checkpoints that `options` choose in one run's folder."""
     _require_replaceable(output)
-    paths = choose_checkpoints(folder, options)
+    paths = choose_checkpoints(inputs[0], options) if len(inputs) == 1 else inputs
+    require_not_read([output], paths)
     content = params_file.encode_weights(mean_weights(paths))
     files.make_folder(output.parent)
     files.write_atomically(output, content)
@@ -44,6 +47,9 @@ def average(folder: Path, output: Path, options: AveragingOptions) -> None:
 
 def choose_checkpoints(folder: Path, options: AveragingOptions) -> list[Path]:
     metrics = folder / C.METRICS_NAME
+    files.require_reachable(folder)
+    if folder.is_file():
+        raise InputError(f"{folder} is one file. Give the folder of a run, or several params files.")
     if not metrics.is_file():
         raise InputError(f"{folder} is not the folder of a run: it has no {C.METRICS_NAME}.")
     checkpoints = read_metrics(metrics)

@@ -20,6 +20,7 @@ from sockeye_lite.checkpoints.history import Checkpoint, History
 from sockeye_lite.checkpoints.training_state import StateStore, TrainingState
 from sockeye_lite.core import files
 from sockeye_lite.core.errors import InputError, name_some
+from sockeye_lite.core.named_files import parts_of
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.formats import model_folder, params_file
 
@@ -102,6 +103,10 @@ class RunFolder:
 
     def __exit__(self, *_: object) -> None:
         self._lock.release(undo=not self._begun)
+
+    def own_files(self) -> list[Path]:
+        """Returns the files that a run may replace or remove."""
+        return list(parts_of(self.path, _WRITTEN_BY_A_RUN))
 
     def load_state(self) -> TrainingState | None:
         if self._overwrite:

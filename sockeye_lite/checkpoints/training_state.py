@@ -112,8 +112,8 @@ class StateStore:
             keep_current = self.loaded_from != self._previous  # otherwise it is damaged
             files.remove(self._previous if keep_current else self.current)
             if keep_current:
-                files.rename(self.current, self._previous)
-        files.rename(self._next, self.current)
+                files.move_folder(self.current, self._previous)
+        files.move_folder(self._next, self.current)
         self.loaded_from = self.current
 
 

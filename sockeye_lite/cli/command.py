@@ -7,12 +7,24 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import NoReturn, TextIO
+from typing import TextIO
 
-from sockeye_lite.core.errors import InputError, RunError
+from sockeye_lite.core.errors import InputError, RunError, is_out_of_memory
 from sockeye_lite.core.files import writing
+from sockeye_lite.core.process import exit_now
+from sockeye_lite.core.process import exit_on_signals as exit_on_signals
 
 Arguments = Sequence[str] | None
+
+_TO_SAVE_MEMORY = {
+    **dict.fromkeys(
+        ("train", "cross-validate"),
+        "Lower --batch-size (and raise --update-interval to match), --max-seq-len or --threads, or make the model "
+        "smaller. For a large corpus, use sockeye-lite-prepare-data.",
+    ),
+    "translate": "Lower --batch-size, --beam-size, --max-input-len or --threads.",
+    "score": "Lower --batch-size or --threads.",
+}
 
 
 class _StderrHandler(logging.Handler):
@@ -39,31 +51,43 @@ def execute(name: str, command: Callable[[], int | None], on_failure: Callable[[
     log_to_stderr()
     try:
         return command() or 0
-    except (InputError, RunError, MemoryError) as error:
-        print(f"sockeye-lite-{name}: error: {str(error) or 'Out of memory.'}", file=sys.stderr, flush=True)
-        on_failure(code := 2 if isinstance(error, InputError) else 1)
-        return code
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would complain on its way out
         return 0
     except KeyboardInterrupt:
-        _exit_now(signal.SIGINT, None)
+        exit_now(signal.SIGINT)
+    except Exception as error:
+        if not (failure := _as_failure(error, name)):
+            raise
+        with contextlib.suppress(OSError):
+            print(f"sockeye-lite-{name}: error: {failure}", file=sys.stderr, flush=True)
+        on_failure(code := 2 if isinstance(failure, InputError) else 1)
+        return code
+    finally:
+        _flush_or_discard(sys.stdout)
+        _flush_or_discard(sys.stderr)
 
 
-def exit_on_signals() -> None:
-    """Makes SIGINT and SIGTERM exit at once, while there is nothing to save. Atomic writes make that safe."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _exit_now)
+def _as_failure(error: Exception, command: str) -> InputError | RunError | None:
+    """Returns the failure to tell the user of, or None if `error` is a fault of the program."""
+    if isinstance(error, InputError | RunError):
+        return error
+    if is_out_of_memory(error):
+        return RunError(f"Out of memory. {_TO_SAVE_MEMORY.get(command, '')}".strip())
+    if isinstance(error, OSError) and error.filename is not None:  # from looking at a path; writes report themselves
+        return InputError(f"Cannot read {error.filename}: {error.strerror}.")
+    return None
 
 
-def _exit_now(number: int, _frame: object) -> NoReturn:
-    if sys.stderr.isatty():
-        os.write(2, b"\x1b[?25h\n")  # a progress bar hides the cursor
-    os._exit(128 + number)
+def _flush_or_discard(stream: TextIO) -> None:
+    """Drops what a closed pipe or terminal no longer takes. On its way out, Python would complain and exit with 120."""
+    try:
+        stream.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 @contextlib.contextmanager
-def results_stream(path: str | None, inputs: Sequence[str | None] = ()) -> Iterator[TextIO]:
+def results_stream(path: str | None) -> Iterator[TextIO]:
     """Opens standard output or a file for results, as UTF-8 whatever the locale."""
     if path is None or path == "-":
         if isinstance(sys.stdout, io.TextIOWrapper):
@@ -72,7 +96,5 @@ def results_stream(path: str | None, inputs: Sequence[str | None] = ()) -> Itera
             yield sys.stdout
             sys.stdout.flush()
         return
-    if os.path.isfile(path) and any(each and os.path.exists(each) and os.path.samefile(each, path) for each in inputs):
-        raise InputError(f"{path} is an input too, and writing to it would destroy it.")
     with writing(path), open(path, "w", encoding="utf-8", errors="replace", newline="\n") as file:
         yield file

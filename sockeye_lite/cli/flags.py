@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from sockeye_lite import __version__
 from sockeye_lite.cli.command import log_to_stderr
 from sockeye_lite.core.errors import InputError, suggestion
+from sockeye_lite.core.named_files import check_command
 from sockeye_lite.core.options import Option, Options, flags_by_name
 from sockeye_lite.core.plugins import import_plugins
 
@@ -96,6 +97,7 @@ class Parser(argparse.ArgumentParser):
             for name, value in vars(namespace).items()
         }
         log_to_stderr(logging.WARNING if values.get("quiet") else logging.INFO)
+        check_command(values, self._declared)
         return values
 
     def print_full_help(self) -> None:

@@ -24,11 +24,16 @@ def progress_bar() -> Iterator[Callable[[float | None, str], None]]:
 
     columns: list[Any] = [BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}", markup=False)]
     console = Console(stderr=True, highlight=False)
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False, refresh_per_second=2) as bar:
+    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, refresh_per_second=2)
+    bar.start()
+    try:
         task = bar.add_task("", total=None)
         yield lambda share, text: bar.update(
             task, total=None if share is None else 1, completed=share, description=text
         )
+    finally:
+        with contextlib.suppress(OSError):  # the terminal may have hung up
+            bar.stop()
 
 
 class TrainingProgress(Extension):

@@ -3,10 +3,10 @@
 import logging
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
+from sockeye_lite.core.named_files import Input
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.report import Run, render
 
@@ -29,12 +29,11 @@ def groups() -> list[type[Options]]:
 def _report(arguments: Arguments) -> None:
     parser = flags.Parser("report", DESCRIPTION, groups())
     parser.usage = "%(prog)s MODEL... [options]"
-    parser.add_argument("models", nargs="+", metavar="MODEL", help="the folders of runs")
+    parser.add_argument("models", nargs="+", type=Input, metavar="MODEL", help="the folders of runs")
     values = parser.read(arguments)
     exit_on_signals()
     page, path = render([Run.read(name) for name in values["models"]]), ReportOptions.pick(values).output
-    files_of_runs = [str(each) for name in values["models"] for each in Path(name).rglob("*") if each.suffix != ".html"]
-    with results_stream(path, files_of_runs) as output:
+    with results_stream(path) as output:
         output.write(page)
     if path:
         logger.info("Wrote %s.", path)

@@ -84,7 +84,7 @@ def _score(arguments: Arguments) -> None:
     require_factor_count(translator, options.source_factors, "--source-factors")
     _warn_of_idle_flags(values, options, penalty)
     sign, done, started = 1 if options.score_type == "neglogprob" else -1, 0, time.perf_counter()
-    with results_stream(options.output, options.paths) as output:
+    with results_stream(options.output) as output:
         for chunk in text:
             sources, targets, *factors = chunk.columns
             nlls = translator.score_tokens(

@@ -142,7 +142,7 @@ def _translate(arguments: Arguments) -> None:
     shows_bar = total and sys.stderr.isatty() and not options.quiet and (options.output or not sys.stdout.isatty())
     done, started = 0, time.perf_counter()
     with (
-        results_stream(options.output, [options.input, *options.input_factors]) as output,
+        results_stream(options.output) as output,
         progress_bar() if shows_bar else contextlib.nullcontext() as show,
     ):
         for lines, *factors in _factored_chunks(options, from_file):

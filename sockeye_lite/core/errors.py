@@ -1,7 +1,9 @@
 """The two ways in which a command fails. Their messages are written for the user."""
 
 import difflib
+import errno
 import importlib
+import re
 from collections.abc import Iterable, Sequence
 from types import ModuleType
 
@@ -12,6 +14,16 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A failure while running. The last good state is intact."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Says whether Python, the system, MXNet or a native operator could not get memory. MXNet says so only in words."""
+    words = "Failed to allocate|bad_alloc|out of memory|cudaMalloc|can't start new thread"
+    return (
+        isinstance(error, MemoryError)
+        or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
+        or (isinstance(error, RuntimeError) and bool(re.search(words, str(error))))
+    )
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import logging
 from pathlib import Path
 
+from sockeye_lite.core.errors import is_out_of_memory
 from sockeye_lite.core.files import writing
 
 
@@ -23,7 +24,8 @@ class LogFile(logging.Handler):
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         logging.getLogger("sockeye_lite").removeHandler(self)
         if isinstance(error, Exception):
-            self.emit(logging.makeLogRecord({"levelname": "ERROR", "msg": str(error)}))
+            message = "Out of memory." if is_out_of_memory(error) else str(error)
+            self.emit(logging.makeLogRecord({"levelname": "ERROR", "msg": message}))
 
     def open(self, path: Path) -> None:
         self._path = path

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,12 +20,16 @@ from sockeye_lite.core.options import Options, option
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
+MAX_THREADS = 1024
+
 
 @dataclass(frozen=True)
 class DeviceOptions(Options):
     """Devices"""
 
-    threads: int | None = option(None, "Cores to use. Default: all that the process may use.", minimum=1, common=True)
+    threads: int | None = option(
+        None, "Cores to use. Default: all that the process may use.", minimum=1, maximum=MAX_THREADS, common=True
+    )
     kernels: str = option(
         "auto", "Our native CPU operators, or MXNet's own as the reference.", choices=("auto", "native", "reference")
     )
@@ -35,21 +39,35 @@ class DeviceOptions(Options):
     )
     disable_device_locking: bool = option(False, "Accepted for Sockeye's sake: devices are never locked.")
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if any(abs(number) >= MAX_THREADS for number in self.device_ids):
+            raise InputError(f"--device-ids must be below {MAX_THREADS}.")
+
     @property
     def cores(self) -> int:
-        return self.threads or usable_cores()
+        return self.threads or min(usable_cores(), MAX_THREADS)
 
-    def contexts(self) -> list[Context]:
-        ids, counted = self.device_ids, min(self.device_ids, default=-1) < 0
+    def chosen(self, local_rank: int = 0) -> "DeviceOptions":
+        """Returns a copy that names its devices. Ranks on one host take the visible GPUs in turn."""
+        ids, counted = self.device_ids or (-1,), min(self.device_ids, default=-1) < 0
         if len(set(ids)) != len(ids) or (counted and len(ids) != 1):
             raise InputError("--device-ids takes one negative count, or ids that differ from each other.")
         gpus = 0 if self.use_cpu else backend.visible_gpus()
         if not gpus:
-            return [mx.cpu(number) for number in (range(self.cores) if counted else ids)]
+            if not self.use_cpu:
+                logger.info("MXNet sees no GPU, so the CPU is used.")
+            return replace(self, use_cpu=True)
         numbers = range(-ids[0]) if counted else ids
         if max(numbers) >= gpus:
             raise InputError(f"--device-ids asks for GPU {max(numbers)}, but only {gpus} are visible.")
-        return [mx.gpu(number) for number in numbers]
+        first = local_rank * len(numbers) if counted else 0
+        return replace(self, device_ids=tuple((first + number) % gpus for number in numbers))
+
+    def contexts(self) -> list[Context]:
+        devices = self.chosen()
+        numbers = range(self.cores) if min(devices.device_ids, default=-1) < 0 else devices.device_ids
+        return [(mx.cpu if devices.use_cpu else mx.gpu)(number) for number in numbers]
 
 
 def allowed_processors() -> list[int]:
@@ -62,21 +80,32 @@ def usable_cores() -> int:
 
 def cgroup_quotas(membership: Path, root: Path) -> list[int]:
     """Returns the CPU quotas, in cores, of this process's control groups and their parents (versions 2 and 1)."""
-
-    def words(*paths: Path) -> list[str]:
-        try:
-            return [word for path in paths for word in path.read_text().split()]
-        except OSError:
-            return []
-
-    groups = {Path(line.split(":", 2)[-1].lstrip("/")) for line in words(membership)}
     quotas = []
-    for group in {Path(), *groups, *(parent for own in groups for parent in own.parents)}:
+    for group in _cgroups(membership):
         old = root / "cpu" / group
-        limit = words(root / group / "cpu.max") or words(old / "cpu.cfs_quota_us", old / "cpu.cfs_period_us")
+        limit = _words(root / group / "cpu.max") or _words(old / "cpu.cfs_quota_us", old / "cpu.cfs_period_us")
         if len(limit) == 2 and limit[0].isdigit():
             quotas.append(math.ceil(int(limit[0]) / int(limit[1])))
     return quotas
+
+
+def cgroup_memory_limits(membership: Path, root: Path) -> list[int]:
+    """Returns the memory limits, in bytes, of the same groups."""
+    names = (("", "memory.max"), ("memory", "memory.limit_in_bytes"))
+    limits = (_words(root / part / group / name) for group in _cgroups(membership) for part, name in names)
+    return [int(limit[0]) for limit in limits if limit and limit[0].isdigit()]
+
+
+def _cgroups(membership: Path) -> set[Path]:
+    groups = {Path(line.split(":", 2)[-1].lstrip("/")) for line in _words(membership)}
+    return {Path(), *groups, *(parent for own in groups for parent in own.parents)}
+
+
+def _words(*paths: Path) -> list[str]:
+    try:
+        return [word for path in paths for word in path.read_text().split()]
+    except OSError:
+        return []
 
 
 @functools.cache

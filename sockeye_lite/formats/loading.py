@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.core.files import StrPath
+from sockeye_lite.core.files import StrPath, require_reachable
 from sockeye_lite.formats import params_file
 from sockeye_lite.formats.format import FORMATS, ModelFormat
 from sockeye_lite.formats.model_folder import ModelFolder
@@ -14,7 +14,7 @@ from sockeye_lite.model.config import ModelConfig
 
 def load_model(path: StrPath, checkpoint: int | None = None) -> ModelBundle:
     """Reads a model in any registered format. A folder gives its best checkpoint, unless one is chosen by number."""
-    path = Path(path)
+    require_reachable(path := Path(path))
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     model = (_format_of(path) or ModelFolder()).read(path, checkpoint)  # our own format says what is missing

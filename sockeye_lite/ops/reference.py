@@ -34,7 +34,7 @@ class Operators:
 
     def dropout(self, x: Symbol, dropout: Dropout | None) -> Symbol:
         """Returns x with dropout applied, or x itself if `dropout` is None."""
-        return mx.sym.Dropout(x, p=dropout.rate) if dropout else x
+        return mx.sym.Dropout(x, p=dropout.rate, cudnn_off=True) if dropout else x  # cuDNN would ignore the seed
 
     def activation(self, x: Symbol, kind: str) -> Symbol:
         """Applies an activation function to x (T, D).

@@ -1,8 +1,10 @@
-"""SIGINT and SIGTERM ask a run to save and stop."""
+"""SIGINT, SIGTERM and SIGHUP ask a run to save and stop."""
 
 import signal
 import threading
 from typing import Any
+
+from sockeye_lite.core.process import stop_signals
 
 
 class StopSignals:
@@ -14,7 +16,7 @@ class StopSignals:
 
     def __enter__(self) -> "StopSignals":
         if threading.current_thread() is threading.main_thread():
-            self._outer_handlers = {each: signal.signal(each, self._note) for each in (signal.SIGINT, signal.SIGTERM)}
+            self._outer_handlers = {each: signal.signal(each, self._note) for each in stop_signals()}
         return self
 
     def __exit__(self, *_: object) -> None:

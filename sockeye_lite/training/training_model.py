@@ -38,6 +38,7 @@ from sockeye_lite.ops import choose_operators
 from sockeye_lite.training.distributed.all_reduce import AllReduce
 from sockeye_lite.training.distributed.communicator import Communicator
 from sockeye_lite.training.distributed.compression import create_compressor
+from sockeye_lite.training.memory import require_room
 from sockeye_lite.training.settings import TrainingSettings
 from sockeye_lite.training.weight_update import WeightUpdate
 
@@ -117,7 +118,9 @@ class TrainingModel(Stateful):
 
         self._network = Network(config, choose_operators(settings.devices.kernels, self.context[0]))
         trained, frozen = self._partition(self._network.parameters)
-        self._weights = Weights(Layout([*trained.parameters, *frozen]), self.context)
+        layout = Layout([*trained.parameters, *frozen])
+        require_room(layout, trained, len(self.context), settings.optimizer)
+        self._weights = Weights(layout, self.context)
         init = settings.init
         self._weights.load(
             {name: initial_value(each, init, self._seeds.of("init")) for name, each in self._network.parameters.items()}

@@ -71,3 +71,12 @@ def test_unfit_folders_are_refused(model):
     assert "different models" in message(model)
     (model / "params.00002").unlink()
     assert "lacks params.00002" in message(model)
+
+
+def test_params_files_may_be_named_one_by_one(model):
+    files = [model / "params.00001", model / "params.00003"]
+    assert call("average", *files, "-o", model / "named").returncode == 0
+    assert call("average", model, "-n", 2, "-o", model / "chosen").returncode == 0
+    assert (model / "named").read_bytes() == (model / "chosen").read_bytes()
+    assert "leave out --count" in refusal(call("average", *files, "-n", 2, "-o", model / "named"))
+    assert "is one file" in refusal(call("average", files[0], "-o", model / "named"))

@@ -5,6 +5,7 @@ import errno
 import itertools
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -130,3 +131,37 @@ def test_a_full_disk_at_any_file_operation_gives_one_message_and_loses_nothing(t
         task.train(folder, **RUN)
         assert outcome(folder) == unbroken, folder
     assert failing > 80
+
+
+@pytest.mark.parametrize("in_the_image", ["training_state", "training_state.next"])
+def test_a_folder_that_overlayfs_cannot_rename_is_saved_safely(task, unbroken, tmp_path, monkeypatch, in_the_image):
+    def stop(trainer):
+        if trainer.progress.updates == 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    def replace(old, new, replace=os.replace):
+        if Path(old, "from the image").exists():
+            raise OSError(errno.EXDEV, os.strerror(errno.EXDEV))
+        replace(old, new)
+
+    task.train(run := tmp_path / "run", [stop], **RUN)
+    (run / "training_state").rename(run / in_the_image)
+    (run / in_the_image / "from the image").mkdir()
+    monkeypatch.setattr(os, "replace", replace)
+    wrecks = Wrecks(tmp_path)
+    with before_each_file_operation(lambda: any(run.glob("*/from the image")) and wrecks.keep(run, half_written=False)):
+        task.train(run, **RUN)
+    assert outcome(run) == unbroken and len(wrecks.waiting) > 10
+    for folder in wrecks.waiting:
+        assert "Going on after update" in call("train", *task.flags(folder, **RUN)).stderr
+        assert outcome(folder) == unbroken, folder
+
+
+def test_a_file_system_that_cannot_flush_folders_will_do(task, unbroken, tmp_path, monkeypatch):
+    def fsync(descriptor):
+        if os.path.isdir(descriptor):
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    task.train(tmp_path, **RUN)
+    assert outcome(tmp_path) == unbroken

@@ -15,6 +15,7 @@ from tests.toy import ROOT, assert_close, command_line, metrics_of, outcome, wei
 # Under SGD a difference in rounding stays one. Adam would blow up those of gradients near zero.
 SGD = {"optimizer": "sgd", "initial_learning_rate": 0.1}
 MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+ON_THIS_HOST = ["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
 needs_mpi = pytest.mark.skipif(MPIEXEC is None, reason="the extra mpi is not installed")
 
 
@@ -83,7 +84,7 @@ def test_a_users_own_process_neither_hangs_nor_differs(toy, tmp_path, mxnet_firs
 def run_ranks(*rank_flags):
     """One rank for each list of flags. They talk through shared memory."""
     ranks = [word for flags in rank_flags for word in (":", "-n", "1", *command_line("train", *flags))][1:]
-    command = [MPIEXEC, "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo", *ranks]
+    command = [MPIEXEC, *ON_THIS_HOST, *ranks]
     return subprocess.run(command, capture_output=True, text=True, timeout=240, stdin=subprocess.DEVNULL)
 
 
@@ -141,3 +142,32 @@ def test_ranks_that_differ_or_fail_end_the_job_with_the_cause(toy, tmp_path, dif
     }[difference]
     result = run_ranks(toy.flags(tmp_path / "run"), toy.flags(tmp_path / "run", **{difference: value}))
     assert result.returncode == 2 and message in result.stderr, result.stderr
+
+
+@needs_mpi
+def test_an_array_that_is_too_large_for_one_message_travels_in_pieces(tmp_path):
+    script = """
+        import numpy as np
+        from sockeye_lite.training.distributed import communicator
+
+        class Limited:
+            def __init__(self, world):
+                self.world = world
+
+            def __getattr__(self, name):
+                def call(*arguments):
+                    assert all(each.nbytes <= 64 for each in arguments if isinstance(each, np.ndarray))
+                    return getattr(self.world, name)(*arguments)
+                return call
+
+        communicator.MAX_MESSAGE_BYTES = 64
+        job, first = communicator.connect(), np.arange(70.0).reshape(7, 10)
+        job._world = Limited(job._world)
+        assert np.array_equal(job.sum(first * (job.rank + 1)), 3 * first)
+        assert np.array_equal(job.gather(first * (job.rank + 1)), [first, 2 * first])
+        assert job.broadcast_bytes(bytes(range(200)) * job.rank, 1) == bytes(range(200))
+        assert job.sum(np.zeros((0, 3))).shape == (0, 3) and job.broadcast_bytes(b"") == b""
+        assert job.local_rank() == job.rank
+    """
+    ranks = ["-n", "2", sys.executable, "-m", "mpi4py", "-c", textwrap.dedent(script)]
+    subprocess.run([MPIEXEC, *ON_THIS_HOST, *ranks], cwd=ROOT, check=True, timeout=120, stdin=subprocess.DEVNULL)

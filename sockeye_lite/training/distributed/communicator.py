@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from sockeye_lite.core.errors import import_extra
+from sockeye_lite.core.errors import InputError, import_extra
 from sockeye_lite.core.workers import allowed_processors, usable_cores
 
-_JOB_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+MAX_MESSAGE_BYTES = 2**30  # Open MPI counts in 32 bits
+# SLURM's comes last, because an mpiexec may itself run in a step that has one task for each host.
+_JOB_SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 
 
 class Communicator:
@@ -42,6 +44,10 @@ class Communicator:
         sharing = sum(host == socket.gethostname() and bool(cores.intersection(theirs)) for host, theirs in hosts)
         return max(1, usable_cores() // sharing)
 
+    def local_rank(self) -> int:
+        """Returns this rank's number among those on its host."""
+        return self.gather_json(socket.gethostname())[: self.rank].count(socket.gethostname())
+
     def broadcast_bytes(self, content: bytes, root: int = 0) -> bytes:
         if self.size == 1:
             return content
@@ -68,26 +74,48 @@ class MpiCommunicator(Communicator):
         self.rank, self.size = self._world.Get_rank(), self._world.Get_size()
 
     def sum(self, values: np.ndarray) -> np.ndarray:
-        self._world.Allreduce(self._mpi.IN_PLACE, values)
+        for piece in _pieces(values):
+            self._world.Allreduce(self._mpi.IN_PLACE, piece)
         return values
 
     def gather(self, values: np.ndarray) -> np.ndarray:
         gathered = np.empty((self.size, *values.shape), values.dtype)
-        self._world.Allgather(values, gathered)
+        if gathered.nbytes <= MAX_MESSAGE_BYTES:
+            self._world.Allgather(values, gathered)
+        else:
+            gathered[self.rank] = values
+            for root in range(self.size):
+                self.broadcast(gathered[root], root)
         return gathered
 
     def broadcast(self, values: np.ndarray, root: int = 0) -> None:
-        self._world.Bcast(values, root)
+        for piece in _pieces(values):
+            self._world.Bcast(piece, root)
 
     def abort(self, exit_code: int) -> None:
         self._world.Abort(exit_code)
 
 
+def _pieces(values: np.ndarray) -> list[np.ndarray]:
+    """Cuts a contiguous array into views that each fit one message."""
+    flat, step = np.frombuffer(values.data, values.dtype), MAX_MESSAGE_BYTES // values.itemsize
+    return [flat[start : start + step] for start in range(0, len(flat), step)]
+
+
 @functools.cache
 def connect() -> Communicator:
     """Joins the job if mpiexec or srun started several processes."""
-    sizes = (os.environ.get(name, "") for name in _JOB_SIZE_VARIABLES)
-    return MpiCommunicator() if any(size.isdecimal() and int(size) > 1 for size in sizes) else Communicator()
+    variable = next((name for name in _JOB_SIZE_VARIABLES if os.environ.get(name, "").isdecimal()), None)
+    if variable is None or (tasks := int(os.environ[variable])) <= 1:
+        return Communicator()
+    communicator = MpiCommunicator()
+    if communicator.size != tasks:
+        raise InputError(
+            f"The launcher started {tasks} tasks ({variable}), but MPI connects {communicator.size}. "
+            "Use the mpiexec of the MPI library that mpi4py loads, or choose its interface with srun --mpi. "
+            f"For tasks that are meant to train apart, unset {variable}."
+        )
+    return communicator
 
 
 def abort_job(exit_code: int) -> None:

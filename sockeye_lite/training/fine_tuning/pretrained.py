@@ -30,7 +30,7 @@ class _Part(str):
         pattern, _, self.path = text.partition("=")
         if not pattern or not self.path:
             raise ValueError("REGEX=FILE_OR_FOLDER")
-        self.pattern = Pattern(pattern)
+        self.pattern, self.paths = Pattern(pattern), [self.path]
 
 
 @dataclass(frozen=True)
