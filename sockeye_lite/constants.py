@@ -13,6 +13,7 @@ DATA_STATISTICS_NAME = DATA_ACCOUNT_NAME = "data.json"
 TENSORBOARD_DIRNAME = "tensorboard"
 PARAMS_NAME = "params.{:05d}"
 PARAMS_BEST_NAME = "params.best"
+PARAMS_BASE_NAME = "params.base"  # the frozen weights of a model with adapters
 TOKENIZERS_NAME = "tokenizers.json"
 SOURCE_VOCAB_NAME = "vocab.src.{}.json"
 TARGET_VOCAB_NAME = "vocab.trg.0.json"

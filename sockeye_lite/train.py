@@ -25,6 +25,7 @@ from sockeye_lite.core.log_file import LogFile
 from sockeye_lite.core.named_files import inputs_of, require_not_read
 from sockeye_lite.core.options import flag_of
 from sockeye_lite.data_io import BaseParallelSampleIter, ParallelSampleIter
+from sockeye_lite.formats.base_file import base_checksum, require_base, split_base
 from sockeye_lite.formats.model_folder import describing_files
 from sockeye_lite.inference import Translator
 from sockeye_lite.lr_scheduler import SCHEDULERS, LearningRateScheduler, RunLength
@@ -42,6 +43,7 @@ from sockeye_lite.training.fine_tuning.pretrained import (
     PretrainedOptions,
     load_parent,
     pretrained_weights,
+    require_whole_base,
     warn_of_bare_file,
 )
 from sockeye_lite.training.run_data import load_run_data
@@ -80,6 +82,10 @@ def create_training_model(
     Any other flag of sockeye-lite-train that it has applies too. `parent` is the model at `args.params`, if the caller
     has read it already.
     """
+    pretrained = args.pretrained if isinstance(args, ModelPlan) else PretrainedOptions.pick(args)
+    if model_config.adapters.lora_rank and not resume_training and not (communicator and communicator.rank):
+        parent = parent or load_parent(pretrained.params)
+        require_whole_base(pretrained, parent, train_iter.tokenizers)
     model = training.TrainingModel(
         config=model_config,
         context=context,
@@ -90,7 +96,6 @@ def create_training_model(
         options=args,
         communicator=communicator,
     )
-    pretrained = args.pretrained if isinstance(args, ModelPlan) else PretrainedOptions.pick(args)
     if resume_training:
         logger.info("Resuming from the training state in %s.", training_state_dir)
         model.load_params_from_file(os.path.join(training_state_dir or "", C.TRAINING_STATE_PARAMS_NAME))
@@ -100,7 +105,8 @@ def create_training_model(
         warn_of_bare_file(args.params)
     elif pretrained.are_given:
         logger.info("Starting from pretrained parameters%s.", f" in {args.params}" if args.params else "")
-        model.set_params(pretrained_weights(pretrained, model_config, train_iter.tokenizers, model.params, parent))
+        config, fresh = model_config.without_adapters(), model.initial_values
+        model.set_params(pretrained_weights(pretrained, config, train_iter.tokenizers, fresh, parent))
     else:
         logger.info("Starting from freshly initialised parameters.")
     return model
@@ -121,6 +127,7 @@ def run(options: Mapping[str, Any], *, extensions: Iterable[training.Extension] 
         built = _Run(request, folder, communicator, extensions)
         if folder:
             folder.begin(built.files())
+            folder.write_base(split_base(built.trainer.model.params)[0])
             log.open(output / C.LOG_NAME)
         already_finished = built.trainer.finished
         built.trainer.run()
@@ -208,7 +215,10 @@ class _Run:
             parent=parent,
         )
         model.synchronize()
-        self._bundle = ModelBundle(config, data.tokenizers, model.params, plan.validation.generation_defaults)
+        self._bundle = ModelBundle(config, data.tokenizers, model.weights, plan.validation.generation_defaults)
+        self._base_checksum = base_checksum(model.weights)
+        if state:
+            require_base(Path(given["output"]), self._base_checksum, stored.get("base"))
 
         self.trainer = trainer = self._trainer(model, folder, extensions)
         if state:
@@ -264,8 +274,13 @@ class _Run:
             trainer.extend(training.EXTENSIONS[name](options), name=name)
         for extension in extensions:
             trainer.extend(extension)
-        identity = {"options": plan.recorded(), "inherited": plan.inherited, "data": self.data.fingerprints}
-        trainer.extend(Saving(folder, identity | self._request.record(), self.data.tokenizers.to_files(), plan.saving))
+        identity: dict[str, Any] = {
+            "options": plan.recorded(),
+            "inherited": plan.inherited,
+            "data": self.data.fingerprints,
+        }
+        identity |= self._request.record() | {"base": self._base_checksum}
+        trainer.extend(Saving(folder, identity, self.data.tokenizers.to_files(), plan.saving))
         return trainer
 
     def files(self) -> dict[str, bytes]:

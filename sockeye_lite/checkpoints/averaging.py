@@ -80,7 +80,8 @@ def mean_weights(paths: Sequence[Path]) -> params_file.Arrays:
             raise InputError(f"{path} and {paths[0]} belong to different models.")
         for name, array in weights.items():
             sums[name] += array
-    return {name: (total / len(paths)).astype(np.float32) for name, total in sums.items()}
+        del weights, array  # or they would outlast the reading of the next file
+    return {name: (sums.pop(name) / len(paths)).astype(np.float32) for name in list(sums)}
 
 
 def _shapes(weights: params_file.Arrays) -> dict[str, tuple[int, ...]]:
@@ -98,7 +99,7 @@ def _optimized_metric(folder: Path) -> str:
 
 def _require_replaceable(output: Path) -> None:
     """Refuses to replace anything but a params file that no run needs."""
-    if re.fullmatch(r"params\.\d+", output.name) or output.parent.name.startswith(C.TRAINING_STATE_DIRNAME):
+    if re.fullmatch(r"params\.(\d+|base)", output.name) or output.parent.name.startswith(C.TRAINING_STATE_DIRNAME):
         raise InputError(f"{output} is a name that runs use. Choose another --output, such as params.average.")
     try:
         if output.exists() and (not output.is_file() or output.stat().st_size):

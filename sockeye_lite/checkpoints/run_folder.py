@@ -8,7 +8,6 @@ import fcntl
 import logging
 import os
 import re
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +28,7 @@ logger = logging.getLogger(__name__)
 _LOCK_NAME = ".lock"
 _NUMBERED_PARAMS = re.compile(r"params\.(\d{5,})")
 _WRITTEN_BY_A_RUN = re.compile(
-    r"(version|config|args\.yaml|log|metrics|(samples|data|tokenizers)\.json|tensorboard|params\.(\d{5,}|best)"
+    r"(version|config|args\.yaml|log|metrics|(samples|data|tokenizers)\.json|tensorboard|params\.(\d{5,}|best|base)"
     r"|vocab\.(src|trg)\.\d+\.json|subwords\.(src|trg)\.model|training_state(\.next|\.previous)?)(\.partial)?"
 )
 
@@ -132,10 +131,15 @@ class RunFolder:
         for name, content in contents.items():
             files.write_if_changed(self.path / name, content)
 
+    def write_base(self, weights: Mapping[str, np.ndarray]) -> None:
+        """Writes the frozen base of a new run with adapters. It must be there before the first state is."""
+        if weights and self.states.loaded_from is None:
+            files.write_atomically(self.path / C.PARAMS_BASE_NAME, params_file.encode_weights(weights))
+
     def write_checkpoint(self, checkpoint: Checkpoint, weights: Mapping[str, np.ndarray]) -> None:
         content = params_file.encode_weights(weights)
         files.write_atomically(self._params(checkpoint), content)
-        checkpoint.checksum = zlib.crc32(content)
+        checkpoint.checksum = files.checksum(content)
 
     def publish(self, history: History, keep: KeepOptions) -> None:
         """Brings `metrics`, `params.best` and the set of params files in line with a history that has been saved."""
@@ -151,11 +155,11 @@ class RunFolder:
         """Copies the best whole checkpoint to `params.best` and returns it. Either of the two repairs the other."""
         for checkpoint in history.best_first():
             copies = (self._params(checkpoint), self.path / C.PARAMS_BEST_NAME)
-            for content in (files.read_bytes(path) for path in copies if path.is_file()):
-                if zlib.crc32(content) == checkpoint.checksum:
-                    for path in copies:
-                        files.write_if_changed(path, content)
-                    return checkpoint
+            present = (path for path in copies if path.is_file())
+            if whole := [path for path in present if files.checksum(files.read_blocks(path)) == checkpoint.checksum]:
+                for path in set(copies).difference(whole):
+                    files.write_atomically(path, files.read_blocks(whole[0]))
+                return checkpoint
             logger.warning("%s is missing or damaged, so the next best becomes %s.", copies[0], C.PARAMS_BEST_NAME)
         return None
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import mmap
 import re
 import zlib
 from collections.abc import Mapping
@@ -22,13 +23,18 @@ logger = logging.getLogger(__name__)
 FORMAT = 2
 _VALUES_NAME, _ARRAYS_NAME, _CHECKSUMS_NAME = "state.json", "arrays", "checksums"
 _ARRAY_KEY = "$array"
+_COPIED_BYTES = 1 << 16  # a part may keep a small array, which must not keep the whole file mapped
 
 
 @dataclass(frozen=True)
 class TrainingState:
-    """The content of each file of a state: raw weights, all `Stateful` parts, and the tokenizers."""
+    """The content of each file of a state: raw weights, all `Stateful` parts, and the tokenizers.
 
-    files: Mapping[str, bytes]
+    The large files are never copied in memory. A state to be saved holds views of the live arrays. A loaded one maps
+    the file of its arrays, and leaves the weights for the model to read.
+    """
+
+    files: Mapping[str, Any]
 
     @classmethod
     def of(
@@ -49,16 +55,19 @@ class TrainingState:
             {
                 C.TRAINING_STATE_PARAMS_NAME: params_file.encode_weights(weights),
                 _VALUES_NAME: values,
-                _ARRAYS_NAME: params_file.encode(arrays),
+                _ARRAYS_NAME: params_file.encode_parts(arrays),
                 **tokenizer_files,
             }
         )
 
     def values(self) -> State:
         arrays = params_file.decode(self.files[_ARRAYS_NAME], _ARRAYS_NAME)
+        arrays = {
+            name: array if array.nbytes > _COPIED_BYTES and array.flags.writeable else array.copy()
+            for name, array in arrays.items()
+        }
         state: State = json.loads(
-            self.files[_VALUES_NAME],
-            object_hook=lambda each: arrays[each[_ARRAY_KEY]].copy() if _ARRAY_KEY in each else each,
+            self.files[_VALUES_NAME], object_hook=lambda each: arrays[each[_ARRAY_KEY]] if _ARRAY_KEY in each else each
         )
         if state["format"] not in (1, FORMAT):
             raise InputError(f"The training state has format {state['format']}, not {FORMAT}. Upgrade sockeye-lite.")
@@ -117,8 +126,8 @@ class StateStore:
         self.loaded_from = self.current
 
 
-def _checksums(contents: Mapping[str, bytes]) -> bytes:
-    return _sealed(b"".join(b"%08x %s\n" % (zlib.crc32(content), name.encode()) for name, content in contents.items()))
+def _checksums(contents: Mapping[str, files.Content]) -> bytes:
+    return _sealed(b"".join(b"%08x %s\n" % (files.checksum(each), name.encode()) for name, each in contents.items()))
 
 
 def _sealed(lines: bytes) -> bytes:
@@ -133,7 +142,15 @@ def _read(folder: Path) -> TrainingState:
         raise InputError(f"{folder / _CHECKSUMS_NAME} is damaged.")
     contents = {}
     for checksum, name in entries:
-        contents[name.decode()] = content = files.read_bytes(folder / name.decode())
-        if zlib.crc32(content) != int(checksum, 16):
-            raise InputError(f"{folder / name.decode()} is damaged: its checksum does not match.")
+        path = folder / name.decode()
+        if files.checksum(files.read_blocks(path)) != int(checksum, 16):
+            raise InputError(f"{path} is damaged: its checksum does not match.")
+        if path.name != C.TRAINING_STATE_PARAMS_NAME:
+            contents[path.name] = _mapped(path) if path.name == _ARRAYS_NAME else files.read_bytes(path)
     return TrainingState(contents)
+
+
+def _mapped(path: Path) -> memoryview:
+    """Maps a file into memory. A change to that memory leaves the file as it is."""
+    with files.reading(path), open(path, "rb") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))

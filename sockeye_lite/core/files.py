@@ -4,7 +4,8 @@ import contextlib
 import errno
 import os
 import shutil
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from sockeye_lite.core.errors import InputError, RunError
@@ -12,6 +13,10 @@ from sockeye_lite.core.errors import InputError, RunError
 PARTIAL_SUFFIX = ".partial"
 
 StrPath = str | os.PathLike[str]
+# A file's content, whole or in parts. Parts spare a large file from being copied in memory.
+Content = bytes | Iterable[bytes | memoryview]
+
+_BLOCK_SIZE = 1 << 20
 
 
 @contextlib.contextmanager
@@ -45,14 +50,33 @@ def read_bytes(path: StrPath) -> bytes:
         return Path(path).read_bytes()
 
 
-def write_flushed(path: Path, content: bytes) -> None:
+def read_blocks(path: StrPath) -> Iterator[bytes]:
+    """Yields the content of a file, one block at a time."""
+    with reading(path), open(path, "rb") as file:
+        while block := file.read(_BLOCK_SIZE):
+            yield block
+
+
+def checksum(content: Content) -> int:
+    """Returns the CRC-32 of a file's content."""
+    crc = 0
+    for part in _parts(content):
+        crc = zlib.crc32(part, crc)
+    return crc
+
+
+def _parts(content: Content) -> Iterable[bytes | memoryview]:
+    return [content] if isinstance(content, bytes) else content
+
+
+def write_flushed(path: Path, content: Content) -> None:
     with writing(path), open(path, "wb") as file:
-        file.write(content)
+        file.writelines(_parts(content))
         file.flush()
         os.fsync(file.fileno())
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: Content) -> None:
     partial = path.with_name(path.name + PARTIAL_SUFFIX)
     try:
         write_flushed(partial, content)

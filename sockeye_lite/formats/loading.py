@@ -5,6 +5,7 @@ from pathlib import Path
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath, require_reachable
 from sockeye_lite.formats import params_file
+from sockeye_lite.formats.base_file import load_with_base
 from sockeye_lite.formats.format import FORMATS, ModelFormat
 from sockeye_lite.formats.model_folder import ModelFolder
 from sockeye_lite.formats.sockeye.params import convert_weights, has_sockeye_names, our_name
@@ -12,14 +13,18 @@ from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.config import ModelConfig
 
 
-def load_model(path: StrPath, checkpoint: int | None = None) -> ModelBundle:
-    """Reads a model in any registered format. A folder gives its best checkpoint, unless one is chosen by number."""
+def load_model(path: StrPath, checkpoint: int | None = None, *, merge: bool = True) -> ModelBundle:
+    """Reads a model in any registered format.
+
+    A folder gives its best checkpoint, unless one is chosen by number.
+    Adapters are merged into the weights, unless `merge` is false.
+    """
     require_reachable(path := Path(path))
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     model = (_format_of(path) or ModelFolder()).read(path, checkpoint)  # our own format says what is missing
     model.require_consistent(str(path))
-    return model
+    return model.merged() if merge else model
 
 
 def is_bare_file(path: StrPath) -> bool:
@@ -29,7 +34,7 @@ def is_bare_file(path: StrPath) -> bool:
 
 def load_bare_weights(path: StrPath, config: ModelConfig) -> params_file.Arrays:
     """Reads a params file, ours or Sockeye's, under our names for a model with this config."""
-    weights = params_file.load_weights(path)
+    weights = load_with_base(path)
     return convert_weights(weights, config, str(path)) if has_sockeye_names(weights) else weights
 
 

@@ -10,6 +10,7 @@ from sockeye_lite import constants as C
 from sockeye_lite.core import files, safe_yaml
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.formats import params_file
+from sockeye_lite.formats.base_file import base_checksum, load_with_base, require_base, split_base
 from sockeye_lite.formats.folder_tokenizers import FILES_KEY, checksums, load_tokenizers
 from sockeye_lite.formats.format import FORMATS, ModelFormat
 from sockeye_lite.formats.params_folder import folder_of, has_config, params_of
@@ -20,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 FORMAT = 2
 _MAKER_KEY = "sockeye-lite"
+_BASE_KEY = "base"
 
 
 @FORMATS.register("sockeye-lite")
@@ -46,13 +48,17 @@ class ModelFolder(ModelFormat):
             config = ModelConfig.from_values(model)
         except InputError as error:
             raise InputError(f"{config_path}: {error}") from None
-        weights = params_file.load_weights(_params_of(path, checkpoint))
+        weights = load_with_base(_params_of(path, checkpoint))
+        if base := base_checksum(weights):
+            require_base(folder, base, stored.get(_BASE_KEY))
         return ModelBundle(config, load_tokenizers(folder), weights, generation)
 
     def write(self, model: ModelBundle, folder: Path) -> None:
         for name, content in describing_files(model).items():
             files.write_flushed(folder / name, content)
-        files.write_flushed(folder / C.PARAMS_BEST_NAME, params_file.encode_weights(model.weights))
+        for name, weights in zip((C.PARAMS_BASE_NAME, C.PARAMS_BEST_NAME), split_base(model.weights), strict=True):
+            if weights:
+                files.write_flushed(folder / name, params_file.encode_weights(weights))
 
 
 def _params_of(path: Path, checkpoint: int | None) -> Path:
@@ -83,6 +89,8 @@ def describing_files(model: ModelBundle) -> dict[str, bytes]:
         FILES_KEY: checksums(tokenizers),
         "decoding": dict(model.generation),
     }
+    if base := base_checksum(model.weights):
+        config[_BASE_KEY] = base
     return {
         C.VERSION_NAME: safe_yaml.dump({_MAKER_KEY: __version__, "format": FORMAT}),
         **tokenizers,

@@ -13,9 +13,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from sockeye_lite.core.errors import InputError, RunError
-from sockeye_lite.core.files import StrPath, read_bytes, reading
+from sockeye_lite.core.files import StrPath, checksum, read_bytes, reading
 
 Arrays = dict[str, np.ndarray]
+Parts = list[bytes | memoryview]
 
 MAX_ARRAYS = 100_000
 MAX_AXES = 8
@@ -28,30 +29,32 @@ _TYPES = [np.dtype(name) for name in ("<f4", "<f8", "<f2", "u1", "<i4", "i1", "<
 _HEADER = struct.Struct("<QII")
 
 
-def encode(arrays: Mapping[str, np.ndarray]) -> bytes:
-    parts: list[bytes] = [struct.pack("<Q", len(arrays))]
-    for array in map(np.atleast_1d, arrays.values()):
+def encode_parts(arrays: Mapping[str, np.ndarray]) -> Parts:
+    """Returns the content of a file of arrays. The parts are views of the arrays: write them before those change."""
+    parts: Parts = [struct.pack("<Q", len(arrays))]
+    for array in map(np.ascontiguousarray, arrays.values()):
         dense, cpu = 0, (1, 0)
         header = (_VERSION_2, dense, array.ndim, *array.shape, *cpu, _TYPES.index(array.dtype))
-        parts += [struct.pack(f"<Iii{array.ndim}qiii", *header), array.tobytes()]
+        parts += [struct.pack(f"<Iii{array.ndim}qiii", *header), array.reshape(-1).view(np.uint8).data]
     parts.append(struct.pack("<Q", len(arrays)))
     for name in map(str.encode, arrays):
         parts += [struct.pack("<Q", len(name)), name]
-    checksum = 0
-    for part in parts:
-        checksum = zlib.crc32(part, checksum)
-    return b"".join([_HEADER.pack(_FILE_MAGIC, _CHECKSUM_MARK, checksum), *parts])
+    return [_HEADER.pack(_FILE_MAGIC, _CHECKSUM_MARK, checksum(parts)), *parts]
 
 
-def encode_weights(weights: Mapping[str, np.ndarray]) -> bytes:
-    """Returns the content of a params file, and refuses weights that are not finite."""
+def encode(arrays: Mapping[str, np.ndarray]) -> bytes:
+    return b"".join(encode_parts(arrays))
+
+
+def encode_weights(weights: Mapping[str, np.ndarray]) -> Parts:
+    """Returns the `encode_parts` of a params file, and refuses weights that are not finite."""
     if broken := _first_not_finite(weights):
         raise RunError(f"Training diverged: {broken} is not finite, so it is not saved. Lower --initial-learning-rate.")
-    return encode(weights)
+    return encode_parts(weights)
 
 
-def decode(content: bytes, origin: StrPath) -> Arrays:
-    """Returns the arrays as read-only views of `content`, so that a header cannot claim any memory."""
+def decode(content: bytes | memoryview, origin: StrPath) -> Arrays:
+    """Returns the arrays as views of `content`, so that a header cannot claim any memory."""
     reader = _Reader(content, origin)
     mark, stored = reader.header()
     if (mark, stored) not in ((0, 0), (_CHECKSUM_MARK, zlib.crc32(memoryview(content)[_HEADER.size :]))):
@@ -84,7 +87,7 @@ def _first_not_finite(weights: Mapping[str, np.ndarray]) -> str | None:
 
 
 class _Reader:
-    def __init__(self, content: bytes, origin: StrPath) -> None:
+    def __init__(self, content: bytes | memoryview, origin: StrPath) -> None:
         self._content = memoryview(content)
         self._origin = os.fspath(origin)
         self.place = 0

@@ -24,7 +24,7 @@ from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.collator import Collator
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.replica import Replica
-from sockeye_lite.model.weights import Layout, Weights
+from sockeye_lite.model.weights import Weights
 from sockeye_lite.ops import choose_operators
 from sockeye_lite.tokenization.sentences import Sentences
 
@@ -43,8 +43,10 @@ class Engine:
         networks = [Network(model.config, operators) for model in models]
         self._data = models[0].config.data
         self._collators = [Collator(model.config, model.tokenizers) for model in models]
-        self._weights = [Weights(Layout(network.parameters.values()), contexts) for network in networks]
-        self.set_weights([model.weights for model in models])
+        self._weights = [
+            Weights.holding(model.weights, network.parameters.values(), contexts)
+            for model, network in zip(models, networks, strict=True)
+        ]
         self._contexts, self._cores = contexts, devices.cores
         self._workers = Workers(contexts, self._cores)
         self._idle: queue.SimpleQueue[list[Replica]] = queue.SimpleQueue()

@@ -1,12 +1,13 @@
 """`ModelBundle`: a whole model. Training makes one, inference takes one, and a file format reads or writes one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from sockeye_lite.core.errors import InputError
+from sockeye_lite.model.adapters import merge_adapters
 from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.parameters import require_fit
@@ -19,6 +20,13 @@ class ModelBundle:
     tokenizers: TokenizerSet
     weights: Mapping[str, np.ndarray]
     generation: Mapping[str, Any] = field(default_factory=dict)  # its defaults for the search flags of translate
+
+    def merged(self) -> "ModelBundle":
+        """Returns the same model with its adapters, if it has any, merged into plain weights."""
+        if not self.config.adapters.lora_rank:
+            return self
+        weights = merge_adapters(self.weights, self.config.adapters)
+        return replace(self, config=self.config.without_adapters(), weights=weights)
 
     def require_consistent(self, origin: str) -> None:
         """Refuses vocabularies or weights that do not fit the config. `origin` names the model in messages."""

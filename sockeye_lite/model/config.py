@@ -8,6 +8,7 @@ from typing import Any
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Option, Options, option, options_by_name, parse_values
 from sockeye_lite.data_io.corpus import Corpus
+from sockeye_lite.model.adapters import AdapterOptions
 from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Stack, StackConfig
 
 
@@ -74,6 +75,7 @@ class ModelConfig:
     options: ModelOptions
     encoder_options: Any
     decoder_options: Any
+    adapters: AdapterOptions = dataclasses.field(default_factory=AdapterOptions)
 
     @classmethod
     def for_corpus(cls, corpus: Corpus, **options: Any) -> "ModelConfig":
@@ -95,13 +97,18 @@ class ModelConfig:
     def from_values(cls, values: Mapping[str, Any]) -> "ModelConfig":
         """Reads the keys of a model folder's `config`. Only the two vocabulary sizes have no default."""
         options = ModelOptions.pick({key.replace("-", "_"): value for key, value in values.items()})
-        parsed = parse_values(values, options_by_name([DataShape]) | architecture_options())
+        parsed = parse_values(values, options_by_name([DataShape, AdapterOptions]) | architecture_options())
         encoder, decoder = (stack.options_type.pick(parsed) for stack in options.stacks)
-        return cls(DataShape.pick(parsed), options, encoder, decoder)
+        return cls(DataShape.pick(parsed), options, encoder, decoder, AdapterOptions.pick(parsed))
 
     def to_values(self) -> dict[str, Any]:
-        groups = (getattr(self, field.name) for field in dataclasses.fields(self))
+        groups = [self.data, self.options, self.encoder_options, self.decoder_options]
+        if self.adapters.lora_rank:
+            groups.append(self.adapters)
         return {name: value for group in groups for name, value in group.plain().items()}
+
+    def without_adapters(self) -> "ModelConfig":
+        return dataclasses.replace(self, adapters=AdapterOptions())
 
     def __post_init__(self) -> None:
         options, factors = self.options, len(self.data.factor_vocab_sizes)

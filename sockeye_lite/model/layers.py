@@ -3,18 +3,23 @@
 import numpy as np
 
 from sockeye_lite.core.backend import Symbol, mx
-from sockeye_lite.model.parameters import Scope
+from sockeye_lite.model.adapters import A_NAME, B_NAME
+from sockeye_lite.model.parameters import Scope, frozen_among
 from sockeye_lite.ops import Dropout, Rows
-from sockeye_lite.ops.reference import DEFAULT_EPSILON
+from sockeye_lite.ops.reference import DEFAULT_EPSILON, Adapter
 
 
 class Linear:
-    """A dense layer, with a weight of (outputs, inputs)."""
+    """A dense layer, with a weight of (outputs, inputs), and an adapter if the model has them."""
 
-    def __init__(self, scope: Scope, inputs: int, outputs: int, *, bias: bool = True) -> None:
+    def __init__(self, scope: Scope, inputs: int, outputs: int, *, bias: bool = True, parts: int = 1) -> None:
+        """The outputs may be those of several projections of one size, the `parts`. Each is adapted by itself."""
         self._ops = scope.ops
         self._weight = scope.matrix("weight", outputs, inputs)
         self._bias = scope.vector("bias", outputs) if bias else None
+        self._rank, self._parts, self._lora_scale = scope.adapters.lora_rank or 0, parts, scope.adapters.scale
+        self._lora_a = scope.matrix(A_NAME, parts * self._rank, inputs) if self._rank else None
+        self._lora_b = scope.matrix(B_NAME, outputs, self._rank, fill=np.zeros) if self._rank else None
 
     def __call__(
         self,
@@ -34,7 +39,14 @@ class Linear:
             activation=activation,
             dropout=dropout,
             residual=residual,
+            adapter=self._adapter(),
+            frozen=frozen_among(weight=self._weight, bias=self._bias, lora_a=self._lora_a, lora_b=self._lora_b),
         )
+
+    def _adapter(self) -> Adapter | None:
+        if not (self._lora_a and self._lora_b):
+            return None
+        return Adapter(self._lora_a.symbol, self._lora_b.symbol, self._rank, self._parts, self._lora_scale)
 
 
 class LayerNorm:
@@ -47,7 +59,8 @@ class LayerNorm:
         self._beta = scope.vector("beta", width)
 
     def __call__(self, x: Symbol) -> Symbol:
-        return self._ops.layer_norm(x, self._gamma.symbol, self._beta.symbol, self._epsilon)
+        frozen = frozen_among(gamma=self._gamma, beta=self._beta)
+        return self._ops.layer_norm(x, self._gamma.symbol, self._beta.symbol, self._epsilon, frozen=frozen)
 
 
 class RMSNorm:
@@ -59,7 +72,7 @@ class RMSNorm:
         self._gamma = scope.vector("gamma", width, np.ones)
 
     def __call__(self, x: Symbol) -> Symbol:
-        return self._ops.rms_norm(x, self._gamma.symbol, self._epsilon)
+        return self._ops.rms_norm(x, self._gamma.symbol, self._epsilon, frozen=frozen_among(gamma=self._gamma))
 
 
 def zeros_per_sentence(rows: Rows, *shape: int) -> Symbol:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.model.network import Network
+from sockeye_lite.model.parameters import frozen_among
 from sockeye_lite.ops import Rows
 
 
@@ -29,6 +30,6 @@ class LossGraph:
         else:
             logits = network.head(hidden)
         projection = (logits.hidden, logits.weight, logits.bias)
-        return mx.sym.Group(
-            network.ops.output_loss(*projection, var("labels"), logits.vocab_size, self.label_smoothing, self.training)
-        )
+        settings = (logits.vocab_size, self.label_smoothing, self.training)
+        frozen = frozen_among(weight=network.head.weight, bias=network.head.bias)
+        return mx.sym.Group(network.ops.output_loss(*projection, var("labels"), *settings, frozen=frozen))

@@ -1,6 +1,7 @@
 """A whole network: embeddings, encoder, decoder and output head, as MXNet graphs."""
 
 import threading
+from collections.abc import Container
 
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.core.errors import InputError
@@ -15,12 +16,13 @@ from sockeye_lite.ops import Operators, Rows
 class Network:
     """Declares the parameters of a config, which needs no MXNet, and builds graphs from them."""
 
-    def __init__(self, config: ModelConfig, ops: Operators | None = None) -> None:
+    def __init__(self, config: ModelConfig, ops: Operators | None = None, frozen: Container[str] = ()) -> None:
+        """The graphs compute no gradient for the parameters whose names are in `frozen`."""
         self.config = config
         self.ops = ops or Operators()
         self.parameters: dict[str, Parameter] = {}
         self.building = threading.Lock()  # held while a graph is built, since all graphs share the parameters' symbols
-        scope = Scope(self.ops, self.parameters)
+        scope = Scope(self.ops, self.parameters, adapters=config.adapters, frozen=frozen)
         data, options, widths = config.data, config.options, config.word_widths
 
         tables = scope / "embedding"

@@ -10,7 +10,7 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Decoder, Encoder, StackConfig, Step, StepOutput
 from sockeye_lite.model.layers import Linear, zeros_per_sentence
-from sockeye_lite.model.parameters import Scope
+from sockeye_lite.model.parameters import Scope, frozen_among
 from sockeye_lite.ops import Dropout, Rows
 from sockeye_lite.ops.reference import GATES
 
@@ -87,6 +87,7 @@ class _Layer:
             "weight", self._gates, width, orthogonal=options.rnn_h2h_init == "orthogonal"
         )
         self._bias = (scope / "recurrent").vector("bias", self._gates, lambda _: np.repeat(biases, width))
+        self._frozen = frozen_among(weight=self._weight, bias=self._bias)
 
     def masks(self, rows: Rows) -> _Masks:
         """Returns the dropout masks for input and state. Each is (B, width), or None without dropout."""
@@ -102,12 +103,14 @@ class _Layer:
         input_mask, state_mask = self.masks(rows)
         projected = self._input(_masked(x, input_mask, rows.input("sentences")))
         weight, bias = self._weight.symbol, self._bias.symbol
-        return self._ops.recurrence(self._kind, projected, weight, bias, self._width, rows, state_mask)
+        return self._ops.recurrence(
+            self._kind, projected, weight, bias, self._width, rows, state_mask, frozen=self._frozen
+        )
 
     def step(self, x: Symbol, state: list[Symbol], masks: _Masks, sentences: Symbol) -> list[Symbol]:
         """Returns the next state, which begins with the output (H, width)."""
         state = [_masked(state[0], masks[1], sentences), *state[1:]]
-        recurrent = self._ops.linear(state[0], self._weight.symbol, self._bias.symbol, self._gates)
+        recurrent = self._ops.linear(state[0], self._weight.symbol, self._bias.symbol, self._gates, frozen=self._frozen)
         return self._ops.cell(self._kind, self._input(_masked(x, masks[0], sentences)), recurrent, state)
 
 

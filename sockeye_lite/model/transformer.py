@@ -5,7 +5,7 @@ import math
 from sockeye_lite.core.backend import Symbol
 from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Decoder, Encoder, Stack, StackConfig, Step, StepOutput
 from sockeye_lite.model.layers import LayerNorm, Linear, RMSNorm, zeros_per_sentence
-from sockeye_lite.model.parameters import Scope
+from sockeye_lite.model.parameters import Scope, frozen_among
 from sockeye_lite.model.positions import Positions, RelativePositionBias, scaled
 from sockeye_lite.model.transformer_options import StackSpec, TransformerOptions
 from sockeye_lite.ops import Rows
@@ -57,8 +57,8 @@ class _FeedForward(_Sublayer):
     def __init__(self, scope: Scope, spec: StackSpec) -> None:
         super().__init__(scope, spec)
         self._gated, bias = spec.options.transformer_feed_forward_gated, spec.options.transformer_feed_forward_bias
-        # If gated, the outputs are [gates, values].
-        self._up = Linear(scope / "up", spec.width, spec.inner_width * (2 if self._gated else 1), bias=bias)
+        parts = 2 if self._gated else 1  # [gates, values]
+        self._up = Linear(scope / "up", spec.width, parts * spec.inner_width, bias=bias, parts=parts)
         self._down = Linear(scope / "down", spec.inner_width, spec.width, bias=bias)
 
     def __call__(self, x: Symbol, rows: Rows) -> Symbol:
@@ -84,9 +84,10 @@ class _Attention(_Sublayer):
 
 
 class _SelfAttention(_Attention):
-    def __init__(self, scope: Scope, spec: StackSpec) -> None:
+    def __init__(self, scope: Scope, spec: StackSpec, relative: RelativePositionBias | None) -> None:
         super().__init__(scope, spec)
-        self._qkv = Linear(scope / "qkv", spec.width, 3 * spec.attention_width, bias=self._bias)
+        self._frozen = frozen_among(position_bias=relative.table if relative else None)
+        self._qkv = Linear(scope / "qkv", spec.width, 3 * spec.attention_width, bias=self._bias, parts=3)
 
     def _rotary(self, rows: Rows, array: str) -> Symbol | None:
         spec = self._spec
@@ -102,6 +103,7 @@ class _SelfAttention(_Attention):
             dropout=rows.dropout(self._rate),
             rotary=self._rotary(rows, "sinusoids"),
             position_bias=position_bias,
+            frozen=self._frozen,
         )
         return self._post.after(self._out, context, rows, x)
 
@@ -123,7 +125,7 @@ class _CrossAttention(_Attention):
     def __init__(self, scope: Scope, spec: StackSpec, memory_width: int) -> None:
         super().__init__(scope, spec)
         self._query = Linear(scope / "query", spec.width, spec.attention_width, bias=self._bias)
-        self.key_value = Linear(scope / "key_value", memory_width, 2 * spec.attention_width, bias=self._bias)
+        self.key_value = Linear(scope / "key_value", memory_width, 2 * spec.attention_width, bias=self._bias, parts=2)
 
     def __call__(self, x: Symbol, rows: Rows, key_values: Symbol, source: Rows) -> Symbol:
         queries = self._query(self._pre(x, rows))
@@ -173,7 +175,7 @@ class TransformerEncoder(_Stack, Encoder):
         spec = StackSpec.of(side.options, 0, side.embedding_width)
         super().__init__(scope, side, spec)
         self._layers = [
-            (_SelfAttention(layer / "self_attention", spec), _FeedForward(layer / "ffn", spec))
+            (_SelfAttention(layer / "self_attention", spec, self._position_bias), _FeedForward(layer / "ffn", spec))
             for layer in (scope / "layers" / number for number in range(side.layers))
         ]
 
@@ -194,7 +196,7 @@ class TransformerDecoder(_Stack, Decoder):
         self._output_scale = 1 / math.sqrt(spec.width) if spec.options.transformer_scale_output else 1
         self._layers = [
             (
-                _SelfAttention(layer / "self_attention", spec),
+                _SelfAttention(layer / "self_attention", spec, self._position_bias),
                 _CrossAttention(layer / "cross_attention", spec, memory_width),
                 _FeedForward(layer / "ffn", spec),
             )

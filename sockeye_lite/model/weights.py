@@ -1,6 +1,6 @@
 """All of a model's weights in one flat array, which NumPy and MXNet share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -36,15 +36,40 @@ class Layout:
                 view[...] = values[name]
 
 
-class Weights:
-    """CPU contexts read the host's array itself. Each GPU has a copy, which `publish` brings up to date."""
+class Weights(Mapping[str, np.ndarray]):
+    """Live views of the weights by name.
+
+    CPU contexts read the host's array itself. Each GPU has a copy, which `publish` brings up to date.
+    """
 
     def __init__(self, layout: Layout, contexts: Iterable[Context]) -> None:
         self.layout = layout
         self._host = mx.nd.zeros(layout.size)
         self.flat = host_view(self._host)
-        self.arrays: dict[str, np.ndarray] = layout.split(self.flat)
+        self._arrays: dict[str, np.ndarray] = layout.split(self.flat)
         self._copies = {each: self._host.copyto(each) for each in contexts if each.device_type != "cpu"}
+
+    @classmethod
+    def holding(
+        cls, values: Mapping[str, np.ndarray], parameters: Iterable[Parameter], contexts: Sequence[Context]
+    ) -> "Weights":
+        """Returns weights with these values. The `Weights` of a model in training are shared rather than copied."""
+        if isinstance(values, Weights) and all(
+            each.device_type == "cpu" or each in values._copies for each in contexts
+        ):
+            return values
+        weights = cls(Layout(parameters), contexts)
+        weights.load(values)
+        return weights
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._arrays[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
 
     def on(self, context: Context) -> dict[str, NDArray]:
         """Returns new views of the weights on a context, to which one replica may attach its own gradients."""

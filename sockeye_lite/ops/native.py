@@ -10,13 +10,13 @@ from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[attr-
 
 from sockeye_lite.core.aliases import keyword_aliases
 from sockeye_lite.core.backend import Symbol, extension_operator, load_extension, mx
-from sockeye_lite.ops.reference import DEFAULT_EPSILON, Operators
+from sockeye_lite.ops.reference import DEFAULT_EPSILON, Adapter, Operators
 from sockeye_lite.ops.rows import Dropout, Rows
 from sockeye_lite.ops.updates import NativeUpdates
 
 INSTRUCTION_SET_VARIABLE = "SOCKEYE_LITE_INSTRUCTION_SET"
 _NEEDED_FEATURES = {"avx512": ["AVX512_SKX"], "avx2": ["AVX2", "FMA3"], "portable": []}
-_FREEZABLE = {"weight", "bias", "gamma", "beta", "position_bias"}
+_FREEZABLE = {"weight", "bias", "gamma", "beta", "position_bias", "lora_a", "lora_b"}
 _FOLDER = Path(__file__).parent
 
 
@@ -107,12 +107,17 @@ class NativeOperators(Operators):
         activation: str | None = None,
         dropout: Dropout | None = None,
         residual: Symbol | None = None,
+        adapter: Adapter | None = None,
         frozen: Collection[str] = (),
     ) -> Symbol:
-        inputs = {"x": x, "weight": weight, "bias": bias}
-        if activation is None or (activation == "relu" and residual is None):
-            return _node("linear", {**inputs, "residual": residual}, dropout, frozen, relu=int(activation == "relu"))
-        return self._epilogue(_node("linear", inputs, frozen=frozen, relu=0), activation, dropout, residual)
+        if activation and (activation != "relu" or residual is not None):
+            y = self.linear(x, weight, bias, outputs, adapter=adapter, frozen=frozen)
+            return self._epilogue(y, activation, dropout, residual)
+        inputs, relu = {"x": x, "weight": weight, "bias": bias, "residual": residual}, int(activation == "relu")
+        if adapter is None:
+            return _node("linear", inputs, dropout, frozen, relu=relu)
+        inputs |= {"lora_a": adapter.a, "lora_b": adapter.b}
+        return _node("linear", inputs, dropout, frozen, relu=relu, lora_scale=adapter.scale)[0]
 
     def layer_norm(
         self, x: Symbol, gamma: Symbol, beta: Symbol, epsilon: float = DEFAULT_EPSILON, *, frozen: Collection[str] = ()
@@ -183,10 +188,19 @@ class NativeOperators(Operators):
         return list(_node("cell", {"inputs": inputs, "recurrent": recurrent, "carry": state[-1]}, kind=kind))
 
     def recurrence(
-        self, kind: str, inputs: Symbol, weight: Symbol, bias: Symbol, width: int, rows: Rows, state_mask: Symbol | None
+        self,
+        kind: str,
+        inputs: Symbol,
+        weight: Symbol,
+        bias: Symbol,
+        width: int,
+        rows: Rows,
+        state_mask: Symbol | None,
+        *,
+        frozen: Collection[str] = (),
     ) -> Symbol:
         parts = {"inputs": inputs, "weight": weight, "bias": bias, "state_mask": state_mask}
-        return _node("recurrence", {**parts, "spans": rows.input("spans")}, kind=kind)[0]
+        return _node("recurrence", {**parts, "spans": rows.input("spans")}, frozen=frozen, kind=kind)[0]
 
     def top_k(self, logits: Symbol, count: int) -> tuple[Symbol, Symbol, Symbol]:
         best, ids, normalizers = _node("top_k", {"logits": logits}, count=count)

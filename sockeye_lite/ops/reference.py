@@ -8,6 +8,7 @@ Shapes: T rows, D width, B sentences, L the longest of them, H hypotheses, V voc
 
 import math
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from sockeye_lite.core.aliases import alias, keyword_aliases
 from sockeye_lite.core.backend import Symbol, mx
@@ -17,6 +18,17 @@ from sockeye_lite.ops.updates import Updates
 DEFAULT_EPSILON = 1e-6
 GATES = {"lstm": 4, "gru": 3}
 _MASKED = -1e30
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """A low-rank change of a matrix (outputs, inputs). Each of `parts` blocks of rows gains `scale` x its B x its A."""
+
+    a: Symbol  # (parts x rank, inputs), called "lora_a" in `frozen`
+    b: Symbol  # (outputs, rank), called "lora_b"
+    rank: int
+    parts: int
+    scale: float
 
 
 class Operators:
@@ -68,10 +80,13 @@ class Operators:
         activation: str | None = None,
         dropout: Dropout | None = None,
         residual: Symbol | None = None,
+        adapter: Adapter | None = None,
         frozen: Collection[str] = (),
     ) -> Symbol:
         """Returns dropout(activation(x weight^T + bias)) + residual, (T, outputs), for x (T, inputs)."""
         y = mx.sym.FullyConnected(x, weight, no_bias=True, num_hidden=outputs)
+        if adapter:
+            y = y + _adapted(x, adapter, outputs)
         return self._epilogue(y if bias is None else y + _for_each_row(x, bias), activation, dropout, residual)
 
     def _epilogue(self, y: Symbol, activation: str | None, dropout: Dropout | None, residual: Symbol | None) -> Symbol:
@@ -217,7 +232,16 @@ class Operators:
         return [candidate + update * (state[0] - candidate)]
 
     def recurrence(
-        self, kind: str, inputs: Symbol, weight: Symbol, bias: Symbol, width: int, rows: Rows, state_mask: Symbol | None
+        self,
+        kind: str,
+        inputs: Symbol,
+        weight: Symbol,
+        bias: Symbol,
+        width: int,
+        rows: Rows,
+        state_mask: Symbol | None,
+        *,
+        frozen: Collection[str] = (),
     ) -> Symbol:
         """Runs `cell` along each sentence of `inputs` (T, gates x D) from a zero state. Returns the outputs (T, D).
 
@@ -284,6 +308,14 @@ class Operators:
     best_tokens = alias("top_k")
     best_and_watched = alias("top_k_and_eos")
     best_outputs = alias("output_top_k")
+
+
+def _adapted(x: Symbol, adapter: Adapter, outputs: int) -> Symbol:
+    """Returns what an adapter adds to a layer's product, (T, outputs)."""
+    parts = adapter.parts
+    low_rank = mx.sym.FullyConnected(x, adapter.a, no_bias=True, num_hidden=parts * adapter.rank) * adapter.scale
+    by_part = zip(mx.sym.split(low_rank, parts), mx.sym.split(adapter.b, parts, axis=0), strict=True)
+    return mx.sym.concat(*(mx.sym.FullyConnected(*part, no_bias=True, num_hidden=outputs // parts) for part in by_part))
 
 
 def _as_row(vector: Symbol) -> Symbol:

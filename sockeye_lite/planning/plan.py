@@ -12,6 +12,7 @@ from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.batching import BatchOptions
 from sockeye_lite.data_io.corpus import Corpus
 from sockeye_lite.lr_scheduler import SCHEDULERS, RateOptions
+from sockeye_lite.model.adapters import AdapterOptions
 from sockeye_lite.model.config import ModelConfig, ModelOptions
 from sockeye_lite.model.interfaces import DECODERS, ENCODERS
 from sockeye_lite.model.parameters import InitOptions
@@ -61,6 +62,7 @@ def all_groups() -> list[type[Options]]:
     registries = (ENCODERS, DECODERS, OPTIMIZERS, SCHEDULERS, EXTENSIONS)
     return [
         *(RunOptions, PluginOptions, RunDataOptions, BatchOptions, ModelOptions, InitOptions, PretrainedOptions),
+        AdapterOptions,
         *(OptimizerOptions, UpdateOptions, RateOptions, ValidationOptions, Limits, SaveOptions, SeedOptions),
         *(DeviceOptions, CompressionOptions),
         *(group for registry in registries for group in registry.options_types()),
@@ -97,6 +99,7 @@ class Plan:
     architecture: ModelOptions
     encoder: Options  # those of the chosen --encoder
     decoder: Options
+    adapters: AdapterOptions
     model: ModelPlan
     rate: RateOptions
     schedule: Options  # those of the chosen --learning-rate-scheduler-type
@@ -123,6 +126,7 @@ class Plan:
             architecture=ModelOptions.pick(values),
             encoder=ENCODERS.options_type(architecture.encoder).pick(values),
             decoder=DECODERS.options_type(architecture.decoder).pick(values),
+            adapters=AdapterOptions.pick(values),
             model=ModelPlan(
                 **vars(TrainingSettings.pick(values)),
                 pretrained=PretrainedOptions.pick(values),
@@ -142,7 +146,7 @@ class Plan:
 
     def model_config(self, corpus: Corpus) -> ModelConfig:
         """Returns the config of the model that this run trains on `corpus`."""
-        options = vars(self.architecture) | vars(self.encoder) | vars(self.decoder)
+        options = vars(self.architecture) | vars(self.encoder) | vars(self.decoder) | vars(self.adapters)
         return ModelConfig.for_corpus(corpus, source_with_eos=self.inherited.get("source_with_eos"), **options)
 
     def flags(self) -> list[tuple[Option, Any]]:

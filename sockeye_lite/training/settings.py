@@ -9,6 +9,7 @@ from sockeye_lite.core.options import Options, Pattern, option
 from sockeye_lite.core.seeds import derive_seed
 from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.formats.loading import parameter_name
+from sockeye_lite.model.adapters import is_adapter
 from sockeye_lite.model.parameters import InitOptions
 from sockeye_lite.training.optimizers import OPTIMIZERS
 from sockeye_lite.training.weight_update import OptimizerOptions
@@ -60,7 +61,7 @@ class UpdateOptions(Options):
     )
 
     def frozen(self, names: Sequence[str]) -> set[str]:
-        """Returns those of the parameter `names` that are not trained."""
+        """Returns those of the parameter `names` that are not trained. With adapters, that is at least all others."""
         fixed = [name if name in names else parameter_name(name) for name in self.fixed_param_names]
         for name in fixed:
             if name not in names:
@@ -71,6 +72,8 @@ class UpdateOptions(Options):
                     f"--freeze '{pattern}' matches no parameter. Names look like {name_some(list(names))}."
                 )
         frozen = {name for name in names if name in fixed or any(each.finds(name) for each in self.freeze)}
+        if any(map(is_adapter, names)):
+            frozen |= {name for name in names if not is_adapter(name)}
         if len(frozen) == len(names):
             raise InputError("--freeze and --fixed-param-names leave no parameter to train.")
         return frozen

@@ -27,10 +27,11 @@ from sockeye_lite.formats import params_file
 from sockeye_lite.formats.loading import load_bare_weights
 from sockeye_lite.lr_scheduler import LearningRateScheduler
 from sockeye_lite.metrics import perplexity
+from sockeye_lite.model.adapters import is_adapter
 from sockeye_lite.model.collator import Collator, Feed
 from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.network import Network
-from sockeye_lite.model.parameters import Parameter, initial_value, require_fit
+from sockeye_lite.model.parameters import InitialValues, require_fit
 from sockeye_lite.model.replica import Replica
 from sockeye_lite.model.sampled_softmax import SampledVocab
 from sockeye_lite.model.weights import Layout, Weights
@@ -116,15 +117,16 @@ class TrainingModel(Stateful):
         if not bucketing:
             train_iter.mix_lengths()
 
-        self._network = Network(config, choose_operators(settings.devices.kernels, self.context[0]))
-        trained, frozen = self._partition(self._network.parameters)
-        layout = Layout([*trained.parameters, *frozen])
+        frozen = self._options.frozen(list(Network(config).parameters))
+        self._network = Network(config, choose_operators(settings.devices.kernels, self.context[0]), frozen)
+        parameters = self._network.parameters
+        trained = Layout(sorted((each for each in parameters.values() if not each.frozen), key=lambda each: each.role))
+        layout = Layout([*trained.parameters, *(each for each in parameters.values() if each.frozen)])
         require_room(layout, trained, len(self.context), settings.optimizer)
         self._weights = Weights(layout, self.context)
-        init = settings.init
-        self._weights.load(
-            {name: initial_value(each, init, self._seeds.of("init")) for name, each in self._network.parameters.items()}
-        )
+        self._initial = functools.partial(InitialValues, options=settings.init, seed=self._seeds.of("init"))
+        self._unset = dict(parameters)  # these get their initial values on first use, unless they are loaded before
+        self._log_frozen()
         share_one_heap()
         self._workers = Workers(self.context, settings.devices.cores)
         self._replicas = [Replica(self._network, self._weights, each, trained) for each in self.context]
@@ -151,40 +153,64 @@ class TrainingModel(Stateful):
             self.communicator.size,
         )
 
-    def _partition(self, parameters: Mapping[str, Parameter]) -> tuple[Layout, list[Parameter]]:
-        """Returns the layout of the trained parameters, sorted by role, and the frozen parameters."""
-        frozen = self._options.frozen(list(parameters))
-        if frozen:
-            logger.info("Frozen: %s.", ", ".join(name for name in parameters if name in frozen))
-        trained = sorted((each for each in parameters.values() if each.name not in frozen), key=lambda each: each.role)
-        return Layout(trained), [each for each in parameters.values() if each.name in frozen]
+    def _log_frozen(self) -> None:
+        parameters, rank = self._network.parameters.values(), self.config.adapters.lora_rank
+        if rank:
+            size = sum(each.size for each in parameters if not each.frozen)
+            logger.info("Training %s parameters, in adapters of rank %d. All others are frozen.", f"{size:,}", rank)
+        if names := [each.name for each in parameters if each.frozen and (is_adapter(each.name) or not rank)]:
+            logger.info("Frozen: %s.", ", ".join(names))
+
+    def _initialize(self) -> None:
+        """Gives the parameters that nothing has set their initial values."""
+        if self._unset:
+            self._load(self._initial(self._unset))
+
+    def _load(self, values: Mapping[str, np.ndarray]) -> None:
+        self._weights.load(values)
+        self._unset = {name: each for name, each in self._unset.items() if name not in values}
+
+    @property
+    def initial_values(self) -> Mapping[str, np.ndarray]:
+        """The values that the model has if nothing is loaded, without its adapters. Each is drawn on demand."""
+        return self._initial({name: each for name, each in self._network.parameters.items() if not is_adapter(name)})
+
+    @property
+    def weights(self) -> Weights:
+        """The live weights. A `Translator` whose model holds them follows the training, and needs no copy."""
+        self._initialize()
+        return self._weights
 
     @property
     def params(self) -> dict[str, np.ndarray]:
         """The weights by name. These are live views: copy what must outlast an update."""
-        return dict(self._weights.arrays)
+        return dict(self.weights)
 
     def set_params(self, values: Mapping[str, np.ndarray]) -> None:
         """Overwrites the parameters that `values` names."""
         require_fit(values, self._network.parameters, "The given set", allow_missing=True)
-        self._weights.load(values)
+        self._load(values)
 
     def load_params_from_file(self, path: files.StrPath) -> None:
-        """Loads a params file, which must hold exactly this model's parameters."""
+        """Loads a params file, which must hold exactly this model's parameters. It may lack all adapters."""
         values = load_bare_weights(path, self.config)
-        require_fit(values, self._network.parameters, str(path))
-        self._weights.load(values)
+        config = self.config if any(map(is_adapter, values)) else self.config.without_adapters()
+        require_fit(values, Network(config).parameters, str(path))
+        self._load(values)
 
     def save_params_to_file(self, path: files.StrPath) -> None:
         files.write_atomically(Path(path), params_file.encode_weights(self.params))
 
     def synchronize(self) -> None:
         """Gives all ranks the weights of rank 0."""
-        self.communicator.broadcast(self._weights.flat)
+        if self.communicator.rank:
+            self._unset = {}
+        self.communicator.broadcast(self.weights.flat)
         self._weights.publish()
 
     def update(self) -> StepReport:
         """Trains on the next batch. An update whose loss or gradient is not finite changes no weight."""
+        self._initialize()
         started = time.perf_counter()
         batches = self._next_batches()
         self.updates += 1
@@ -260,6 +286,7 @@ class TrainingModel(Stateful):
 
     def evaluate(self, pairs: Pairs) -> Evaluation:
         """Scores `pairs` without dropout or smoothing. The result is the same on any number of contexts and ranks."""
+        self._initialize()
         batches = by_length(pairs, _VALIDATION_BATCHES)
         sums = np.zeros((len(batches), 3))
         own = range(self.communicator.rank, len(batches), self.communicator.size)

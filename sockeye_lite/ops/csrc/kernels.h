@@ -1,6 +1,6 @@
 // The kernels that the operators call. Shapes: T rows, D model width, V vocabulary size.
 // ops/reference.py defines what each computes. A `gradient` argument holds the gradients of the same tensors.
-// The kernels of linear layers, norms, attention and the loss skip the gradient of a parameter if its view is absent.
+// The kernels of all but single-query attention skip the gradient of a parameter if its view is absent.
 #pragma once
 
 #include <cstdint>
@@ -28,12 +28,21 @@ void gated_activation_forward(Activation, View x, Dropout, View y);
 void gated_activation_backward(Activation, View x, Dropout, View dy, View dx);
 
 // y = dropout(relu(x weight^T + bias)) + residual. Bias and residual may be absent; ReLU excludes a residual.
+// An adapter, if there is one, adds `low_rank` lora_b^T to the product, part by part.
 struct Linear {
   View x, weight, bias, residual, y;
+  View lora_a, lora_b;  // (parts x rank, inputs) and (outputs, rank)
+  View low_rank;        // (T, parts x rank): scale x lora_a^T, which is kept for the backward pass
 };
 
-void linear_forward(const Linear&, bool relu, Dropout);
-void linear_backward(const Linear&, bool relu, Dropout, const Linear& gradient);
+struct LinearSettings {
+  bool relu;
+  Dropout dropout;
+  float lora_scale;
+};
+
+void linear_forward(const Linear&, const LinearSettings&);
+void linear_backward(const Linear&, const LinearSettings&, const Linear& gradient);
 
 // A layer norm or, without `beta`, an RMS norm.
 struct Norm {

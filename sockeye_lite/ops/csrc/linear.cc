@@ -1,4 +1,4 @@
-// A dense layer with its bias, ReLU, dropout and residual.
+// A dense layer with its bias, adapter, ReLU, dropout and residual.
 #include "gemm.h"
 #include "runtime.h"
 
@@ -31,24 +31,65 @@ void epilogue_backward(const Linear& layer, bool relu, const Mask& mask, const L
   }
 }
 
-}  // namespace
-
-void linear_forward(const Linear& layer, bool relu, Dropout dropout) {
-  multiply(layer.x, layer.weight.transposed(), layer.y, {false, layer.bias.data, relu, dropout, layer.residual, true});
+// Calls visit(first output, outputs, first column of `low_rank`, rank) for each part of an adapter.
+template <class Visit>
+void for_each_part(const Linear& layer, Visit visit) {
+  const int rank = layer.lora_b.columns, parts = layer.lora_a.rows / rank, outputs = layer.lora_b.rows / parts;
+  for (int part = 0; part < parts; ++part) visit(part * outputs, outputs, part * rank, rank);
 }
 
-void linear_backward(const Linear& layer, bool relu, Dropout dropout, const Linear& gradient) {
+// Sets y to the bias plus the adapter's share of the product.
+void adapter_forward(const Linear& layer, float lora_scale) {
+  multiply(layer.x, layer.lora_a.transposed(), layer.low_rank);
+  scale(layer.low_rank, lora_scale, layer.low_rank);
+  for_each_part(layer, [&](int first, int outputs, int column, int rank) {
+    Epilogue with_bias;
+    with_bias.bias = layer.bias.row_slice(first, outputs).data;
+    multiply(layer.low_rank.column_slice(column, rank), layer.lora_b.row_slice(first, outputs).transposed(),
+             layer.y.column_slice(first, outputs), with_bias);
+  });
+}
+
+// Backpropagates the block `inner` through the adapter, and adds its share to the gradient of x.
+void adapter_backward(const Linear& layer, float lora_scale, const Linear& gradient, int first_row, View inner) {
   thread_local Scratch scratch;
-  const Mask mask(dropout);
+  const View low_rank = layer.low_rank.row_slice(first_row, inner.rows);
+  const View dlow_rank = scratch.matrix(inner.rows, low_rank.columns);
+  const Epilogue over_blocks = accumulate_if(first_row > 0);
+  for_each_part(layer, [&](int first, int outputs, int column, int rank) {
+    const View part = inner.column_slice(first, outputs);
+    multiply(part, layer.lora_b.row_slice(first, outputs), dlow_rank.column_slice(column, rank));
+    if (gradient.lora_b)
+      multiply(part.transposed(), low_rank.column_slice(column, rank), gradient.lora_b.row_slice(first, outputs),
+               over_blocks);
+  });
+  scale(dlow_rank, lora_scale, dlow_rank);
+  multiply(dlow_rank, layer.lora_a, gradient.x.row_slice(first_row, inner.rows), accumulate_if(true));
+  if (gradient.lora_a)
+    multiply(dlow_rank.transposed(), layer.x.row_slice(first_row, inner.rows), gradient.lora_a, over_blocks);
+}
+
+}  // namespace
+
+void linear_forward(const Linear& layer, const LinearSettings& settings) {
+  if (layer.lora_a) adapter_forward(layer, settings.lora_scale);
+  multiply(layer.x, layer.weight.transposed(), layer.y,
+           {bool(layer.lora_a), layer.bias.data, settings.relu, settings.dropout, layer.residual, true});
+}
+
+void linear_backward(const Linear& layer, const LinearSettings& settings, const Linear& gradient) {
+  thread_local Scratch scratch;
+  const Mask mask(settings.dropout);
   for (int row = 0; row < layer.x.rows; row += kBlockRows) {
     const View x = layer.x.row_slice(row, kBlockRows);
     const View inner = scratch.matrix(x.rows, layer.y.columns);
-    epilogue_backward(layer, relu, mask, gradient, row, inner);
+    epilogue_backward(layer, settings.relu, mask, gradient, row, inner);
     auto next = [&](View rows) { return rows.row_slice(row + kBlockRows, kBlockRows); };
-    prefetch_next({next(gradient.residual), relu ? next(layer.y) : View(), next(gradient.y),
+    prefetch_next({next(gradient.residual), settings.relu ? next(layer.y) : View(), next(gradient.y),
                    gradient.weight ? x : View(), gradient.x.row_slice(row, kBlockRows)});
     multiply(inner, layer.weight, gradient.x.row_slice(row, kBlockRows));
     if (gradient.weight) multiply(inner.transposed(), x, gradient.weight, accumulate_if(row > 0));
+    if (layer.lora_a) adapter_backward(layer, settings.lora_scale, gradient, row, inner);
   }
 }
 

@@ -53,18 +53,32 @@ struct GatedActivationOp : Operator {
   }
 };
 
+// With an adapter, the second output is its low-rank projection of x.
 struct LinearOp : Operator {
+  static bool adapted(const Node& node) { return node.input("lora_a") >= 0; }
+  static int output_count(const Node& node) { return 1 + adapted(node); }
   static Shapes shapes(const Node& node, const Shapes& in) {
     require(in[0].size() == 2 && in[0][1] == in[1].at(1), "linear: the input's width differs from the weight's");
     const Shape out = {in[0][0], in[1][0]};
     require(node.input("residual") < 0 || in[node.input("residual")] == out, "linear: the residual has another shape");
-    return {out};
+    if (!adapted(node)) return {out};
+    const Shape &a = in[node.input("lora_a")], &b = in[node.input("lora_b")];
+    require(a.at(1) == in[0][1] && b.at(0) == out[1] && a[0] % b.at(1) == 0 && b[0] % (a[0] / b[1]) == 0,
+            "linear: the adapter does not fit the weight");
+    return {out, {in[0][0], a[0]}};
   }
-  static Linear parts(const Tensors& t) { return {t.in("x"), t.in("weight"), t.in("bias"), t.in("residual"), t.out()}; }
-  static void forward(const Tensors& t) { linear_forward(parts(t), t.integer("relu"), t.dropout()); }
+  static Linear parts(const Tensors& t) {
+    return {t.in("x"), t.in("weight"), t.in("bias"),   t.in("residual"),
+            t.out(),   t.in("lora_a"), t.in("lora_b"), adapted(t) ? t.out(1) : View()};
+  }
+  static LinearSettings settings(const Tensors& t) {
+    return {t.integer("relu") != 0, t.dropout(), adapted(t) ? t.real("lora_scale") : 0};
+  }
+  static void forward(const Tensors& t) { linear_forward(parts(t), settings(t)); }
   static void backward(const Tensors& t, const Tensors& d) {
-    linear_backward(parts(t), t.integer("relu"), t.dropout(),
-                    {d.in("x"), d.unless_frozen("weight"), d.unless_frozen("bias"), d.in("residual"), d.out()});
+    linear_backward(parts(t), settings(t),
+                    {d.in("x"), d.unless_frozen("weight"), d.unless_frozen("bias"), d.in("residual"), d.out(),
+                     d.unless_frozen("lora_a"), d.unless_frozen("lora_b")});
   }
 };
 
@@ -186,7 +200,10 @@ struct RecurrenceOp : Gated {
     recurrence_forward(kind(t), parts(t), spans(t, "spans"), t.in("spans").rows);
   }
   static void backward(const Tensors& t, const Tensors& d) {
-    recurrence_backward(kind(t), parts(t), spans(t, "spans"), t.in("spans").rows, parts(d));
+    Recurrence gradient = parts(d);
+    gradient.weight = d.unless_frozen("weight");
+    gradient.bias = d.unless_frozen("bias");
+    recurrence_backward(kind(t), parts(t), spans(t, "spans"), t.in("spans").rows, gradient);
   }
 };
 

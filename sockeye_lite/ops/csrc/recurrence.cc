@@ -93,7 +93,8 @@ void recurrence_backward(CellKind kind, const Recurrence& layer, const Span* spa
       apply_mask(layer.state_mask, schedule.order[k], doutput[k]);
     }
   }
-  multiply(drecurrent.transposed(), layer.previous, gradient.weight);
+  if (gradient.weight) multiply(drecurrent.transposed(), layer.previous, gradient.weight);
+  if (!gradient.bias) return;
   std::fill_n(gradient.bias.data, drecurrent.columns, 0.f);
   for (int slot = 0; slot < drecurrent.rows; ++slot) add(drecurrent[slot], gradient.bias.data, drecurrent.columns);
 }

@@ -53,9 +53,9 @@ class Communicator:
             return content
         size = np.array([len(content)])
         self.broadcast(size, root)
-        buffer = np.frombuffer(content, np.uint8).copy() if self.rank == root else np.empty(size[0], np.uint8)
+        buffer = np.frombuffer(content, np.uint8) if self.rank == root else np.empty(size[0], np.uint8)
         self.broadcast(buffer, root)
-        return buffer.tobytes()
+        return content if self.rank == root else buffer.tobytes()
 
     def broadcast_json(self, value: Any, root: int = 0) -> Any:
         return json.loads(self.broadcast_bytes(json.dumps(value).encode(), root))

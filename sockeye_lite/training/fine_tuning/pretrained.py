@@ -72,6 +72,23 @@ def load_parent(path: str | None) -> ModelBundle | None:
     return load_model(path) if path and not is_bare_file(path) else None
 
 
+def require_whole_base(options: PretrainedOptions, parent: ModelBundle | None, tokenizers: TokenizerSet | None) -> None:
+    """Refuses a run with adapters whose frozen base would hold random values, which it could never learn."""
+    if not options.params:
+        raise InputError("--lora-rank trains adapters on a pretrained model. Name that model with --params.")
+    columns = zip(tokenizers.columns, parent.tokenizers.columns, strict=False) if parent and tokenizers else []
+    for cause, present in (
+        ("--extend-vocab adds rows", options.extend_vocab),
+        ("--allow-missing-params adds parameters", options.allow_missing_params),
+        ("the new vocabulary adds rows", any(set(new.vocab.entries) - set(old.vocab.entries) for new, old in columns)),
+    ):
+        if present:
+            raise InputError(
+                f"--lora-rank freezes all but the adapters, and {cause} that would stay random. "
+                "Leave out one or the other. Without --lora-rank, --freeze can limit what is trained."
+            )
+
+
 def warn_of_bare_file(path: str) -> None:
     logger.warning("%s has no vocabularies beside it, so embedding rows are matched by position.", path)
 
