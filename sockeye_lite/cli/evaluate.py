@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.core.options import Options, option
+from sockeye_lite.core.options import Options, flag_of, option
 from sockeye_lite.data_io.pipes import STDIN, Pipes, display_name
 from sockeye_lite.data_io.readers.line_aligned import require_blank_ends
 from sockeye_lite.data_io.table import TableOptions, read_column
@@ -97,6 +97,9 @@ def _evaluate(arguments: Arguments) -> None:
         raise InputError(f"--metrics needs at least one of {', '.join(TEXT_METRICS)}.")
     if "tokenize" in values and "bleu" not in options.metrics:
         logger.warning("--tokenize has no effect without the metric bleu.")
+    for name in ("parallel_header", "parallel_quotes"):
+        if name in values and not (options.reference_column or options.input_column):
+            logger.warning("%s has no effect without --reference-column or --input-column.", flag_of(name))
     results, show = _score_systems(options), _as_json if options.json else _as_table
     with results_stream(None) as output:
         blocks = (show(system if len(results) > 1 else None, scores) for system, scores in results)

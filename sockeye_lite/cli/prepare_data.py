@@ -1,6 +1,7 @@
 """sockeye-lite-prepare-data"""
 
 import logging
+import os
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -35,7 +36,7 @@ def groups() -> list[type[Options]]:
 
 
 def _tokenizers_of(folder: Path) -> TokenizerSet:
-    return open_prepared(folder).tokenizers if (folder / "index").is_file() else load_tokenizers(folder)
+    return open_prepared(folder).tokenizers if os.path.isfile(folder / "index") else load_tokenizers(folder)
 
 
 def _prepare(arguments: Arguments) -> None:
@@ -48,7 +49,7 @@ def _prepare(arguments: Arguments) -> None:
         raise InputError("--extend-vocab needs --like, the folder whose vocabularies it extends.")
     if like and (idle := values.keys() & ({"subwords"} if extend else {"subwords", "num_words", "word_min_count"})):
         raise InputError(f"--like brings its own vocabularies, so leave out --{min(idle).replace('_', '-')}.")
-    tokenizers = TokenizerSet.load(Path(like)) if like else None
+    tokenizers = _tokenizers_of(Path(like)) if like else None
     if tokenizers and extend and tokenizers.source_vocab == tokenizers.target_vocab:
         options = replace(options, shared_vocab=True)  # the model's embeddings may be tied
     keep_freed_memory()

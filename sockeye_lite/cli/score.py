@@ -1,21 +1,25 @@
 """sockeye-lite-score"""
 
+import itertools
 import logging
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
-from sockeye_lite.cli.translate import ModelChoice, is_stream, require_factor_count, require_factors_fit
-from sockeye_lite.core.errors import InputError
-from sockeye_lite.core.options import Options, flag_of, option
+from sockeye_lite.cli.translate import ModelChoice, require_factor_count, require_factors_fit, source_words
+from sockeye_lite.core.options import Options, option
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.batching import BatchOptions
-from sockeye_lite.data_io.parallel_text import ParallelText
+from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths, warn_of_idle_table_flags
+from sockeye_lite.data_io.pipes import is_pipe
 from sockeye_lite.data_io.readers.reader import ParallelOptions
+from sockeye_lite.data_io.text_chunk import TextChunk
+from sockeye_lite.data_io.unknown_tokens import UnknownTokenCheck
+from sockeye_lite.inference import Translator
 from sockeye_lite.inference.options import UNLIMITED, PenaltyOptions
 
 logger = logging.getLogger("sockeye_lite.cli")
@@ -27,9 +31,9 @@ DESCRIPTION = "Scores given pairs, one line for each: by default -ln p of the ta
 class ScoreOptions(ModelChoice, ParallelOptions):
     """Models and files"""
 
-    source: str | None = option(None, "Source text.", aliases=("-s",), path=True, common=True)
-    target: str | None = option(None, "The translations to score.", aliases=("-t",), path=True, common=True)
-    parallel: str | None = option(None, "One tab-separated file in place of the two.", path=True, common=True)
+    source: tuple[str, ...] = option((), "Source text. Several files add up.", aliases=("-s",), path=True, common=True)
+    target: tuple[str, ...] = option((), "The translations to score.", aliases=("-t",), path=True, common=True)
+    parallel: tuple[str, ...] = option((), "Tab-separated files with both sides.", path=True, common=True)
     source_factors: tuple[str, ...] = option(
         (), "Files with one feature per source word, unless words come as word|factor.", aliases=("-sf",), path=True
     )
@@ -38,13 +42,8 @@ class ScoreOptions(ModelChoice, ParallelOptions):
         "score", "pair_with_score adds source and target.", choices=("score", "pair_with_score"), common=True
     )
 
-    @property
-    def paths(self) -> list[str]:
-        if self.parallel and not (self.source or self.target or self.source_factors):
-            return [self.parallel]
-        if self.source and self.target and not self.parallel:
-            return [self.source, self.target, *self.source_factors]
-        raise InputError("Give --source and --target, or --parallel alone.")
+    def text(self) -> ParallelText:
+        return ParallelText(corpus_paths(self.source, self.target, self.source_factors, self.parallel), self)
 
 
 @dataclass(frozen=True)
@@ -59,10 +58,20 @@ def groups() -> list[type[Options]]:
     return [ScoreOptions, PenaltyOptions, ScoreBatches, DeviceOptions, PluginOptions]
 
 
-def _warn_of_idle_flags(given: Mapping[str, object], options: ScoreOptions, penalty: PenaltyOptions) -> None:
-    for name in ("parallel_columns", "parallel_header", "parallel_quotes"):
-        if name in given and not options.parallel:
-            logger.warning("%s has no effect without --parallel.", flag_of(name))
+def _checked_for_unknown_tokens(chunks: Iterable[TextChunk], translator: Translator) -> Iterator[TextChunk]:
+    for origin, corpus in itertools.groupby(chunks, lambda chunk: chunk.origin):
+        source = UnknownTokenCheck(f"The source of {origin}", translator.tokenizers.source)
+        target = UnknownTokenCheck(f"The target of {origin}", translator.tokenizers.target)
+        for chunk in corpus:
+            source.add(source_words(translator, chunk.columns[0], chunk.columns[2:]))
+            target.add(chunk.columns[1])
+            yield chunk
+        source.finish()
+        target.finish()
+
+
+def _warn_of_idle_flags(given: Mapping[str, object], text: ParallelText, penalty: PenaltyOptions) -> None:
+    warn_of_idle_table_flags(text.options, [text])
     if "length_penalty_beta" in given and not penalty.length_penalty_alpha:
         logger.warning("--length-penalty-beta has no effect with --length-penalty-alpha 0.")
 
@@ -73,23 +82,25 @@ def _score(arguments: Arguments) -> None:
     flags.require(values, "models")
     exit_on_signals()
     options, penalty = ScoreOptions.pick(values), PenaltyOptions.pick(values)
-    batches, text = ScoreBatches.pick(values), ParallelText(options.paths, options)
+    batches, text = ScoreBatches.pick(values), options.text()
     batching = BatchOptions(batch_size=min(batches.batch_size, UNLIMITED), batch_type=batches.batch_type)
-    if not any(map(is_stream, options.paths)):
+    if not any(map(is_pipe, text.paths)):
         for chunk in text:  # finds a missing file, or files of unequal length, before the output is touched
             sources, _, *factors = chunk.columns
             if factors:
-                require_factors_fit([sources, *factors], chunk.line_numbers)
+                with chunk.naming_origin():
+                    require_factors_fit([sources, *factors], chunk.line_numbers)
     translator = options.load(values)
-    require_factor_count(translator, options.source_factors, "--source-factors")
-    _warn_of_idle_flags(values, options, penalty)
+    require_factor_count(translator, options.source_factors[: text.factors], "--source-factors")
+    _warn_of_idle_flags(values, text, penalty)
     sign, done, started = 1 if options.score_type == "neglogprob" else -1, 0, time.perf_counter()
     with results_stream(options.output) as output:
-        for chunk in text:
+        for chunk in _checked_for_unknown_tokens(text, translator):
             sources, targets, *factors = chunk.columns
-            nlls = translator.score_tokens(
-                sources, targets, factors=factors, batching=batching, first_line=chunk.line_numbers[0]
-            )
+            with chunk.naming_origin():
+                nlls = translator.score_tokens(
+                    sources, targets, factors=factors, batching=batching, first_line=chunk.line_numbers[0]
+                )
             for source, target, tokens in zip(sources, targets, nlls, strict=True):
                 cells = [f"{sign * tokens.sum() / penalty.penalty(len(tokens)):.6f}"]
                 if options.output_type == "pair_with_score":

@@ -1,8 +1,8 @@
 """sockeye-lite-translate"""
 
 import contextlib
+import functools
 import logging
-import os
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,9 +16,14 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, flag_of, option, options_by_name
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
-from sockeye_lite.data_io.text import STDIN, TextFile, TextOptions
+from sockeye_lite.data_io.pipes import STDIN, display_name, is_pipe
+from sockeye_lite.data_io.table import TableOptions, read_column
+from sockeye_lite.data_io.text import TextFile
+from sockeye_lite.data_io.text_chunk import in_chunks
+from sockeye_lite.data_io.unknown_tokens import UnknownTokenCheck
 from sockeye_lite.inference import Translator
 from sockeye_lite.inference.options import SearchOptions, search_groups
+from sockeye_lite.inference.translator import FACTOR_SEPARATOR
 from sockeye_lite.tokenization.normalization import normalize
 from sockeye_lite.tokenization.tokenizer_set import require_parallel_factors
 
@@ -28,7 +33,7 @@ DESCRIPTION = "Translates line by line. A model folder may bring its own beam si
 
 
 @dataclass(frozen=True)
-class ModelChoice(TextOptions):
+class ModelChoice(TableOptions):
     """Models and files"""
 
     models: tuple[str, ...] = option(
@@ -57,6 +62,7 @@ class TranslateOptions(ModelChoice):
     """Models and files"""
 
     input: str | None = option(None, "Default: standard input.", aliases=("-i",), path=True, common=True)
+    input_column: int | None = option(None, "The column to read of tab-separated input, from 1.", minimum=1)
     input_factors: tuple[str, ...] = option(
         (), "Files with one feature per input word, unless words come as word|factor.", aliases=("-if",), path=True
     )
@@ -68,11 +74,12 @@ def groups() -> list[type[Options]]:
     return [TranslateOptions, *search_groups(), DeviceOptions, PluginOptions]
 
 
-def _chunks(options: TranslateOptions, from_file: bool) -> Iterator[list[str]]:
+def _chunks(options: TranslateOptions, file: TextFile, from_file: bool) -> Iterator[list[str]]:
     """Yields the input in chunks. A file fills each one, and any other input is passed on as it comes."""
     pending: list[str] = []
-    for lines in TextFile(options.input or STDIN, options.encoding).line_groups():
-        pending += lines
+    arriving = in_chunks(file.lines(), len) if from_file else file.line_groups()
+    for chunk in read_column(file, arriving, options.input_column, "--input-column", options):
+        pending += chunk.columns[0]
         while len(pending) >= (options.chunk_size if from_file else 1):
             yield pending[: options.chunk_size]
             del pending[: options.chunk_size]
@@ -80,12 +87,12 @@ def _chunks(options: TranslateOptions, from_file: bool) -> Iterator[list[str]]:
         yield pending
 
 
-def _factored_chunks(options: TranslateOptions, from_file: bool) -> Iterator[list[list[str]]]:
+def _factored_chunks(options: TranslateOptions, file: TextFile, from_file: bool) -> Iterator[list[list[str]]]:
     """Yields each chunk of the input, followed by the same lines of each file of factors."""
     files, done = [TextFile(path, options.encoding).lines() for path in options.input_factors], 0
-    for lines in _chunks(options, from_file):
+    for lines in _chunks(options, file, from_file):
         # Lines that a file lacks count as blank, so the message names the first one that has words.
-        columns = [lines, *([next(file, "") for _ in lines] for file in files)]
+        columns = [lines, *([next(each, "") for _ in lines] for each in files)]
         if files:
             require_factors_fit(columns, range(done + 1, done + 1 + len(lines)))
         done += len(lines)
@@ -106,13 +113,18 @@ def require_factor_count(translator: Translator, paths: Sequence[str], flag: str
         raise InputError(f"The model takes {translator.num_source_factors} {flag}, but {len(paths)} are given.")
 
 
-def is_stream(path: str) -> bool:
-    """Says whether a path can be read only once."""
-    return path == STDIN or (os.path.exists(path) and not os.path.isfile(path))
+def source_words(translator: Translator, lines: Sequence[str], factors: Sequence[Sequence[str]]) -> Sequence[str]:
+    """Returns source lines without the factors that are written into them as word|factor."""
+    if factors or not (count := translator.num_source_factors):
+        return lines
+    return [" ".join(word.rsplit(FACTOR_SEPARATOR, count)[0] for word in line.split()) for line in lines]
 
 
 def _warn_of_unseen_effects(given: Mapping[str, object], options: TranslateOptions, search: SearchOptions) -> None:
     """Warns of each flag that changes only what the output type leaves out."""
+    for name in ("parallel_header", "parallel_quotes"):
+        if name in given and not options.input_column:
+            logger.warning("%s has no effect without --input-column.", flag_of(name))
     unseen = {"score": ["strip_unknown_words"], "benchmark": ["nbest_size"]}.get(options.output_type, [])
     for name in given.keys() & unseen:
         logger.warning("%s has no effect with --output-type %s.", flag_of(name), options.output_type)
@@ -133,19 +145,23 @@ def _translate(arguments: Arguments) -> None:
     paths = [options.input or STDIN, *options.input_factors]
     if paths.count(STDIN) > 1:
         raise InputError("Only one of --input and --input-factors can be standard input.")
-    from_file = not is_stream(paths[0])
+    from_file = not is_pipe(paths[0])
+    open_input = functools.partial(TextFile, paths[0], options.encoding, warnings=set())
     # Counting also finds a missing, unreadable or unfitting file before the output is touched.
-    total = 0 if any(map(is_stream, paths)) else sum(len(chunk[0]) for chunk in _factored_chunks(options, from_file))
+    counted = () if any(map(is_pipe, paths)) else _factored_chunks(options, open_input(), from_file)
+    total = sum(len(chunk[0]) for chunk in counted)
     translator, format_line = options.load(values), OUTPUT_TYPES[options.output_type]
     require_factor_count(translator, options.input_factors, "--input-factors")
     _warn_of_unseen_effects(values, options, translator.options)
     shows_bar = total and sys.stderr.isatty() and not options.quiet and (options.output or not sys.stdout.isatty())
+    unknown_tokens = UnknownTokenCheck(display_name(paths[0]), translator.tokenizers.source)
     done, started = 0, time.perf_counter()
     with (
         results_stream(options.output) as output,
         progress_bar() if shows_bar else contextlib.nullcontext() as show,
     ):
-        for lines, *factors in _factored_chunks(options, from_file):
+        for lines, *factors in _factored_chunks(options, open_input(), from_file):
+            unknown_tokens.add(source_words(translator, lines, factors))
             began = time.perf_counter()
             results = translator.translate_nbest(
                 lines, factors=factors, attention=options.output_type in ALIGNED_TYPES, first_line=done + 1
@@ -157,6 +173,7 @@ def _translate(arguments: Arguments) -> None:
             output.flush()
             if show:
                 show(done / total, f"{done:,} of {total:,} lines")
+    unknown_tokens.finish()
     seconds = time.perf_counter() - started
     logger.info("Translated %d lines in %.2f s (%.1f per second).", done, seconds, done / seconds)
 

@@ -169,7 +169,7 @@ def _learn_tokenizers(text: ParallelText, chunks: Iterable[TextChunk], options: 
 
 def _nothing_left(text: ParallelText, statistics: CorpusStatistics) -> InputError:
     too_long = statistics.too_long.count
-    reason = f"{too_long} are longer than --max-seq-len" if too_long else "all are blank"
+    reason = f"{too_long} are longer than --max-seq-len" if too_long else "it is empty, or each pair has a blank side"
     return InputError(f"No pair of {text} is left to train on: {reason}.")
 
 

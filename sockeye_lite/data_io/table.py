@@ -145,11 +145,7 @@ class Table:
         cells = _CELL.findall(line + "\t") if self._quoted else line.split("\t")
         ragged = self._quoted is None and self._header and len(cells) != self._header.width
         if (self._quoted or ragged) and any(_OPEN_QUOTE.fullmatch(cell.strip()) for cell in cells):
-            raise self._error(
-                number,
-                "a cell opens a quote and does not close it, as if its text held a line break or a tab. "
-                "Remove that, or pass --parallel-quotes no to read quotes as text",
-            )
+            raise self._unclosed_quote(number)
         return [_unquote(cell.strip()) for cell in cells] if self._quoted else cells
 
     def _decide_quoting(self, lines: list[str], first_line: int) -> None:
@@ -158,7 +154,7 @@ class Table:
             (number, cell.strip())
             for number, line in enumerate(lines, first_line)
             if '"' in line
-            for column, cell in enumerate(line.split("\t"), 1)
+            for column, cell in enumerate(_CELL.findall(line + "\t"), 1)
             if column in self._columns and '"' in cell
         ]
         wrapped = [(number, cell) for number, cell in cells if _QUOTED_CELL.fullmatch(cell)]
@@ -166,6 +162,8 @@ class Table:
         evidence = next((number for number, cell in wrapped if nearly_all or '""' in cell), None)
         if evidence is None:
             self._kept_quotes |= bool(cells)
+        elif unclosed := [number for number, cell in cells if _OPEN_QUOTE.fullmatch(cell)]:
+            raise self._unclosed_quote(unclosed[0])
         elif self._kept_quotes or len(wrapped) < len(cells):
             raise self._error(
                 evidence,
@@ -178,6 +176,13 @@ class Table:
                 f"{self._file.name}, line {evidence}: cells are quoted as spreadsheets do it, so those quotes are "
                 "removed. --parallel-quotes no keeps them."
             )
+
+    def _unclosed_quote(self, number: int) -> InputError:
+        return self._error(
+            number,
+            "a cell opens a quote and does not close it, as if its text held a line break or a tab. "
+            "Remove that, or pass --parallel-quotes no to read quotes as text",
+        )
 
     def _error(self, number: int, problem: str) -> InputError:
         return InputError(f"{self._file.name}, line {number}: {problem}.")

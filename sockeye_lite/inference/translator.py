@@ -68,6 +68,11 @@ class Translator:
         return self._options
 
     @property
+    def tokenizers(self) -> TokenizerSet:
+        """The tokenizers of the model, or of the first in an ensemble."""
+        return self._tokenizers[0]
+
+    @property
     def num_source_factors(self) -> int:
         """How many factors each source word has."""
         return len(self._tokenizers[0].factors)

@@ -100,7 +100,9 @@ def entries_of_json(content: bytes, origin: str) -> list[str]:
         "".join(ids).encode()  # lone surrogates could never be written again
     except (ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{origin} is not a JSON vocabulary: {error}.") from None
-    numbered = isinstance(ids, dict) and all(type(number) is int for number in ids.values())
-    if not numbered or sorted(ids.values()) != list(range(len(ids))):
+    for token, number in ids.items() if isinstance(ids, dict) else ():
+        if type(number) is not int:
+            raise InputError(f"{origin}: the id of '{token}' is {json.dumps(number)[:40]}, not a plain whole number.")
+    if not isinstance(ids, dict) or sorted(ids.values()) != list(range(len(ids))):
         raise InputError(f"{origin} must map each token to its own id, counting from 0 without gaps.")
     return sorted(ids, key=ids.__getitem__)

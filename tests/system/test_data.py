@@ -258,3 +258,9 @@ def test_a_table_flag_that_applies_to_no_file_gets_a_warning(toy, tmp_path):
     assert "--source-column has no effect" in log and "--parallel-columns has no" not in log
     log = call("train", *toy.flags(tmp_path / "b", max_updates=0), *flags).stderr
     assert "--parallel-columns has no effect" in log and "--source-column does not apply" in log
+
+
+def test_a_vocabulary_names_the_token_whose_id_is_no_number(toy, tmp_path):
+    vocab = write_lines(tmp_path / "vocab", ['{"<pad>": 0, "<unk>": "1"}'])
+    result = call("prepare-data", "-s", toy.source, "-t", toy.target, "--source-vocab", vocab, "-o", tmp_path / "data")
+    assert "the id of '<unk>' is \"1\"" in refusal(result)

@@ -172,3 +172,22 @@ def test_one_process_feeds_evaluate(tmp_path, feed):
     sides = [padded(tmp_path / "src", SOURCES), padded(tmp_path / "trg", TARGETS)]
     tables = {succeed("evaluate", "-i", i, "-r", r).stdout for i, r in (sides, feed("whole", *sides))}
     assert len(tables) == 1
+
+
+def test_scoring_parts_or_pipes_equals_scoring_the_whole(reverser, tmp_path, feed):
+    def scores(*text):
+        return list(map(float, succeed("score", "-m", reverser, "--threads", 1, *text).stdout.split()))
+
+    whole = scores(*corpus(tmp_path, "all"))
+    assert scores(*in_parts(tmp_path)) == pytest.approx(whole, abs=1e-4)
+    target, source = feed("whole", padded(tmp_path / "trg", TARGETS), padded(tmp_path / "src", SOURCES))
+    assert scores("-s", source, "-t", target) == whole
+
+
+def test_translating_a_table_gets_a_warning_until_its_column_is_chosen(reverser, tmp_path):
+    def translate(*text):
+        return succeed("translate", "-m", reverser, "--threads", 1, "-i", *text)
+
+    both = table(tmp_path, "both", slice(9))
+    assert translate(both).stderr.count("--input-column") == 1
+    assert translate(both, "--input-column", 2).stdout == translate(corpus(tmp_path, "a", slice(9))[1]).stdout

@@ -88,7 +88,7 @@ def test_a_bad_stored_setting_is_traced_to_its_file(reverser, tmp_path, setting,
 def test_a_flag_without_effect_is_warned_of(run, command, flag, idle, active):
     result = run(command, *flag.split(), *idle.split())
     assert result.returncode == 0 and result.stderr.count(f"warning: {flag.split()[0]} has no effect") == 1
-    assert "warning" not in run(command, *flag.split(), *active.split()).stderr
+    assert "no effect" not in run(command, *flag.split(), *active.split()).stderr
 
 
 def test_flags_of_parts_that_are_not_in_use_are_warned_of(run, reverser, monkeypatch, caplog):

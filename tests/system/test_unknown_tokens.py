@@ -44,6 +44,17 @@ def test_validation_data_and_a_child_are_checked(toy, tmp_path, reverser):
     assert "target of the training data" in warning and "lower-cased" in warning
 
 
+def test_translate_and_score_check_their_input(toy, tmp_path, reverser):
+    model = ["-m", reverser, "--threads", 1]
+    raw = write_lines(tmp_path / "raw", ["A b c d."] * 40)
+    assert not warnings(call("translate", *model, "-i", toy.val_source))
+    (warning,) = warnings(call("translate", *model, "-i", raw))
+    assert "50.0%" in warning and "capital letters" in warning and "text is raw" in warning
+    fitting = ["-s", toy.val_source, "-t", toy.val_target]
+    (warning,) = warnings(call("score", *model, *fitting, "-s", toy.val_source, "-t", raw))
+    assert f"target of {toy.val_source} and {raw}: 50.0%" in warning
+
+
 def test_prepared_data_extends_a_vocabulary_as_text_does(toy, tmp_path, reverser, new_words):
     def prepare(name, *flags):
         return call("prepare-data", "-s", new_words["source"], "-t", new_words["target"], "-o", tmp_path / name, *flags)

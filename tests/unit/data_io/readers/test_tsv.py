@@ -37,6 +37,7 @@ def test_tables_are_read_right(tmp_path, lines, options):
         (["a\tb", "c\td\tCC-BY"], "line 2: 3 columns.*--parallel-columns"),
         (["a\tb", "", "c,d"], "line 3: column 2 is missing"),
         (['a "b"\tc', '"say ""d"""\te'], "line 2: .*--parallel-quotes"),
+        (['"a', 'b"\tc', '"say ""d"""\te'], "line 1: .*line break"),
         (["source;target", "a, b;c"], "separated by semicolons"),
         (["a,b", '"c, d",e'], "separated by commas"),
         (["# Exported today", "a\tb"], "line 1: .*caption or comment"),
@@ -55,5 +56,5 @@ def test_a_pair_that_resembles_titles_is_kept_below_other_pairs(tmp_path):
 
 
 def test_a_quoted_cell_may_hold_a_tab(tmp_path):
-    table = write_lines(tmp_path / "table", ['"a\tb"\tc'])
-    assert ParallelText([table], ParallelOptions(parallel_quotes=True)).columns() == [["a\tb"], ["c"]]
+    table = write_lines(tmp_path / "table", ['"a\tb"\t"""c"""'])
+    assert ParallelText([table]).columns() == [["a\tb"], ['"c"']]
