@@ -50,7 +50,10 @@ def execute(name: str, command: Callable[[], int | None], on_failure: Callable[[
     """Runs a command, and turns each expected failure into one message and an exit code."""
     log_to_stderr()
     try:
-        return command() or 0
+        code = command() or 0
+        with writing("standard output"):
+            sys.stdout.flush()
+        return code
     except BrokenPipeError:
         return 0
     except KeyboardInterrupt:
