@@ -1,6 +1,7 @@
 """A vocabulary that grows and counts while a corpus is read, so that one pass over the text is enough."""
 
-from collections import Counter
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -23,7 +24,7 @@ class CountingVocab(Vocab):
 
     def __init__(self) -> None:
         super().__init__()
-        self._provisional: dict[str, int] = {}
+        self._provisional: dict[str, int] = defaultdict(itertools.count().__next__)
         self._counts = np.zeros(0, np.int64)
         self._cached_keys = np.tile(_FILLERS[0], (1 << _CACHE_BITS, 1))
         self._cached_ids = np.zeros(1 << _CACHE_BITS, "<i4")
@@ -43,12 +44,11 @@ class CountingVocab(Vocab):
         return np.array(vocab.encode(self._provisional), "<i4")
 
     def encode(self, tokens: Iterable[str]) -> list[int]:
-        ids = self._provisional
-        return [ids.setdefault(token, len(ids)) for token in tokens]
+        return list(map(self._provisional.__getitem__, tokens))
 
     def encode_words(self, lines: Sequence[str]) -> Sentences:
         """Does what `Vocab.encode_words` does, but in NumPy, without making a Python string of each word."""
-        text = "\n".join(["", *(line.replace("\n", " ") for line in lines), " " * _KEY_BYTES])
+        text = "\n".join(["", *lines, " " * _KEY_BYTES])
         for space in _OTHER_SPACES:
             text = text.replace(space, " ")
         content = text.encode(errors="surrogatepass")
@@ -57,6 +57,8 @@ class CountingVocab(Vocab):
         gaps = line_feeds | (codes == ord(" "))
         starts, ends = (np.flatnonzero(gaps[1:] != gaps[:-1]) + 1).reshape(-1, 2).T
         lengths = np.diff(starts.searchsorted(np.flatnonzero(line_feeds))).astype("<i4")
+        if len(lengths) > len(lines):  # rare, and too slow to prevent for every line
+            return self.encode_words([line.replace("\n", " ") for line in lines])
         return Sentences(self._look_up(content, starts, ends)[:, None], lengths)
 
     def _look_up(self, content: bytes, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
