@@ -130,10 +130,13 @@ setup(
         "numpy>=2.1; python_version >= '3.13'",
         "PyYAML>=6",
         "backports.zstd>=1; python_version < '3.14'",
+        "huggingface_hub>=0.26",
         "rich>=13",
         "sacrebleu>=2.4",
+        "safetensors>=0.4",
         "sentencepiece>=0.2",
         "threadpoolctl>=3",
+        "tokenizers>=0.20",
     ],
     extras_require={
         **EXTRAS,

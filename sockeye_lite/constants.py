@@ -3,6 +3,8 @@
 PAD_SYMBOL, UNK_SYMBOL, BOS_SYMBOL, EOS_SYMBOL = SPECIAL_SYMBOLS = ("<pad>", "<unk>", "<s>", "</s>")
 PAD_ID, UNK_ID, BOS_ID, EOS_ID = range(4)
 
+HUB_PREFIX = "hf:"  # of a model on the Hugging Face hub, where a path could stand
+
 CONFIG_NAME = "config"
 VERSION_NAME = "version"
 ARGS_NAME = "args.yaml"
@@ -19,5 +21,6 @@ SOURCE_VOCAB_NAME = "vocab.src.{}.json"
 TARGET_VOCAB_NAME = "vocab.trg.0.json"
 SOURCE_SUBWORDS_NAME = "subwords.src.model"
 TARGET_SUBWORDS_NAME = "subwords.trg.model"
+ORIGINAL_PREFIX = "original."  # of the files that a model keeps of an imported ancestor
 TRAINING_STATE_DIRNAME = "training_state"
 TRAINING_STATE_PARAMS_NAME = "params"

@@ -30,6 +30,7 @@ from sockeye_lite.formats.model_folder import describing_files
 from sockeye_lite.inference import Translator
 from sockeye_lite.lr_scheduler import SCHEDULERS, LearningRateScheduler, RunLength
 from sockeye_lite.model import ModelBundle, ModelConfig
+from sockeye_lite.model.bundle import originals_among
 from sockeye_lite.model.network import Network
 from sockeye_lite.planning import consistency
 from sockeye_lite.planning.plan import ModelPlan, Plan
@@ -41,8 +42,10 @@ from sockeye_lite.training.extensions.schedule_check import ScheduleCheck
 from sockeye_lite.training.extensions.validation import Validation
 from sockeye_lite.training.fine_tuning.pretrained import (
     PretrainedOptions,
+    inherited_options,
     load_parent,
     pretrained_weights,
+    require_parent_tokens,
     require_whole_base,
     warn_of_bare_file,
 )
@@ -175,7 +178,7 @@ class _Run:
         if folder:
             _require_inputs_spared(request, folder)
         parent = None if state else load_parent(given.get("params"))
-        self.plan = plan = Plan.resolve(given, parent.config.to_values() if parent else stored.get("inherited", {}))
+        self.plan = plan = Plan.resolve(given, inherited_options(parent) if parent else stored.get("inherited", {}))
         if state:
             consistency.check_resumed_options(stored["options"], plan)
         elif plan.run.reset_optimizer:
@@ -187,6 +190,8 @@ class _Run:
             parent=parent.tokenizers if parent else None,
             extend=plan.model.pretrained.extend_vocab,
         )
+        if parent:
+            require_parent_tokens(parent.tokenizers, data.tokenizers)
         consistency.check_resumed_data(stored.get("data", {}), data.fingerprints)
         consistency.check_ranks_agree(plan, data.fingerprints, communicator)
         iterator = ParallelSampleIter(
@@ -215,7 +220,9 @@ class _Run:
             parent=parent,
         )
         model.synchronize()
-        self._bundle = ModelBundle(config, data.tokenizers, model.weights, plan.validation.generation_defaults)
+        generation = plan.inherited.get("generation", {}) | plan.validation.generation_defaults
+        originals = parent.originals if parent else originals_among(state.files if state else {})
+        self._bundle = ModelBundle(config, data.tokenizers, model.weights, generation, originals)
         self._base_checksum = base_checksum(model.weights)
         if state:
             require_base(Path(given["output"]), self._base_checksum, stored.get("base"))
@@ -280,7 +287,7 @@ class _Run:
             "data": self.data.fingerprints,
         }
         identity |= self._request.record() | {"base": self._base_checksum}
-        trainer.extend(Saving(folder, identity, self.data.tokenizers.to_files(), plan.saving))
+        trainer.extend(Saving(folder, identity, self._bundle.small_files(), plan.saving))
         return trainer
 
     def files(self) -> dict[str, bytes]:

@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from sockeye_lite import constants as C
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals
 from sockeye_lite.core.backend import keep_freed_memory
@@ -15,6 +16,7 @@ from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.data_io.corpus_builder import CorpusOptions
 from sockeye_lite.data_io.prepared import open_prepared, prepare
 from sockeye_lite.formats.folder_tokenizers import load_tokenizers
+from sockeye_lite.formats.loading import load_model
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
 logger = logging.getLogger("sockeye_lite.cli")
@@ -27,7 +29,9 @@ class PrepareOptions(Options):
     """Output"""
 
     output: str | None = option(None, "A new folder.", aliases=("-o",), path=True, common=True)
-    like: str | None = option(None, "A prepared or model folder whose vocabularies and subwords to use.", path=True)
+    like: str | None = option(
+        None, "A prepared folder, or a model as --params takes it, whose vocabularies and subwords to use.", path=True
+    )
     extend_vocab: bool = option(False, "Add the corpus's new words to the vocabularies of --like.")
 
 
@@ -35,8 +39,15 @@ def groups() -> list[type[Options]]:
     return [CorpusOptions, PrepareOptions, PluginOptions]
 
 
-def _tokenizers_of(folder: Path) -> TokenizerSet:
-    return open_prepared(folder).tokenizers if os.path.isfile(folder / "index") else load_tokenizers(folder)
+def _read_like(path: Path) -> tuple[TokenizerSet, dict[str, object]]:
+    """Returns the tokenizers of prepared data or of a model, and the defaults that a pretrained one brings."""
+    if os.path.isfile(path / "index"):
+        corpus = open_prepared(path)
+        return corpus.tokenizers, {"max_seq_len": corpus.max_lengths} if corpus.tokenizers.source.pretrained else {}
+    if os.path.isfile(path / C.TARGET_VOCAB_NAME) and not (tokenizers := load_tokenizers(path)).source.pretrained:
+        return tokenizers, {}  # the folder needs no weights
+    model = load_model(path)
+    return model.tokenizers, {"max_seq_len": model.config.data.max_seq_len}
 
 
 def _prepare(arguments: Arguments) -> None:
@@ -44,12 +55,13 @@ def _prepare(arguments: Arguments) -> None:
     values = flags.Parser("prepare-data", DESCRIPTION, groups()).read(arguments)
     flags.require(values, "output")
     exit_on_signals()
-    options, like, extend = CorpusOptions.pick(values), values.get("like"), values.get("extend_vocab", False)
+    like, extend = values.get("like"), values.get("extend_vocab", False)
     if extend and not like:
         raise InputError("--extend-vocab needs --like, the folder whose vocabularies it extends.")
     if like and (idle := values.keys() & ({"subwords"} if extend else {"subwords", "num_words", "word_min_count"})):
         raise InputError(f"--like brings its own vocabularies, so leave out --{min(idle).replace('_', '-')}.")
-    tokenizers = _tokenizers_of(Path(like)) if like else None
+    tokenizers, defaults = _read_like(Path(like)) if like else (None, {})
+    options = CorpusOptions.pick(defaults | values)
     if tokenizers and extend and tokenizers.source_vocab == tokenizers.target_vocab:
         options = replace(options, shared_vocab=True)  # the model's embeddings may be tied
     keep_freed_memory()

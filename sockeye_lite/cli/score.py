@@ -21,6 +21,7 @@ from sockeye_lite.data_io.text_chunk import TextChunk
 from sockeye_lite.data_io.unknown_tokens import UnknownTokenCheck
 from sockeye_lite.inference import Translator
 from sockeye_lite.inference.options import UNLIMITED, PenaltyOptions
+from sockeye_lite.tokenization.prompt import PromptOptions
 
 logger = logging.getLogger("sockeye_lite.cli")
 
@@ -55,7 +56,7 @@ class ScoreBatches(Options):
 
 
 def groups() -> list[type[Options]]:
-    return [ScoreOptions, PenaltyOptions, ScoreBatches, DeviceOptions, PluginOptions]
+    return [ScoreOptions, PromptOptions, PenaltyOptions, ScoreBatches, DeviceOptions, PluginOptions]
 
 
 def _checked_for_unknown_tokens(chunks: Iterable[TextChunk], translator: Translator) -> Iterator[TextChunk]:
@@ -95,7 +96,7 @@ def _score(arguments: Arguments) -> None:
     _warn_of_idle_flags(values, text, penalty)
     sign, done, started = 1 if options.score_type == "neglogprob" else -1, 0, time.perf_counter()
     with results_stream(options.output) as output:
-        for chunk in _checked_for_unknown_tokens(text, translator):
+        for chunk in _checked_for_unknown_tokens(text.verbatim_if(translator.tokenizers.source.pretrained), translator):
             sources, targets, *factors = chunk.columns
             with chunk.naming_origin():
                 nlls = translator.score_tokens(

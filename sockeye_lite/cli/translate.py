@@ -25,6 +25,7 @@ from sockeye_lite.inference import Translator
 from sockeye_lite.inference.options import SearchOptions, search_groups
 from sockeye_lite.inference.translator import FACTOR_SEPARATOR
 from sockeye_lite.tokenization.normalization import normalize
+from sockeye_lite.tokenization.prompt import PromptOptions
 from sockeye_lite.tokenization.tokenizer_set import require_parallel_factors
 
 logger = logging.getLogger("sockeye_lite.cli")
@@ -38,7 +39,8 @@ class ModelChoice(TableOptions):
 
     models: tuple[str, ...] = option(
         (),
-        "Model folders, ours or Sockeye's, or params files in them. Several make an ensemble.",
+        "Model folders (ours, Sockeye's, Hugging Face's or Marian's), params files in them, OPUS-MT zips, or "
+        "hf:ORG/NAME. Several make an ensemble.",
         aliases=("-m", "--model"),
         path=True,
         common=True,
@@ -51,7 +53,7 @@ class ModelChoice(TableOptions):
 
     def load(self, options: dict[str, object]) -> Translator:
         log_to_stderr(logging.WARNING if self.quiet else logging.INFO)
-        known = options_by_name([*search_groups(), DeviceOptions])
+        known = options_by_name([*search_groups(), PromptOptions, DeviceOptions])
         return Translator.load(
             self.models, checkpoints=self.checkpoints, **{name: options[name] for name in options.keys() & known}
         )
@@ -71,7 +73,7 @@ class TranslateOptions(ModelChoice):
 
 
 def groups() -> list[type[Options]]:
-    return [TranslateOptions, *search_groups(), DeviceOptions, PluginOptions]
+    return [TranslateOptions, PromptOptions, *search_groups(), DeviceOptions, PluginOptions]
 
 
 def _chunks(options: TranslateOptions, file: TextFile, from_file: bool) -> Iterator[list[str]]:
@@ -160,7 +162,9 @@ def _translate(arguments: Arguments) -> None:
         results_stream(options.output) as output,
         progress_bar() if shows_bar else contextlib.nullcontext() as show,
     ):
-        for lines, *factors in _factored_chunks(options, open_input(), from_file):
+        for lines, *factors in _factored_chunks(
+            options, open_input(verbatim=translator.tokenizers.source.pretrained), from_file
+        ):
             unknown_tokens.add(source_words(translator, lines, factors))
             began = time.perf_counter()
             results = translator.translate_nbest(

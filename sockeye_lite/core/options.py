@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from sockeye_lite.constants import HUB_PREFIX
 from sockeye_lite.core.errors import InputError, suggestion
 
 logger = logging.getLogger(__name__)
@@ -141,7 +142,7 @@ class Option:
         """Returns the value as YAML or JSON holds it. `parse` reads it back."""
 
         def plain_item(item: Any) -> Any:
-            if self.path:
+            if self.path and not str(item).startswith(HUB_PREFIX):
                 return _as_utf8(os.path.abspath(item)).decode("utf-8", "surrogateescape")
             return item if isinstance(item, bool | int | float) else str(item)
 

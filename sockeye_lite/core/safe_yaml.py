@@ -21,7 +21,11 @@ TAG_KEY = "!"  # holds the tag of a mapping such as `!ModelConfig`
 
 def load_mapping(path: StrPath) -> dict[str, Any]:
     with reading(path), open(path, "rb") as file:
-        content = file.read(MAX_BYTES + 1)
+        return parse_mapping(file.read(MAX_BYTES + 1), path)
+
+
+def parse_mapping(content: bytes, path: StrPath) -> dict[str, Any]:
+    """Does what `load_mapping` does, for the content of a file. `path` serves only for messages."""
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES:,} bytes, the limit for YAML.")
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

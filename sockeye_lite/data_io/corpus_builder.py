@@ -9,7 +9,7 @@ import logging
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -25,6 +25,7 @@ from sockeye_lite.data_io.statistics import CorpusStatistics
 from sockeye_lite.data_io.text_chunk import TextChunk
 from sockeye_lite.data_io.unknown_tokens import warn_of_rare_tokens, warn_of_unknown_tokens
 from sockeye_lite.tokenization.counting_vocab import CountingVocab
+from sockeye_lite.tokenization.prompt import PromptOptions
 from sockeye_lite.tokenization.tokenizer import Subwords
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 from sockeye_lite.tokenization.vocab import Vocab
@@ -34,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class CorpusOptions(ParallelOptions):
+class CorpusOptions(PromptOptions, ParallelOptions):
     """Data"""
 
     source: tuple[str, ...] = option(
@@ -128,6 +129,8 @@ def encode_text(
     """
     if tokenizers and len(tokenizers.factors) != text.factors:
         raise InputError(f"The model takes {len(tokenizers.factors)} --source-factors, but {text.factors} are given.")
+    if tokenizers:
+        text, tokenizers = text.verbatim_if(tokenizers.source.pretrained), _adopt(tokenizers, options, extend=extend)
     chunks = list(text) if in_memory and options.learns_subwords and not tokenizers else text
     initial = tokenizers or _learn_tokenizers(text, chunks, options)
     counters = [CountingVocab() for _ in initial.columns]
@@ -150,11 +153,30 @@ def encode_text(
     return Encoded(initial.with_vocabs(vocabs), _rewrite(files, [source, *factors], [target]), statistics.length_ratio)
 
 
+def _adopt(tokenizers: TokenizerSet, options: CorpusOptions, *, extend: bool) -> TokenizerSet:
+    """Returns another model's tokenizers for this corpus, or refuses options that they cannot serve."""
+    tokenizers = tokenizers.with_prompt(options)
+    tokenizers.frames()  # a missing language must not wait for the whole corpus
+    for wanted, side in zip(options.max_seq_len, tokenizers.columns, strict=False):
+        if side.max_tokens and wanted > side.max_tokens:
+            raise InputError(
+                f"--max-seq-len {wanted} exceeds the {side.max_tokens} tokens that the model has positions for."
+            )
+    if extend and tokenizers.source.knows_all_text:
+        logger.warning("--extend-vocab adds nothing: the model reads bytes, so no text is unknown to it.")
+    return tokenizers.extensible() if extend else tokenizers
+
+
 def _learn_tokenizers(text: ParallelText, chunks: Iterable[TextChunk], options: CorpusOptions) -> TokenizerSet:
     """Returns tokenizers as --subwords asks for them, whose vocabularies are still to be filled."""
 
+    words = TokenizerSet(
+        WordTokenizer(), WordTokenizer(), tuple(WordTokenizer() for _ in range(text.factors))
+    ).with_prompt(options)
+
     def lines(*sides: int) -> Iterator[str]:
-        pairs = (pair for chunk in chunks for pair in zip(*chunk.columns[:2], strict=True) if all(map(str.strip, pair)))
+        columns = ((words.prefixed(chunk.columns[0]), chunk.columns[1]) for chunk in chunks)
+        pairs = (pair for both in columns for pair in zip(*both, strict=True) if all(map(str.strip, pair)))
         first = next(pairs, None)
         if first is None:
             raise _nothing_left(text, CorpusStatistics())
@@ -164,7 +186,7 @@ def _learn_tokenizers(text: ParallelText, chunks: Iterable[TextChunk], options: 
         source, target = options.subwords[0].learn(lines(0)), options.subwords[1].learn(lines(1))
     else:
         source = target = options.subwords[0].learn(lines(0, 1))
-    return TokenizerSet(source, target, tuple(WordTokenizer() for _ in range(text.factors)))
+    return replace(words, source=source, target=target)
 
 
 def _nothing_left(text: ParallelText, statistics: CorpusStatistics) -> InputError:

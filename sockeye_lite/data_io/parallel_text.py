@@ -1,5 +1,6 @@
 """Parallel text in one or several corpora: it chooses a reader for each, and hands out their pairs in chunks."""
 
+import copy
 import itertools
 import logging
 import os
@@ -36,6 +37,7 @@ class ParallelText:
         self.options, self.pipes = options or ParallelOptions(), pipes or Pipes()
         self.paths = [path for corpus in self.corpora for path in corpus]
         self._warnings: set[str] = set()
+        self._verbatim = False
         for path in self.paths:
             self.pipes.add(path)
 
@@ -52,9 +54,18 @@ class ParallelText:
         """The number of source factors."""
         return max(0, len(self.corpora[0]) - 2)
 
+    def verbatim_if(self, verbatim: bool) -> "ParallelText":
+        """Returns the same text, with or without Unicode normalisation. A pretrained tokenizer has its own."""
+        other = copy.copy(self)
+        other._verbatim = verbatim
+        return other
+
     def chunks_of(self, paths: CorpusPaths) -> Iterator[TextChunk]:
         """Yields the chunks of one of the corpora."""
-        files = [TextFile(path, self.options.encoding, pipes=self.pipes, warnings=self._warnings) for path in paths]
+        files = [
+            TextFile(path, self.options.encoding, pipes=self.pipes, warnings=self._warnings, verbatim=self._verbatim)
+            for path in paths
+        ]
         readers = (reader(files, self.options) for reader in reversed(list(READERS.values())))
         return next(reader for reader in readers if reader.recognizes()).chunks()
 

@@ -72,12 +72,13 @@ class TextFile:
         pipes: Pipes | None = None,
         warnings: set[str] | None = None,
         strict: bool = True,
+        verbatim: bool = False,
     ) -> None:
         """`warnings` collects those that were given, so that a second pass over the file does not repeat them.
 
-        Unless `strict`, bytes that cannot be decoded are read as `INVALID`.
+        Unless `strict`, bytes that cannot be decoded are read as `INVALID`. `verbatim` is that of `normalize`.
         """
-        self.name = display_name(path)
+        self.name, self.verbatim = display_name(path), verbatim
         self._path, self._encoding, self._pipes, self._strict = path, encoding, pipes, strict
         self._warnings = set() if warnings is None else warnings
         self._lines_read = 0
@@ -115,7 +116,7 @@ class TextFile:
                     "If the file has another encoding, name it, as in --encoding latin-1",
                     text.count("\n", 0, text.index(INVALID)),
                 )
-            lines = normalize(text).split("\n")
+            lines = normalize(text, self.verbatim).split("\n")
             self._lines_read += len(lines)
             yield lines
 

@@ -1,4 +1,4 @@
-"""Validation data. No pair of it is dropped for its length."""
+"""Validation data. No pair of it is dropped for its length, unless an imported model has no positions for it."""
 
 import itertools
 import logging
@@ -29,23 +29,31 @@ class ValidationSet:
 
 
 def read_validation_set(text: ParallelText, tokenizers: TokenizerSet) -> ValidationSet:
-    parts, blank = [], Dropped()
+    parts, blank, overlong = [], Dropped(), Dropped()
     sources: list[str] = []
     references: list[str] = []
-    for chunk in text:
+    for chunk in text.verbatim_if(tokenizers.source.pretrained):
         filled = np.array([all(map(str.strip, pair)) for pair in zip(*chunk.columns[:2], strict=True)])
         blank.add(~filled, chunk)
-        parts.append(
-            encode_pairs(tokenizers, chunk.origin, chunk.line_numbers, *chunk.columns).take(filled.nonzero()[0])
-        )
-        sources += itertools.compress(chunk.columns[0], filled)
-        references += itertools.compress(chunk.columns[1], filled)
+        pairs = _encode(tokenizers, chunk.origin, chunk.line_numbers, *chunk.columns)
+        kept = filled & _have_positions(pairs, tokenizers)
+        overlong.add(filled & ~kept, chunk)
+        parts.append(pairs.take(kept.nonzero()[0]))
+        _require_scorable(parts[-1], tokenizers, chunk.origin, list(itertools.compress(chunk.line_numbers, kept)))
+        sources += itertools.compress(chunk.columns[0], kept)
+        references += itertools.compress(chunk.columns[1], kept)
     if not sources:
         raise InputError(f"{text}: there is no pair to validate on.")
-    if blank.count:
-        logger.warning(
-            "%s: dropped pairs with a blank side: %s.", text, blank.describe(with_files=len(text.corpora) > 1)
-        )
+    for dropped, reason in (
+        (blank, "with a blank side"),
+        (overlong, "that are longer than the model has positions for"),
+    ):
+        if dropped.count:
+            logger.warning(
+                "%s: dropped pairs %s: %s.", text, reason, dropped.describe(with_files=len(text.corpora) > 1)
+            )
+    if warning := tokenizers.missing_tag_warning(sources):
+        logger.warning("%s: %s", text, warning)
     pairs = Pairs.join(parts)
     unknown = [
         100 * (side.ids[:, 0] == tokenizer.special.unk).mean()
@@ -70,17 +78,30 @@ def encode_pairs(
     *factors: Sequence[str],
 ) -> Pairs:
     """Encodes pairs for scoring, and refuses those past the length limit."""
+    pairs = _encode(tokenizers, origin, line_numbers, sources, targets, *factors)
+    _require_scorable(pairs, tokenizers, origin, line_numbers)
+    return pairs
+
+
+def _encode(tokenizers: TokenizerSet, origin: str, line_numbers: Sequence[int], *columns: Sequence[str]) -> Pairs:
+    sources, targets, *factors = columns
     try:
         source = tokenizers.encode_source(sources, *factors, line_numbers=line_numbers)
     except InputError as error:
         raise InputError(f"{origin}: {error}") from None
-    pairs = Pairs(source, tokenizers.encode_target(targets))
-    overlong = np.flatnonzero(np.maximum(pairs.source.lengths, pairs.target.lengths) > MAX_SCORED_TOKENS)
+    return Pairs(source, tokenizers.encode_target(targets))
+
+
+def _have_positions(pairs: Pairs, tokenizers: TokenizerSet) -> np.ndarray:
+    source, target = (side.max_tokens or np.inf for side in (tokenizers.source, tokenizers.target))
+    return (pairs.source.lengths <= source) & (pairs.target.lengths <= target)
+
+
+def _require_scorable(pairs: Pairs, tokenizers: TokenizerSet, origin: str, line_numbers: Sequence[int]) -> None:
+    limit = min(MAX_SCORED_TOKENS, *(side.max_tokens or MAX_SCORED_TOKENS for side in tokenizers.columns))
+    overlong = np.flatnonzero(np.maximum(pairs.source.lengths, pairs.target.lengths) > limit)
     if len(overlong):
-        raise InputError(
-            f"{origin}, line {line_numbers[overlong[0]]}: longer than {MAX_SCORED_TOKENS:,} tokens, the limit here."
-        )
-    return pairs
+        raise InputError(f"{origin}, line {line_numbers[overlong[0]]}: longer than {limit:,} tokens, the limit here.")
 
 
 def split_off(corpus: Corpus, count: int | None) -> tuple[Corpus, ValidationSet]:

@@ -38,6 +38,8 @@ class CTranslate2Format(ModelFormat):
     main_file = "model.bin"
 
     def write(self, model: ModelBundle, folder: Path) -> None:
+        if model.tokenizers.target.pretrained or model.config.options.zero_start_id is not None:
+            raise InputError("The export to CTranslate2 does not cover models from Hugging Face or Marian.")
         _require_exportable(model.config)
         spec = _Converter(model, quantized=self.options.quantization == "int8").convert()
         spec.validate()
@@ -105,7 +107,7 @@ class _Converter:
         spec = self._stack(self._specs.TransformerDecoderSpec, 1)
         self._fill_matrix(spec.embeddings, self._network.target_table.name)
         self._fill_matrix(spec.projection, self._network.head.weight.name)
-        spec.projection.bias = self._weights[self._network.head.bias.name].copy()
+        spec.projection.bias = self._weights["output.bias"].copy()
         spec.projection.bias[self._tokenizers.target.special.never_generated] = _BANNED_LOGIT  # as our search does
         return spec
 

@@ -15,6 +15,7 @@ from typing import Any
 from sockeye_lite import constants as C
 from sockeye_lite.core import files, safe_yaml
 from sockeye_lite.core.errors import InputError, name_some
+from sockeye_lite.model.bundle import originals_among
 from sockeye_lite.tokenization.subwords import WORD_START, SentencePieceTokenizer
 from sockeye_lite.tokenization.tokenizer import Tokenizer
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
@@ -31,15 +32,21 @@ def checksums(contents: Mapping[str, bytes]) -> dict[str, str]:
 
 
 def load_tokenizers(folder: Path) -> TokenizerSet:
+    return load_small_files(folder)[0]
+
+
+def load_small_files(folder: Path) -> tuple[TokenizerSet, dict[str, bytes]]:
+    """Returns a folder's tokenizers, and the originals of an imported ancestor."""
     config = folder / C.CONFIG_NAME
     listed = _optional_mapping(config).get(FILES_KEY)
     if listed is None:
         tokenizers = TokenizerSet.load(folder)
         _require_own_subwords(folder, tokenizers)
-        return tokenizers
+        return tokenizers, {}
     if not isinstance(listed, dict) or not all(re.fullmatch(r"[\w.-]+", name) for name in listed):
         raise InputError(f"{config}: '{FILES_KEY}' must give the checksum of each file by its name.")
-    return TokenizerSet.from_files({name: _read_checked(folder / name, listed[name]) for name in listed}, folder)
+    contents = {name: _read_checked(folder / name, listed[name]) for name in listed}
+    return TokenizerSet.from_files(contents, folder), originals_among(contents)
 
 
 def _checksum(content: bytes) -> str:

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+from sockeye_lite import constants as C
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath, require_reachable
 from sockeye_lite.formats import params_file
 from sockeye_lite.formats.base_file import load_with_base
 from sockeye_lite.formats.format import FORMATS, ModelFormat
+from sockeye_lite.formats.huggingface.hub import download
 from sockeye_lite.formats.model_folder import ModelFolder
 from sockeye_lite.formats.sockeye.params import convert_weights, has_sockeye_names, our_name
 from sockeye_lite.model.bundle import ModelBundle
@@ -14,12 +16,13 @@ from sockeye_lite.model.config import ModelConfig
 
 
 def load_model(path: StrPath, checkpoint: int | None = None, *, merge: bool = True) -> ModelBundle:
-    """Reads a model in any registered format.
+    """Reads a model in any registered format, or hf:ORG/NAME from the hub.
 
     A folder gives its best checkpoint, unless one is chosen by number.
     Adapters are merged into the weights, unless `merge` is false.
     """
-    require_reachable(path := Path(path))
+    path = download(str(path)) if _is_on_hub(path) else Path(path)
+    require_reachable(path)
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     model = (_format_of(path) or ModelFolder()).read(path, checkpoint)  # our own format says what is missing
@@ -29,7 +32,7 @@ def load_model(path: StrPath, checkpoint: int | None = None, *, merge: bool = Tr
 
 def is_bare_file(path: StrPath) -> bool:
     """Says whether `path` can only be weights, without a config or vocabularies."""
-    return not Path(path).is_dir() and _format_of(Path(path)) is None
+    return not _is_on_hub(path) and not Path(path).is_dir() and _format_of(Path(path)) is None
 
 
 def load_bare_weights(path: StrPath, config: ModelConfig) -> params_file.Arrays:
@@ -41,6 +44,10 @@ def load_bare_weights(path: StrPath, config: ModelConfig) -> params_file.Arrays:
 def parameter_name(name: str) -> str:
     """Returns our name for a parameter that the user named as Sockeye does. Our own names stay as they are."""
     return our_name(name)
+
+
+def _is_on_hub(path: StrPath) -> bool:
+    return str(path).startswith(C.HUB_PREFIX)
 
 
 def _format_of(path: Path) -> ModelFormat | None:

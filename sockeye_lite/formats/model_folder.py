@@ -11,7 +11,7 @@ from sockeye_lite.core import files, safe_yaml
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.formats import params_file
 from sockeye_lite.formats.base_file import base_checksum, load_with_base, require_base, split_base
-from sockeye_lite.formats.folder_tokenizers import FILES_KEY, checksums, load_tokenizers
+from sockeye_lite.formats.folder_tokenizers import FILES_KEY, checksums, load_small_files
 from sockeye_lite.formats.format import FORMATS, ModelFormat
 from sockeye_lite.formats.params_folder import folder_of, has_config, params_of
 from sockeye_lite.model.bundle import ModelBundle
@@ -51,7 +51,8 @@ class ModelFolder(ModelFormat):
         weights = load_with_base(_params_of(path, checkpoint))
         if base := base_checksum(weights):
             require_base(folder, base, stored.get(_BASE_KEY))
-        return ModelBundle(config, load_tokenizers(folder), weights, generation)
+        tokenizers, originals = load_small_files(folder)
+        return ModelBundle(config, tokenizers, weights, generation, originals)
 
     def write(self, model: ModelBundle, folder: Path) -> None:
         for name, content in describing_files(model).items():
@@ -82,18 +83,18 @@ def describing_files(model: ModelBundle) -> dict[str, bytes]:
 
     `version` comes first, as it marks the folder as ours. `config` comes after the files that it lists.
     """
-    tokenizers = model.tokenizers.to_files()
+    listed = model.small_files()
     config = {
         "format": FORMAT,
         "model": model.config.to_values(),
-        FILES_KEY: checksums(tokenizers),
+        FILES_KEY: checksums(listed),
         "decoding": dict(model.generation),
     }
     if base := base_checksum(model.weights):
         config[_BASE_KEY] = base
     return {
         C.VERSION_NAME: safe_yaml.dump({_MAKER_KEY: __version__, "format": FORMAT}),
-        **tokenizers,
+        **listed,
         C.CONFIG_NAME: safe_yaml.dump(config),
     }
 

@@ -77,7 +77,8 @@ class RepetitionPenalty(ScoreProcessor):
         return not self.options.is_beam_search
 
     def __call__(self, active: ActiveHypotheses, ids: np.ndarray, scores: np.ndarray) -> None:
-        places, penalty = _locate(ids, *_in_each_row(active.ids)), self.options.repetition_penalty
+        held = active.ids if self.tokenizer.special.has_start_token else active.ids[:, 1:]
+        places, penalty = _locate(ids, *_in_each_row(held)), self.options.repetition_penalty
         seen = scores[places]
         scores[places] = np.where(seen < 0, seen * penalty, seen / penalty)
 

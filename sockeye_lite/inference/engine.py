@@ -42,6 +42,7 @@ class Engine:
         operators = choose_operators(devices.kernels, contexts[0])
         networks = [Network(model.config, operators) for model in models]
         self._data = models[0].config.data
+        self._max_output_length = min(model.tokenizers.max_output_length or UNLIMITED for model in models)
         self._collators = [Collator(model.config, model.tokenizers) for model in models]
         self._weights = [
             Weights.holding(model.weights, network.parameters.values(), contexts)
@@ -108,7 +109,7 @@ class Engine:
     def _max_output_lengths(self, lengths: np.ndarray, options: SearchOptions) -> np.ndarray:
         """Returns the most tokens that each output may have, for sources of these lengths."""
         if options.max_output_length is not None:
-            return np.full(len(lengths), min(options.max_output_length, UNLIMITED))
+            return np.full(len(lengths), min(options.max_output_length, self._max_output_length))
         data = self._data
         marked, width = lengths + data.source_with_eos, min(options.bucket_width or UNLIMITED, UNLIMITED)
         if options.max_output_length_factor is not None:
@@ -117,7 +118,9 @@ class Engine:
             ratio = data.length_ratio[0] + options.max_output_length_num_stds * data.length_ratio[1]
             rounded = np.minimum(-(-marked // width) * width, np.maximum(marked, data.max_seq_len[0] + 1))
             limits = np.ceil(ratio * rounded) + 1
-        return np.clip(limits + len(options.forced_tokens), options.min_output_length, UNLIMITED).astype(int)
+        return np.clip(limits + len(options.forced_tokens), options.min_output_length, self._max_output_length).astype(
+            int
+        )
 
     def token_nll(self, member: int, pairs: Pairs, batching: BatchOptions) -> list[np.ndarray]:
         """Returns for each pair the negative log-likelihood of each target token and </s>, under one of the models."""

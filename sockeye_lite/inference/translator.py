@@ -13,7 +13,7 @@ import numpy as np
 from sockeye_lite import constants as C
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath
-from sockeye_lite.core.options import Options, options_by_name, parse_values, warn_of_idle_options
+from sockeye_lite.core.options import Options, flag_of, options_by_name, parse_values, warn_of_idle_options
 from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.batching import BatchOptions
 from sockeye_lite.data_io.validation_set import encode_pairs
@@ -24,8 +24,11 @@ from sockeye_lite.inference.engine import Engine
 from sockeye_lite.inference.hypotheses import Hypothesis
 from sockeye_lite.inference.options import SearchOptions, idle_warnings, override, parse_generation, search_groups
 from sockeye_lite.inference.processors import SCORE_PROCESSORS
+from sockeye_lite.inference.prompting import prompted
+from sockeye_lite.inference.segments import Segments
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.tokenization.normalization import normalize
+from sockeye_lite.tokenization.prompt import PromptOptions
 from sockeye_lite.tokenization.sentences import Sentences
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
@@ -49,13 +52,18 @@ class Translator:
     def __init__(self, models: Sequence[ModelBundle], **options: Any) -> None:
         if not models:
             raise InputError("Give at least one model.")
+        values = parse_values(options, options_by_name([*search_groups(), PromptOptions, DeviceOptions]))
+        models = [prompted(model, PromptOptions.pick(values)) for model in models]
         self._tokenizers = [model.tokenizers for model in models]
         if not all(_can_be_ensembled(self._tokenizers[0], other) for other in self._tokenizers[1:]):
-            raise InputError("The models of an ensemble need the same target vocabulary, subwords and source factors.")
-        values = parse_values(options, options_by_name([*search_groups(), DeviceOptions]))
+            raise InputError(
+                "The models of an ensemble need the same target vocabulary, subwords and source factors, "
+                "and the same prefix and languages."
+            )
         self._stored, self._given = parse_generation(models[0].generation, "The model's generation settings"), values
         self._options = SearchOptions.pick(override(self._stored, values))
         require_known_ids(self._options, len(self._tokenizers[0].target_vocab))
+        self._require_positions(values)
         self._warned: set[object] = set()
         if "ensemble_mode" in values and len(models) == 1:
             logger.warning("--ensemble-mode has no effect with one model.")
@@ -123,6 +131,7 @@ class Translator:
     ) -> list[list[Translation]]:
         """Does what `translate_nbest` does, for sources that each model's tokenizers have encoded already."""
         given = self._given | parse_values(options, options_by_name(search_groups()))
+        self._require_positions(given)
         values = override(self._stored, given)
         search = SearchOptions.pick(values) if options else self._options
         target, kinds = self._tokenizers[0].target, [SCORE_PROCESSORS[name] for name in search.score_processors]
@@ -130,31 +139,42 @@ class Translator:
         processors = [kind(kind.options_type.pick(values), target) for kind in kinds]
         self._warn_of_idle_options(given, search, [processor.options for processor in processors])
         processors += builtin_processors(search, target, excluded=excluded)
-        limit = search.max_input_len or self._max_input_length
-        # The lengths of each line's segments. A blank line has none, and an over-long one has several.
-        segments = [
-            [min(limit, length - start) for start in range(0, length, limit)] for length in sources[0].lengths.tolist()
-        ]
-        lengths = np.fromiter(itertools.chain.from_iterable(segments), np.int32)
+        prefixes = self._tokenizers[0].prefix_lengths(sources[0])
+        segments = Segments(sources[0].lengths, prefixes, search.max_input_len or self._max_input_length)
         hypotheses = iter(
             self._engine.decode(
-                [Sentences(each.ids, lengths) for each in sources],
+                list(map(segments.cut, sources)),
                 search,
                 processors,
                 excluded=excluded,
                 aligned=attention,
                 keys=[
-                    f"{line}.{part}" for line, parts in enumerate(segments, first_line) for part in range(len(parts))
+                    f"{line}.{part}"
+                    for line, parts in enumerate(segments.lengths, first_line)
+                    for part in range(len(parts))
                 ],
             )
         )
-        results = []
-        for number, line in enumerate(segments):
-            source_tokens = self._tokenizers[0].source_vocab.decode(sources[0].words(number))
+        results, markers = [], len(self._tokenizers[0].frames()[0].before)
+        for number, (line, prefix) in enumerate(zip(segments.lengths, segments.prefix_lengths, strict=True)):
+            source_tokens = self._tokenizers[0].source_vocab.decode(sources[0].words(number)[prefix:])
             ranks = list(zip(*itertools.islice(hypotheses, len(line)), strict=False)) or [()]
-            joined = [self._join(parts, line, source_tokens, search, attention) for parts in ranks]
+            joined = [self._join(parts, line, markers + prefix, source_tokens, search, attention) for parts in ranks]
             results.append(sorted(joined, key=lambda translation: translation.score))
         return results
+
+    def _require_positions(self, given: Mapping[str, Any]) -> None:
+        """Refuses length limits beyond the last position that a model has."""
+        for tokenizers in self._tokenizers:
+            for name, most in (
+                ("max_input_len", tokenizers.source.max_tokens),
+                ("max_output_length", tokenizers.max_output_length),
+                ("min_output_length", tokenizers.max_output_length),
+            ):
+                if most and (given.get(name) or 0) > most:
+                    raise InputError(
+                        f"{flag_of(name)} {given[name]} exceeds the {most} tokens that the model has positions for."
+                    )
 
     def _warn_of_idle_options(self, given: Mapping[str, Any], search: SearchOptions, in_use: list[Options]) -> None:
         """Warns only once for calls of one kind. Loading is too early: a call may add what was missing."""
@@ -169,13 +189,18 @@ class Translator:
         self,
         parts: Sequence[Hypothesis],
         lengths: list[int],
+        skipped: int,
         source_tokens: list[str],
         search: SearchOptions,
         attention: bool,
     ) -> Translation:
-        """Makes one translation of the hypotheses for a line's segments, whose sources have these `lengths`."""
+        """Makes one translation of the hypotheses for a line's segments, whose sources have these `lengths`.
+
+        The model saw `skipped` tokens before each of them: a start token or language code, and the prefix.
+        """
         target, ids = self._tokenizers[0].target, np.array([each for part in parts for each in part.ids], int)
         hidden = {*target.special.never_generated, *[target.special.unk] * search.strip_unknown_words}
+        hidden |= {each for each in ids.tolist() if target.is_control(target.vocab.entries[each])}
         forced = len(search.forced_tokens)
         shown = np.array(
             [place >= forced and each not in hidden for part in parts for place, each in enumerate(part.ids)], bool
@@ -184,7 +209,7 @@ class Translator:
         row = column = 0
         for part, length in zip(parts, lengths, strict=True):
             if weights is not None and part.alignment is not None:
-                weights[row : row + len(part.ids), column : column + length] = part.alignment[:, :length]
+                weights[row : row + len(part.ids), column : column + length] = part.alignment[:, skipped:][:, :length]
             row, column = row + len(part.ids), column + length
         tokens = target.vocab.decode(ids[shown].tolist())
         output_length = 1 + sum(part.length - 1 for part in parts)  # </s> counts once
@@ -207,7 +232,7 @@ class Translator:
         first_line: int = 1,
     ) -> list[np.ndarray]:
         """Returns for each pair -ln p of each target token and of </s>. `factors` are as in `translate_nbest`."""
-        (words, *factor_lines), references = self._source_columns(sources, factors, first_line), _clean(targets)
+        (words, *factor_lines), references = self._source_columns(sources, factors, first_line), self._clean(targets)
         if len(words) != len(references):
             raise InputError(f"There are {len(words)} sources, but {len(references)} targets.")
         if len(self._tokenizers) > 1 and self._options.ensemble_mode != "linear":
@@ -222,13 +247,22 @@ class Translator:
         ]
         return [np.log(len(pair)) - np.logaddexp.reduce(-np.stack(pair)) for pair in zip(*scores, strict=True)]
 
+    def _clean(self, lines: Iterable[str]) -> list[str]:
+        if isinstance(lines, str):
+            raise TypeError("Give a list of lines, not one string.")
+        return [normalize(line, self.tokenizers.source.pretrained) for line in lines]
+
     def _source_columns(
         self, lines: Iterable[str], factors: Sequence[Iterable[str]], first_line: int
     ) -> list[list[str]]:
         """Returns the lines of words, and the lines of each factor."""
         if not factors:
-            return self._split_factors(_clean(lines), first_line)
-        columns = [_clean(column) for column in (lines, *factors)]
+            lines = self._clean(lines)
+            if (warning := self._tokenizers[0].missing_tag_warning(lines)) and warning not in self._warned:
+                self._warned.add(warning)
+                logger.warning("%s", warning)
+            return self._split_factors(lines, first_line)
+        columns = [self._clean(column) for column in (lines, *factors)]
         if any(len(column) != len(columns[0]) for column in columns):
             raise InputError(f"Each factor needs one line for each of the {len(columns[0])} sources.")
         return columns
@@ -249,12 +283,6 @@ class Translator:
         return [[" ".join(parts[column] for parts in line) for line in tokens] for column in range(factors + 1)]
 
 
-def _clean(lines: Iterable[str]) -> list[str]:
-    if isinstance(lines, str):
-        raise TypeError("Give a list of lines, not one string.")
-    return [normalize(line) for line in lines]
-
-
 def _generation_origin(path: Path) -> str:
     folder = folder_of(path)
     return f"{folder / C.CONFIG_NAME}, under 'decoding'" if has_config(folder) else f"The generation settings of {path}"
@@ -262,4 +290,10 @@ def _generation_origin(path: Path) -> str:
 
 def _can_be_ensembled(first: TokenizerSet, other: TokenizerSet) -> bool:
     same_tokens = first.source.splits_like(other.source) and first.target.splits_like(other.target)
-    return same_tokens and first.target_vocab == other.target_vocab and len(first.factors) == len(other.factors)
+    same_prompt = first.prefixed(["text"]) == other.prefixed(["text"]) and first.frames() == other.frames()
+    return (
+        same_tokens
+        and same_prompt
+        and first.target_vocab == other.target_vocab
+        and len(first.factors) == len(other.factors)
+    )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sockeye_lite import constants as C
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.model.adapters import merge_adapters
 from sockeye_lite.model.config import ModelConfig
@@ -20,6 +21,12 @@ class ModelBundle:
     tokenizers: TokenizerSet
     weights: Mapping[str, np.ndarray]
     generation: Mapping[str, Any] = field(default_factory=dict)  # its defaults for the search flags of translate
+    # The small files of the model that this one descends from, by name, which an export back to its format needs.
+    originals: Mapping[str, bytes] = field(default_factory=dict)
+
+    def small_files(self) -> dict[str, bytes]:
+        """Returns the tokenizers and the originals, as files of a model folder or a training state."""
+        return self.tokenizers.to_files() | {C.ORIGINAL_PREFIX + name: each for name, each in self.originals.items()}
 
     def merged(self) -> "ModelBundle":
         """Returns the same model with its adapters, if it has any, merged into plain weights."""
@@ -36,3 +43,8 @@ class ModelBundle:
         if found != expected:
             raise InputError(f"The vocabularies in {origin} have {found} entries, but its config says {expected}.")
         require_fit(self.weights, Network(self.config).parameters, origin)
+
+
+def originals_among(files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Returns the originals among what `ModelBundle.small_files` gave."""
+    return {name.removeprefix(C.ORIGINAL_PREFIX): files[name] for name in files if name.startswith(C.ORIGINAL_PREFIX)}

@@ -10,6 +10,7 @@ from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.sampled_softmax import SampledVocab
 from sockeye_lite.ops import Packing
 from sockeye_lite.tokenization.sentences import Sentences
+from sockeye_lite.tokenization.tokenizer import Frame
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 from sockeye_lite.tokenization.vocab import DEFAULT_SPECIAL_IDS
 
@@ -24,15 +25,31 @@ class Collator:
         """Without `tokenizers`, the special ids are those of the vocabularies that we build."""
         default = [DEFAULT_SPECIAL_IDS] * (2 + len(config.data.factor_vocab_sizes))
         source, self.target_special, *factors = [each.special for each in tokenizers.columns] if tokenizers else default
+        source_frame, target_frame = tokenizers.frames() if tokenizers else (Frame(), Frame())
+        if target_frame.after:  # mBART's decoder starts from the language code that ends its labels
+            self.target_special = self.target_special._replace(bos=target_frame.after[-1])
+        self._source_frame, self._target_frame = source_frame, target_frame
         self._source_eos = np.array([each.eos for each in (source, *factors)], np.int32)
         self._source_unk = np.array([each.unk for each in (source, *factors)], np.int32)
         self._source_with_eos = config.data.source_with_eos
+
+    @property
+    def added_labels(self) -> list[int]:
+        """The labels that each target has beside its text: </s>, and any start token or language code."""
+        return [*self._target_frame.before, self.target_special.eos, *self._target_frame.after]
+
+    def label_count(self, pairs: Pairs) -> int:
+        """Returns the number of tokens that the model predicts for these pairs."""
+        return len(pairs.target.ids) + len(pairs) * len(self.added_labels)
 
     def source(self, source: Sentences, *, seed: int = 0, first_row: int = 0) -> Feed:
         """Returns the encoder's inputs. `seed` and `first_row` determine the dropout masks."""
         with_eos = (source.lengths == 0) | self._source_with_eos  # attention needs at least one row
         ids = np.insert(source.ids, (source.starts + source.lengths)[with_eos], self._source_eos, axis=0)
-        packing = Packing(source.lengths + with_eos, seed=derive_seed(seed, "source"), first_row=first_row)
+        lengths, frame = source.lengths + with_eos, self._source_frame
+        if frame.size:
+            ids = _framed(Sentences(ids, lengths), frame.before, frame.after)[:, None]
+        packing = Packing(lengths + frame.size, seed=derive_seed(seed, "source"), first_row=first_row)
         return {"source": packing, **{f"source_ids.{number}": column for number, column in enumerate(ids.T)}}
 
     def pairs(
@@ -49,12 +66,13 @@ class Collator:
         The model reads `noised`, a copy of the batch after word dropout, and predicts `batch`.
         """
         inputs, target, first = (noised or batch).take(numbers), batch.target.take(numbers), int(numbers[0])
-        source_row = batch.source.starts[first] + first * self._source_with_eos
-        labels = np.insert(target.ids[:, 0], target.starts + target.lengths, self.target_special.eos)
+        source_row = batch.source.starts[first] + first * (self._source_with_eos + self._source_frame.size)
+        before, ending = self._target_frame.before, (self.target_special.eos, *self._target_frame.after)
+        labels, added = _framed(target, before, ending), len(before) + len(ending)
         feed = {
             **self.source(inputs.source, seed=seed, first_row=source_row),
-            "target": Packing(target.lengths + 1, seed=seed, first_row=batch.target.starts[first] + first),
-            "previous_ids": np.insert(inputs.target.ids[:, 0], target.starts, self.target_special.bos),
+            "target": Packing(target.lengths + added, seed=seed, first_row=batch.target.starts[first] + first * added),
+            "previous_ids": _framed(inputs.target, (self.target_special.bos, *before), ending[:-1]),
             "labels": labels,
         }
         if sampled:
@@ -69,3 +87,10 @@ class Collator:
 
         source = dropped(batch.source, rates[0], self._source_unk)
         return Pairs(source, dropped(batch.target, rates[1], np.int32(self.target_special.unk)))
+
+
+def _framed(sentences: Sentences, before: tuple[int, ...], after: tuple[int, ...]) -> np.ndarray:
+    """Returns the ids of all sentences end to end, each with `before` and `after` around it."""
+    bounds = np.stack([sentences.starts, sentences.starts + sentences.lengths], axis=1)
+    places = bounds.repeat([len(before), len(after)], axis=1).ravel()
+    return np.insert(sentences.ids[:, 0], places, np.tile(before + after, len(sentences)))

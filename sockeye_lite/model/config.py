@@ -54,6 +54,12 @@ class ModelOptions(Options):
     )
     embed_dropout: tuple[float, float] = option(0.0, "Dropout on the embeddings.", minimum=0, below=1)
 
+    # Only imported models need these, so they have no flags.
+    output_bias: bool = option(True, "A bias in the output layer.", fixed=True, flag=False)
+    zero_start_id: int | None = option(
+        None, "The decoder reads this id as zeros, as Marian starts.", minimum=0, fixed=True, flag=False
+    )
+
     @property
     def ties_embeddings(self) -> bool:
         return self.weight_tying and "src_trg" in self.weight_tying_type
@@ -100,6 +106,14 @@ class ModelConfig:
         parsed = parse_values(values, options_by_name([DataShape, AdapterOptions]) | architecture_options())
         encoder, decoder = (stack.options_type.pick(parsed) for stack in options.stacks)
         return cls(DataShape.pick(parsed), options, encoder, decoder, AdapterOptions.pick(parsed))
+
+    @classmethod
+    def imported(cls, values: Mapping[str, Any], origin: str) -> "ModelConfig":
+        """Does what `from_values` does, for values that come from the file `origin` of another program."""
+        try:
+            return cls.from_values(values)
+        except InputError as error:
+            raise InputError(f"{origin} describes no model that can be computed: {error}") from None
 
     def to_values(self) -> dict[str, Any]:
         groups = [self.data, self.options, self.encoder_options, self.decoder_options]

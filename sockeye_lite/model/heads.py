@@ -14,7 +14,7 @@ class Logits:
     ops: Operators
     hidden: Symbol  # (T, D)
     weight: Symbol  # (V, D)
-    bias: Symbol  # (V,)
+    bias: Symbol | None  # (V,)
     vocab_size: int
 
     def values(self) -> Symbol:
@@ -29,14 +29,16 @@ class Logits:
 class OutputHead:
     """A linear layer onto the target vocabulary."""
 
-    def __init__(self, scope: Scope, vocab_size: int, width: int, *, tied_to: Parameter | None) -> None:
+    def __init__(self, scope: Scope, vocab_size: int, width: int, *, tied_to: Parameter | None, bias: bool) -> None:
         self._ops = scope.ops
         self.weight = tied_to or scope.table("weight", vocab_size, width)
-        self.bias = scope.vector("bias", vocab_size)
+        self.bias = scope.vector("bias", vocab_size) if bias else None
 
     def __call__(self, hidden: Symbol) -> Logits:
-        return Logits(self._ops, hidden, self.weight.symbol, self.bias.symbol, self.weight.shape[0])
+        bias = self.bias.symbol if self.bias else None
+        return Logits(self._ops, hidden, self.weight.symbol, bias, self.weight.shape[0])
 
     def for_tokens(self, hidden: Symbol, ids: Symbol, count: int, offsets: Symbol) -> Logits:
         """Returns the logits of only these `ids` (count,), with `offsets` (count,) added."""
-        return Logits(self._ops, hidden, self.weight.look_up(ids), mx.sym.take(self.bias.symbol, ids) + offsets, count)
+        bias = mx.sym.take(self.bias.symbol, ids) + offsets if self.bias else offsets
+        return Logits(self._ops, hidden, self.weight.look_up(ids), bias, count)

@@ -44,7 +44,9 @@ class Network:
                 f"not {widths[1]}."
             )
         tied_to = self.target_table if options.ties_output else None
-        self.head = OutputHead(scope / "output", data.target_vocab_size, self.decoder.width, tied_to=tied_to)
+        self.head = OutputHead(
+            scope / "output", data.target_vocab_size, self.decoder.width, tied_to=tied_to, bias=options.output_bias
+        )
 
     def encode(self, source: Rows) -> Symbol:
         """Returns the encoder's output (source rows, encoder width) for the inputs of `Collator.source`."""
@@ -56,7 +58,11 @@ class Network:
 
     def embed_target(self, ids: Symbol, target: Rows) -> Symbol:
         """Returns the decoder's input: (target rows,) to (target rows, embedding width)."""
-        return self.ops.dropout(self.target_table.look_up(ids), target.dropout(self.config.options.embed_dropout[1]))
+        embedded, options = self.target_table.look_up(ids), self.config.options
+        if options.zero_start_id is not None:
+            is_token = mx.sym.cast(ids, "float32") != options.zero_start_id
+            embedded = mx.sym.broadcast_mul(embedded, mx.sym.BlockGrad(mx.sym.expand_dims(is_token, 1)))
+        return self.ops.dropout(embedded, target.dropout(options.embed_dropout[1]))
 
     def unrolled_lengths(self, feed: Feed) -> tuple[int | None, int | None]:
         """Returns the longest source and target of a feed, or None for a side whose graph does not depend on it."""

@@ -1,6 +1,7 @@
 """The sampled softmax: an update computes the output layer for a part of the vocabulary."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,10 +20,12 @@ class SampledVocab:
     log_weights: np.ndarray  # (N,): ln of how many tokens each stands for, which makes the softmax's sum unbiased
 
     @classmethod
-    def draw(cls, batch: Pairs, vocab_size: int, eos_id: int, samples: int, seed: int) -> "SampledVocab | None":
-        """Draws at least `samples` negatives. Returns None if that would leave no token out."""
+    def draw(
+        cls, batch: Pairs, vocab_size: int, added_labels: int | Sequence[int], samples: int, seed: int
+    ) -> "SampledVocab | None":
+        """Draws at least `samples` negatives, or returns None if that leaves no token out. `added_labels` hold </s>."""
         used = np.zeros(vocab_size, bool)
-        used[batch.target.ids[:, 0]] = used[eos_id] = True
+        used[batch.target.ids[:, 0]] = used[np.array(added_labels)] = True
         own, others = np.flatnonzero(used), np.flatnonzero(~used)
         count = math.ceil((len(own) + samples) / _SIZE_STEP) * _SIZE_STEP - len(own)
         if count >= len(others):

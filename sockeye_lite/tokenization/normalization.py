@@ -1,8 +1,15 @@
-"""The Unicode normalisation that all text goes through."""
+"""The Unicode normalisation that all text goes through, unless a pretrained tokenizer reads it."""
 
 import unicodedata
 
 
-def normalize(text: str) -> str:
-    """Composes accents (NFC), and drops the byte order marks that joining files leaves behind."""
-    return text if text.isascii() else unicodedata.normalize("NFC", text.replace("\ufeff", ""))
+def normalize(text: str, verbatim: bool = False) -> str:
+    """Composes accents (NFC), and drops the byte order marks that joining files leaves behind.
+
+    With `verbatim`, it only drops such a mark at the beginning of a line.
+    """
+    if text.isascii():
+        return text
+    if verbatim:
+        return text.replace("\n\ufeff", "\n").removeprefix("\ufeff")
+    return unicodedata.normalize("NFC", text.replace("\ufeff", ""))

@@ -3,6 +3,7 @@
 import io
 import logging
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.seeds import generator
@@ -22,14 +23,8 @@ class SentencePieceTokenizer(Tokenizer):
     subwords_values = ("bpe:N", "unigram:N", "char")
 
     def __init__(self, vocab: Vocab | None = None, model: bytes | None = None) -> None:
-        import sentencepiece
-
         super().__init__(vocab, model)
-        self.processor = sentencepiece.SentencePieceProcessor()
-        try:
-            self.processor.LoadFromSerializedProto(model or b"")
-        except (RuntimeError, ValueError, OSError):
-            raise InputError("not a SentencePiece model.") from None
+        self.processor = load_sentencepiece(model)
 
     @classmethod
     def learn(cls, subwords: Subwords, lines: Iterable[str]) -> Tokenizer:
@@ -45,6 +40,18 @@ class SentencePieceTokenizer(Tokenizer):
 
     def detokenize(self, tokens: Sequence[str]) -> str:
         return " ".join("".join(tokens).replace(WORD_START, " ").split())
+
+
+def load_sentencepiece(model: bytes | None) -> Any:
+    """Returns the library's processor for the content of a model file."""
+    import sentencepiece
+
+    processor = sentencepiece.SentencePieceProcessor()
+    try:
+        processor.LoadFromSerializedProto(model or b"")
+    except (RuntimeError, ValueError, OSError):
+        raise InputError("not a SentencePiece model.") from None
+    return processor
 
 
 def _train(subwords: Subwords, sample: list[str]) -> bytes:

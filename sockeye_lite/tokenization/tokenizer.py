@@ -3,12 +3,24 @@
 import copy
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import ClassVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 from sockeye_lite.core.registry import Registry
 from sockeye_lite.tokenization.sentences import Sentences
 from sockeye_lite.tokenization.vocab import SpecialIds, Vocab
+
+
+class Frame(NamedTuple):
+    """The ids that go around a text: before it, and after its </s>."""
+
+    before: tuple[int, ...] = ()
+    after: tuple[int, ...] = ()
+    language: int | None = None  # the one of them that names the language
+
+    @property
+    def size(self) -> int:
+        return len(self.before) + len(self.after)
 
 
 class Tokenizer(ABC):
@@ -16,6 +28,10 @@ class Tokenizer(ABC):
 
     # The values of --subwords that learn one, where N stands for a number. Default: its registered name.
     subwords_values: ClassVar[tuple[str, ...] | None] = None
+    # It came with a model that another program trained, so it gets text as it is, without our normalisation.
+    pretrained: ClassVar[bool] = False
+    knows_all_text: ClassVar[bool] = False  # no character is ever unknown to it
+    max_tokens: int | None = None  # the longest text that its model has positions for
 
     def __init__(self, vocab: Vocab | None = None, model: bytes | None = None) -> None:
         """`model` is whatever else the tokenizer needs. It is stored with the vocabulary, and given back on loading."""
@@ -44,6 +60,32 @@ class Tokenizer(ABC):
     @property
     def special(self) -> SpecialIds:
         return self.vocab.special
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """JSON values to store. If there are any, the constructor gets them back as a third argument."""
+        return {}
+
+    def frame(self, language: str | None, flag: str) -> Frame:
+        """Returns the tokens around a text in this language. `flag` names the language's option in messages."""
+        return Frame()
+
+    @property
+    def tags(self) -> Mapping[str, str]:
+        """The tokens, by language code, with which a source may begin to choose the language of its translation."""
+        return {}
+
+    def split_tag(self, line: str) -> tuple[str, str]:
+        """Returns the language tag that a line begins with, if any, and the rest."""
+        return "", line
+
+    def is_control(self, token: str) -> bool:
+        """Says whether a token that the model may generate stands for no text."""
+        return False
+
+    def extensible(self) -> "Tokenizer":
+        """Returns a tokenizer whose unknown tokens are fit to be added to the vocabulary."""
+        return self
 
     def with_vocab(self, vocab: Vocab) -> "Tokenizer":
         """Returns a copy that splits text in the same way, and takes its ids from `vocab`."""

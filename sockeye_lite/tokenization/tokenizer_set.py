@@ -1,5 +1,6 @@
 """A model's tokenizers for source, target and source factors, and the files that store them."""
 
+import dataclasses
 import json
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -12,8 +13,11 @@ import numpy as np
 from sockeye_lite import constants as C
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import read_bytes, reading
+from sockeye_lite.tokenization.languages import find_language
+from sockeye_lite.tokenization.normalization import normalize
+from sockeye_lite.tokenization.prompt import PromptOptions
 from sockeye_lite.tokenization.sentences import Sentences
-from sockeye_lite.tokenization.tokenizer import TOKENIZERS, Tokenizer
+from sockeye_lite.tokenization.tokenizer import TOKENIZERS, Frame, Tokenizer
 from sockeye_lite.tokenization.vocab import SpecialIds, Vocab
 from sockeye_lite.tokenization.words import WordTokenizer
 
@@ -29,6 +33,11 @@ class TokenizerSet:
     source: Tokenizer
     target: Tokenizer
     factors: tuple[Tokenizer, ...] = ()
+    prompt: PromptOptions = PromptOptions()
+
+    def __post_init__(self) -> None:
+        if self.factors and self.prompt.source_prefix:
+            raise InputError("--source-prefix has no source factors, so a model with factors cannot take one.")
 
     @classmethod
     def of_words(cls, source: Vocab, target: Vocab, *factors: Vocab) -> "TokenizerSet":
@@ -43,7 +52,66 @@ class TokenizerSet:
     def with_vocabs(self, vocabs: Sequence[Vocab]) -> "TokenizerSet":
         """Returns a copy with other vocabularies, which come in the order of `columns`."""
         source, target, *factors = (each.with_vocab(vocab) for each, vocab in zip(self.columns, vocabs, strict=True))
-        return TokenizerSet(source, target, tuple(factors))
+        return TokenizerSet(source, target, tuple(factors), self.prompt)
+
+    def with_prompt(self, options: PromptOptions) -> "TokenizerSet":
+        """Returns a copy with the prefix and languages that `options` give. An empty value removes one."""
+        values = self.prompt.given() | {
+            name: normalize(value, self.source.pretrained).strip() for name, value in options.given().items()
+        }
+        return dataclasses.replace(self, prompt=PromptOptions(**{name: each or None for name, each in values.items()}))
+
+    def extensible(self) -> "TokenizerSet":
+        """Returns tokenizers whose unknown tokens are fit to be added to the vocabularies."""
+        return dataclasses.replace(self, source=self.source.extensible(), target=self.target.extensible())
+
+    def frames(self) -> tuple[Frame, Frame]:
+        """Returns the tokens around a source and around a target. It refuses languages that the model lacks."""
+        self._default_tag()
+        return (
+            self.source.frame(self.prompt.source_lang, "--source-lang"),
+            self.target.frame(self.prompt.target_lang, "--target-lang"),
+        )
+
+    @property
+    def max_output_length(self) -> int | None:
+        """The most tokens that the decoder has positions for, with a forced start token or language code."""
+        return self.target.max_tokens and self.target.max_tokens + self.frames()[1].size
+
+    def missing_tag_warning(self, lines: Sequence[str]) -> str | None:
+        """Returns a warning if nothing tells a model that reads tags into which language a line is to go."""
+        tags = self.source.tags
+        if len(tags) < 2 or all(
+            self.source.split_tag(line)[0] in tags.values() for line in self.prefixed(lines) if line.strip()
+        ):
+            return None
+        return (
+            "The model writes several languages, and a line does not say which. Give --target-lang, or begin each "
+            f"line with a tag such as {min(tags.values())}. The codes are {', '.join(sorted(tags))}."
+        )
+
+    def _default_tag(self) -> str:
+        tags, language = self.source.tags, self.prompt.target_lang
+        return tags[find_language(language, tags, "--target-lang")] if tags and language else ""
+
+    def prefixed(self, lines: Sequence[str]) -> Sequence[str]:
+        """Returns source lines with the language tag and the prefix before them. Blank lines stay blank."""
+        tag, prefix = self.source.split_tag(self.prompt.source_prefix or "")
+        tag = tag or self._default_tag()
+        if not (tag or prefix):
+            return lines
+        parts = map(self.source.split_tag, lines)
+        return [" ".join(filter(None, (own or tag, prefix, text))) if text.strip() else "" for own, text in parts]
+
+    def prefix_lengths(self, sources: Sentences) -> np.ndarray:
+        """Returns how many of each source's first tokens are its language tag and the prefix."""
+        prefix = self.source.split_tag(self.prompt.source_prefix or "")[1]
+        lengths = np.full(len(sources), len(self.source.tokenize(prefix)))
+        if self.source.pretrained:
+            filled = sources.lengths > 0
+            firsts = self.source_vocab.decode(sources.ids[sources.starts[filled], 0].tolist())
+            lengths[filled] += np.array([bool(self.source.split_tag(token)[0]) for token in firsts], int)
+        return np.minimum(lengths, sources.lengths)
 
     @property
     def source_vocab(self) -> Vocab:
@@ -60,12 +128,11 @@ class TokenizerSet:
     def encode_source(
         self, lines: Sequence[str], *factors: Sequence[str], line_numbers: Sequence[int] | None = None
     ) -> Sentences:
-        """Encodes source lines with their factors. Each of `factors` has lines with one value per word."""
+        """Encodes source lines with the prefix, and their factors. Each of `factors` has one value per word."""
         if len(factors) != len(self.factors):
             raise InputError(f"The model takes {len(self.factors)} source factors, but {len(factors)} are given.")
-        columns = [
-            each.encode(text) for each, text in zip((self.source, *self.factors), (lines, *factors), strict=True)
-        ]
+        texts = (self.prefixed(lines), *factors)
+        columns = [each.encode(text) for each, text in zip((self.source, *self.factors), texts, strict=True)]
         require_parallel_factors([column.lengths for column in columns], line_numbers or range(1, len(lines) + 1))
         return Sentences(np.hstack([column.ids for column in columns]), columns[0].lengths)
 
@@ -82,7 +149,7 @@ class TokenizerSet:
         """Returns the content of each file by name: vocabularies, subword models, and a description of both sides."""
         sides = {"source": self.source, "target": self.target}
         sources = enumerate((self.source, *self.factors))
-        description = {side: _describe(tokenizer) for side, tokenizer in sides.items()}
+        description = {side: _describe(tokenizer) for side, tokenizer in sides.items()} | self.prompt.given()
         return {
             **{C.SOURCE_VOCAB_NAME.format(number): tokenizer.vocab.to_json() for number, tokenizer in sources},
             C.TARGET_VOCAB_NAME: self.target.vocab.to_json(),
@@ -96,7 +163,8 @@ class TokenizerSet:
         factors: list[Tokenizer] = []
         while (name := C.SOURCE_VOCAB_NAME.format(len(factors) + 1)) in files:
             factors.append(WordTokenizer(Vocab.from_json(files[name], str(folder / name))))
-        return cls(_read_side("source", files, folder), _read_side("target", files, folder), tuple(factors))
+        source, target = _read_side("source", files, folder), _read_side("target", files, folder)
+        return cls(source, target, tuple(factors), PromptOptions.pick(json.loads(files.get(C.TOKENIZERS_NAME, "{}"))))
 
     @classmethod
     def load(cls, folder: Path) -> "TokenizerSet":
@@ -110,6 +178,7 @@ def _describe(tokenizer: Tokenizer) -> dict[str, Any]:
         "type": TOKENIZERS.name_of(type(tokenizer)),
         "has_model": tokenizer.model is not None,
         "special_ids": tokenizer.special._asdict(),
+        **({"settings": tokenizer.settings} if tokenizer.settings else {}),
     }
 
 
@@ -119,20 +188,21 @@ def _read_side(side: str, files: Mapping[str, bytes], folder: Path) -> Tokenizer
         try:
             stored = json.loads(files[C.TOKENIZERS_NAME])[side]
             kind, has_model = str(stored["type"]), stored["has_model"]
+            settings = [dict(stored["settings"])] if "settings" in stored else []
             special = SpecialIds(**{name: int(number) for name, number in stored["special_ids"].items()})
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
             raise InputError(f"{folder / C.TOKENIZERS_NAME} is damaged.") from None
     else:  # format 1
-        has_model, special = model_name in files, SpecialIds()
+        has_model, special, settings = model_name in files, SpecialIds(), []
         kind = "sentencepiece" if has_model else "words"
     for name in (vocab_name, model_name) if has_model else (vocab_name,):
         if name not in files:
             raise InputError(f"{folder / name} is missing.")
     tokenizer, vocab = TOKENIZERS[kind], Vocab.from_json(files[vocab_name], str(folder / vocab_name), special)
     try:
-        return tokenizer(vocab, files[model_name] if has_model else None)
+        return tokenizer(vocab, files[model_name] if has_model else None, *settings)
     except InputError as error:
-        raise InputError(f"{folder / model_name}: {error}") from None
+        raise InputError(f"{folder / (model_name if has_model else C.TOKENIZERS_NAME)}: {error}") from None
 
 
 def require_parallel_factors(lengths: Sequence[Collection[int]], line_numbers: Sequence[int]) -> None:

@@ -23,6 +23,11 @@ class SpecialIds(NamedTuple):
         """The ids that no output may hold. Some models begin with the id that also ends a sentence."""
         return sorted({self.pad, self.bos} - {self.eos})
 
+    @property
+    def has_start_token(self) -> bool:
+        """False for Marian, which starts from zeros and pads with a mask. `eos` then stands in for both."""
+        return not self.pad == self.bos == self.eos
+
 
 DEFAULT_SPECIAL_IDS = SpecialIds()
 

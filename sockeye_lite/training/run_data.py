@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.core.options import option
+from sockeye_lite.core.options import flag_of, option
 from sockeye_lite.data_io.corpus import Corpus
 from sockeye_lite.data_io.corpus_builder import CorpusOptions, corpus_in_memory
 from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths, warn_of_idle_table_flags
 from sockeye_lite.data_io.pipes import Pipes
 from sockeye_lite.data_io.prepared import open_prepared
 from sockeye_lite.data_io.validation_set import ValidationSet, read_validation_set, split_off
+from sockeye_lite.tokenization.prompt import PromptOptions
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
 logger = logging.getLogger(__name__)
@@ -144,17 +145,28 @@ def _has_unknown_tokens(corpus: Corpus) -> bool:
     return any(source in pairs.source.ids[:, 0] or target in pairs.target.ids for pairs in blocks)
 
 
+def _require_same_prompt(corpus: Corpus, options: PromptOptions) -> None:
+    """Refuses another prefix or language than that of the preparation, which is part of the data's ids."""
+    prepared, wanted = corpus.tokenizers.prompt.given(), corpus.tokenizers.with_prompt(options).prompt.given()
+    for name in options.given():
+        if prepared.get(name) != wanted.get(name):
+            had = f"with {flag_of(name)} {prepared[name]}" if name in prepared else f"without {flag_of(name)}"
+            raise InputError(f"{corpus.name} was prepared {had}. Leave the flag out, or prepare the data with it.")
+
+
 def _open_prepared(options: RunDataOptions, resumed: TokenizerSet | None) -> list[Corpus]:
     if any([*options.source, *options.target, *options.parallel, *options.source_factors]):
         raise InputError("Give the training data as text or as --prepared-data, not both.")
+    corpora = [open_prepared(Path(folder)) for folder in options.prepared_data]
+    other_lengths = ["--max-seq-len"] * (options.max_seq_len != corpora[0].max_lengths)
     if unused := set(options.changed_flags()) & {
         *_VOCABULARY_FLAGS,
-        "--max-seq-len",
+        *other_lengths,
         "--source-vocab",
         "--target-vocab",
     }:
         logger.warning("%s: no effect, as prepared data keeps those of its preparation.", ", ".join(sorted(unused)))
-    corpora = [open_prepared(Path(folder)) for folder in options.prepared_data]
+    _require_same_prompt(corpora[0], options)
     for corpus in corpora:
         if corpus.tokenizers.to_files() != (resumed or corpora[0].tokenizers).to_files():
             other = "the run that is resumed" if resumed else corpora[0].name

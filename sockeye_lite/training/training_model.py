@@ -220,7 +220,7 @@ class TrainingModel(Stateful):
             return replica.backpropagate([collate() for collate in own], self._options.label_smoothing)
 
         scores = self.communicator.sum(np.sum(self._workers.map(backpropagate, self._replicas, feeds), axis=0))
-        tokens, rate, norm = sum(batch.target_tokens for batch in batches), self.lr_scheduler(self.updates), math.nan
+        tokens, rate, norm = sum(map(self._collator.label_count, batches)), self.lr_scheduler(self.updates), math.nan
         if np.isfinite(scores).all():
             norm = self._weight_update.step(self._all_reduce(), 1 / tokens, rate, self.updates)
             self._weights.publish()
@@ -259,9 +259,9 @@ class TrainingModel(Stateful):
         return self._collator.word_dropout(batch, rates, generator(seed, "words")) if any(rates) else None
 
     def _sampled(self, batch: Pairs, seed: int) -> SampledVocab | None:
-        size, eos_id = self.config.data.target_vocab_size, self._collator.target_special.eos
+        size, added = self.config.data.target_vocab_size, self._collator.added_labels
         samples = self._options.softmax_samples
-        return SampledVocab.draw(batch, size, eos_id, samples, seed) if samples else None
+        return SampledVocab.draw(batch, size, added, samples, seed) if samples else None
 
     def _shards(self, batch: Pairs) -> list[np.ndarray]:
         """Returns the numbers of the pairs that each of this rank's contexts trains on."""
@@ -297,7 +297,7 @@ class TrainingModel(Stateful):
                 sums[number] = self._replicas[place].score(feed).sum(axis=0, dtype=np.float64)
 
         self._workers.map(score, range(len(self._replicas)))
-        return Evaluation(pairs.target_tokens, *self.communicator.sum(sums).sum(axis=0).tolist())
+        return Evaluation(self._collator.label_count(pairs), *self.communicator.sum(sums).sum(axis=0).tolist())
 
     @contextlib.contextmanager
     def averaged(self) -> Iterator[None]:

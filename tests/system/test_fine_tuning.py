@@ -200,7 +200,7 @@ def test_a_bare_sockeye_file_loads_under_the_flags_that_trained_it(tune, child, 
     parent = SOCKEYE / "1.18.106-cnn-rnn"
     model = load_model(parent)
     flags = model.config.options.plain() | model.config.encoder_options.plain() | model.config.decoder_options.plain()
-    flags = {name: value for name, value in flags.items() if value and name != "num_embed"} | {"num_embed": 8}
+    flags = {name: value for name, value in flags.items() if value and name != "output_bias"} | {"num_embed": 8}
     vocabs = {"source_vocab": parent / "vocab.src.0.json", "target_vocab": parent / "vocab.trg.0.json"}
     log_of(tune(params=shutil.copy(parent / "params.best", tmp_path / "weights"), max_seq_len=24, **vocabs, **flags))
     assert same(weights_of(child), model.weights) == {True}

@@ -44,9 +44,10 @@ class CorpusReader(ABC):
 
     def chunks(self) -> Iterator[TextChunk]:
         """Yields the rows in chunks, with their text normalised."""
+        verbatim = self.files[0].verbatim
         for rows in in_chunks(self.rows(), lambda row: sum(map(len, row[1]))):
             line_numbers, texts = zip(*rows, strict=True)
-            columns = [list(map(normalize, column)) for column in zip(*texts, strict=True)]
+            columns = [[normalize(text, verbatim) for text in column] for column in zip(*texts, strict=True)]
             yield TextChunk(self.name, line_numbers, columns)
 
 

@@ -1,1 +1,3 @@
-"""The model folders of Hugging Face transformers."""
+"""Hugging Face models: folders as transformers writes them, and hf:ORG/NAME from the hub."""
+
+from sockeye_lite.formats.huggingface import folder  # noqa: F401 (it registers itself)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -39,8 +40,8 @@ class PretrainedOptions(TextOptions):
 
     params: str | None = option(
         None,
-        "Start from a params file or a model folder, ours or Sockeye's. A folder's architecture and vocabularies "
-        "become the defaults.",
+        "Start from a params file or a model: a folder of ours, Sockeye, Hugging Face or Marian, an OPUS-MT zip, or "
+        "hf:ORG/NAME. A model's architecture, vocabularies and search settings become the defaults.",
         aliases=("-p",),
         path=True,
         common=True,
@@ -86,6 +87,25 @@ def require_whole_base(options: PretrainedOptions, parent: ModelBundle | None, t
             raise InputError(
                 f"--lora-rank freezes all but the adapters, and {cause} that would stay random. "
                 "Leave out one or the other. Without --lora-rank, --freeze can limit what is trained."
+            )
+
+
+def inherited_options(parent: ModelBundle) -> dict[str, Any]:
+    """Returns the options that a child takes from its parent unless they are given, and its `generation` settings."""
+    generation = dict(parent.generation)
+    decoding = {
+        f"decode_{name}": generation[name] for name in ("beam_size", "length_penalty_alpha") if name in generation
+    }
+    return {**parent.config.to_values(), **decoding, "generation": generation}
+
+
+def require_parent_tokens(parent: TokenizerSet, child: TokenizerSet) -> None:
+    """Refuses data whose ids are not those of a parent that brings a pretrained tokenizer."""
+    for old, new in zip(parent.columns, child.columns, strict=False):
+        if old.pretrained and not (old.splits_like(new) and old.vocab.entries == new.vocab.entries[: len(old.vocab)]):
+            raise InputError(
+                "The model of --params works only with its own tokenizer. Leave out --source-vocab and "
+                "--target-vocab, and prepare data with --like and that model."
             )
 
 
@@ -179,7 +199,9 @@ class _Parent:
                     and vocab != old[name]
                     and self.weights[name].shape[1:] == fresh[name].shape[1:]
                 ):
-                    self.weights[name], kept = move_rows(self.weights[name], old[name], fresh[name], vocab)
+                    self.weights[name], kept = move_rows(
+                        self.weights[name], old[name], fresh[name], vocab, around_mean=tokenizers.target.pretrained
+                    )
                     logger.info("Remapped %s by token: kept %d rows, %d are new.", name, kept, len(vocab) - kept)
 
     def require_same_arithmetic(self, *, lenient: bool) -> None:

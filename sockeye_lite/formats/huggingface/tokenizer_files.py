@@ -1,0 +1,177 @@
+"""Reads the tokenizer files of a Hugging Face folder: which tokens there are, and how text splits into them."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.formats.huggingface.json_files import parse_object
+from sockeye_lite.tokenization.pretrained import PretrainedTokenizer
+from sockeye_lite.tokenization.pretrained_bytes import ByteTokenizer
+from sockeye_lite.tokenization.pretrained_json import ByteLevelBPE, JsonTokenizer
+from sockeye_lite.tokenization.pretrained_pieces import PretrainedSentencePiece
+from sockeye_lite.tokenization.subwords import load_sentencepiece
+
+SENTINEL = re.compile(r"<extra_id_\d+>")
+_FAIRSEQ_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
+_CONTROLS = {*_FAIRSEQ_SPECIALS, "<mask>"}
+
+# Older folders do not list their language codes, which follow the pieces in this order.
+_MBART_CODES = (
+    "ar_AR cs_CZ de_DE en_XX es_XX et_EE fi_FI fr_XX gu_IN hi_IN it_IT ja_XX kk_KZ ko_KR lt_LT lv_LV my_MM ne_NP nl_XX "
+    "ro_RO ru_RU si_LK tr_TR vi_VN zh_CN"
+)
+_MBART50_CODES = _MBART_CODES + (
+    " af_ZA az_AZ bn_IN fa_IR he_IL hr_HR id_ID ka_GE km_KH mk_MK ml_IN mn_MN mr_IN pl_PL ps_AF pt_XX sv_SE sw_KE ta_IN"
+    " te_IN th_TH tl_XX uk_UA ur_PK xh_ZA gl_ES sl_SI"
+)
+_M2M100_CODES = {
+    "m2m100": "af am ar ast az ba be bg bn br bs ca ceb cs cy da de el en es et fa ff fi fr fy ga gd gl gu ha he hi hr "
+    "ht hu hy id ig ilo is it ja jv ka kk km kn ko lb lg ln lo lt lv mg mk ml mn mr ms my ne nl no ns oc or pa pl ps "
+    "pt ro ru sd si sk sl so sq sr ss su sv sw ta th tl tn tr uk ur uz vi wo xh yi yo zh zu",
+    "wmt21": "en ha is ja cs ru zh de",
+}
+
+
+@dataclass
+class Pieces:
+    """One side's tokenizer, before it is fitted to the rows of a model."""
+
+    kind: type[PretrainedTokenizer]
+    model: bytes | None
+    tokens: dict[int, str]  # by id
+    controls: set[str] = field(default_factory=set)  # special tokens, which a text never produces
+    added: set[str] = field(default_factory=set)  # tokens that are found whole in a text
+
+    def add(self, number: int, token: str, *, special: bool) -> None:
+        self.tokens[number] = token
+        is_control = (special or token in _CONTROLS or token in self.controls) and not SENTINEL.fullmatch(token)
+        (self.controls if is_control else self.added).add(token)
+
+
+class TokenizerFiles:
+    """The tokenizer files of one folder. A family's method returns its `Pieces`."""
+
+    def __init__(self, files: Mapping[str, bytes], folder: Path) -> None:
+        self.files, self.folder = files, folder
+        self.config = self._json("special_tokens_map.json") | self._json("tokenizer_config.json")
+
+    def marian(self, side: str) -> Pieces:
+        separate = side == "target" and self.config.get("separate_vocabs")
+        tokens = self._vocab("target_vocab.json" if separate else "vocab.json")
+        self._sentencepiece(f"{side}.spm")
+        return self._with_added(Pieces(PretrainedSentencePiece, self.files[f"{side}.spm"], tokens))
+
+    def byt5(self) -> Pieces:
+        sentinels = [f"<extra_id_{number}>" for number in range(self._extra_ids(125))]
+        tokens = dict(enumerate(["<pad>", "</s>", "<unk>", *map(chr, range(256)), *sentinels]))
+        return self._with_added(Pieces(ByteTokenizer, None, tokens, added=set(sentinels)))
+
+    def t5(self) -> Pieces:
+        if "tokenizer.json" in self.files:
+            return self._described(self._json("tokenizer.json"))
+        sentinels = [f"<extra_id_{number}>" for number in reversed(range(self._extra_ids(100)))]
+        tokens = dict(enumerate([*self._sentencepiece("spiece.model"), *sentinels]))
+        return self._with_added(Pieces(PretrainedSentencePiece, self.files["spiece.model"], tokens, added={*sentinels}))
+
+    def bart(self) -> Pieces:
+        if "tokenizer.json" in self.files:
+            return self._described(self._json("tokenizer.json"))
+        lines = self._file("merges.txt").decode().splitlines()
+        vocab = {token: number for number, token in self._vocab("vocab.json").items()}
+        prefix_space = bool(self.config.get("add_prefix_space"))
+        added = self._with_added(Pieces(ByteLevelBPE, None, {}))
+        model = {"type": "BPE", "vocab": vocab, "merges": [each for each in lines if each and each[:8] != "#version"]}
+        return self._described(
+            {
+                "version": "1.0",
+                "added_tokens": [_added_token(*each, each[1] in added.controls) for each in added.tokens.items()],
+                "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": prefix_space, "trim_offsets": True},
+                "model": model,
+            }
+        )
+
+    def fairseq(self, family: str) -> Pieces:
+        """mBART, mBART-50 and NLLB put four special tokens where SentencePiece has three, and the codes at the end."""
+        if "tokenizer.json" in self.files:
+            return self._described(self._json("tokenizer.json"))
+        codes = {"mbart": _MBART_CODES, "mbart50": _MBART50_CODES}  # NLLB's order varies, so a folder must list its ids
+        name, last = "sentencepiece.bpe.model", [*codes[family].split(), "<mask>"] if family in codes else []
+        tokens = dict(enumerate([*_FAIRSEQ_SPECIALS, *self._sentencepiece(name)[3:], *last]))
+        return self._with_added(Pieces(PretrainedSentencePiece, self.files[name], tokens, set(last)))
+
+    def m2m100(self) -> Pieces:
+        name, tokens = "sentencepiece.bpe.model", self._vocab("vocab.json")
+        self._sentencepiece(name)
+        codes = [f"__{code}__" for code in _M2M100_CODES[self.config.get("language_codes", "m2m100")].split()]
+        tokens |= dict(enumerate(codes, len(tokens)))
+        return self._with_added(Pieces(PretrainedSentencePiece, self.files[name], tokens, set(codes)))
+
+    def _described(self, description: dict[str, Any]) -> Pieces:
+        """Reads a tokenizer.json, and takes its control tokens out, so that a text which spells one stays text."""
+        model = description["model"]
+        steps = json.dumps(description.get("pre_tokenizer")) + json.dumps(description.get("normalizer"))[-2000:]
+        byte_level = '"ByteLevel"' in steps
+        if model.get("type") not in (None, "BPE", "Unigram") or not (byte_level or "\\u2581" in steps):
+            raise InputError(f"{self.folder / 'tokenizer.json'} is neither byte-level BPE nor SentencePiece.")
+        vocab = model["vocab"]
+        numbered = vocab.items() if isinstance(vocab, dict) else ((each[0], n) for n, each in enumerate(vocab))
+        pieces = Pieces(ByteLevelBPE if byte_level else JsonTokenizer, None, {n: token for token, n in numbered})
+        for each in description.get("added_tokens", []):
+            pieces.add(each["id"], each["content"], special=each["special"])
+        pieces.controls |= _CONTROLS & set(pieces.tokens.values())
+        kept = [each for each in description.get("added_tokens", []) if each["content"] in pieces.added]
+        if isinstance(vocab, list):  # a unigram model would find them among its own pieces, but never with a space
+            model["vocab"] = [[f"{each[0]} " * 2, each[1]] if each[0] in pieces.controls else each for each in vocab]
+        model["dropout"] = None
+        description |= {"added_tokens": kept, "post_processor": None, "padding": None, "truncation": None}
+        pieces.model = json.dumps(description, ensure_ascii=False, separators=(",", ":")).encode()
+        return pieces
+
+    def _with_added(self, pieces: Pieces) -> Pieces:
+        pieces.controls |= _CONTROLS & set(pieces.tokens.values())
+        listed = self.config.get("added_tokens_decoder", {})
+        known = set(pieces.tokens.values())
+        specials = set(map(_content, self.config.get("additional_special_tokens") or []))
+        added = {number: (token, token in specials) for token, number in self._json("added_tokens.json").items()}
+        added |= {int(number): (each["content"], each.get("special", False)) for number, each in listed.items()}
+        for number, (token, special) in added.items():
+            # Marian's two vocabularies share this list, though their ids differ.
+            if token not in known or pieces.tokens.get(number) == token:
+                pieces.add(number, token, special=special)
+        return pieces
+
+    def _extra_ids(self, default: int) -> int:
+        return min(int(self.config.get("extra_ids", default)), 10_000)
+
+    def _file(self, name: str) -> bytes:
+        if name not in self.files:
+            raise InputError(f"{self.folder} is incomplete: its tokenizer needs {name}.")
+        return self.files[name]
+
+    def _json(self, name: str) -> dict[str, Any]:
+        return parse_object(self.files.get(name, b"{}"), self.folder / name)
+
+    def _vocab(self, name: str) -> dict[int, str]:
+        return {number: token for token, number in parse_object(self._file(name), self.folder / name).items()}
+
+    def _sentencepiece(self, name: str) -> list[str]:
+        content = self._file(name)
+        try:
+            processor = load_sentencepiece(content)
+        except InputError as error:
+            raise InputError(f"{self.folder / name}: {error}") from None
+        return list(processor.id_to_piece(list(range(len(processor)))))
+
+
+def _content(token: Any) -> str:
+    """A special token is written as a string, or as an object with its options."""
+    return str(token["content"] if isinstance(token, dict) else token)
+
+
+def _added_token(number: int, token: str, special: bool) -> dict[str, Any]:
+    options = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    return {"id": number, "content": token, "special": special, **options}

@@ -1,0 +1,126 @@
+"""What the tokenizers of pretrained models share: tokens around a text, language codes and added tokens."""
+
+import copy
+import dataclasses
+import re
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.tokenization.languages import find_language
+from sockeye_lite.tokenization.tokenizer import Frame, Tokenizer
+from sockeye_lite.tokenization.vocab import Vocab
+
+_UNUSED_ENTRY = "<unused {}>"  # no piece holds a space
+_LEADING_TAG = re.compile(r">>.*?<<")
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How a pretrained model expects one side's text. It is stored as JSON."""
+
+    start_token: str | None = None  # before each text, as BART's <s>
+    language_tokens: Mapping[str, str] = field(default_factory=dict)  # by code
+    # before: code text </s>. after: text </s> code. tag: the source begins with the code of the target.
+    language_place: str = "before"
+    added_tokens: Sequence[str] = ()  # found whole in a text, as <extra_id_0> is
+    control_tokens: Sequence[str] = ()  # never read from a text, and never written to one
+    max_tokens: int | None = None  # of a text, if the model has positions for no more
+    replacements: Mapping[str, str] = field(default_factory=dict)  # of single characters, before all else
+    blanks_controls: bool = False  # control characters become spaces
+    splits_unknown: bool = False  # each unknown character is a token of its own, which a vocabulary can gain
+
+
+def fill_rows(tokens: Mapping[int, str], rows: int) -> list[str]:
+    """Returns an entry for each row of an embedding. Rows without a token get a name that no text can produce."""
+    first_ids = {token: number for number, token in sorted(tokens.items(), reverse=True)}
+    return [
+        tokens[number] if number in tokens and first_ids[tokens[number]] == number else _UNUSED_ENTRY.format(number)
+        for number in range(rows)
+    ]
+
+
+def language_tags(entries: Iterable[str]) -> dict[str, str]:
+    """Returns Marian's tags, such as >>deu<<, by their codes."""
+    return {entry[2:-2]: entry for entry in entries if _LEADING_TAG.fullmatch(entry)}
+
+
+class PretrainedTokenizer(Tokenizer):
+    """A subclass says how plain text splits into pieces, and how pieces join."""
+
+    subwords_values = ()
+    pretrained = True
+    knows_all_text = False
+
+    def __init__(
+        self, vocab: Vocab | None = None, model: bytes | None = None, settings: Mapping[str, Any] | None = None
+    ) -> None:
+        """`settings` are the fields of `Conventions`."""
+        super().__init__(vocab, model)
+        try:
+            self.conventions = conventions = Conventions(**(settings or {}))
+            self._added = re.compile(
+                "("
+                + ("|".join(map(re.escape, sorted(conventions.added_tokens, key=len, reverse=True))) or "(?!)")
+                + ")"
+            )
+            self._controls = frozenset(conventions.control_tokens)
+            self.max_tokens = conventions.max_tokens and int(conventions.max_tokens)
+            named = filter(None, [conventions.start_token, *conventions.language_tokens.values()])
+            self._frame_ids = dict(zip(tokens := list(named), self.vocab.encode(tokens), strict=True))
+        except (TypeError, ValueError, AttributeError):
+            raise InputError("the tokenizer's settings are damaged.") from None
+
+    @abstractmethod
+    def _split(self, text: str) -> list[str]:
+        """Splits a text into pieces."""
+
+    @abstractmethod
+    def _join(self, pieces: list[str]) -> str:
+        """Joins pieces into a text."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dataclasses.asdict(self.conventions)
+
+    def tokenize(self, line: str) -> list[str]:
+        tag, text = self.split_tag(line)
+        return [tag] * bool(tag) + self._split(text) if line.strip() else []
+
+    def _split_around_added(self, text: str) -> Iterable[tuple[bool, str]]:
+        """Yields the parts of a text, and for each whether it is an added token."""
+        return ((number % 2 == 1, part) for number, part in enumerate(self._added.split(text)))
+
+    def is_control(self, token: str) -> bool:
+        return token in self._controls or token.startswith("<unused ")
+
+    def detokenize(self, tokens: Sequence[str]) -> str:
+        text = self._join([token for token in tokens if not self.is_control(token)])
+        return re.sub("\r\n|[\r\n]", " ", text)  # a translation is one line
+
+    def split_tag(self, line: str) -> tuple[str, str]:
+        tag = _LEADING_TAG.match(line) if self.conventions.language_place == "tag" else None
+        return (tag[0], line[tag.end() :]) if tag else ("", line)
+
+    @property
+    def tags(self) -> Mapping[str, str]:
+        return self.conventions.language_tokens if self.conventions.language_place == "tag" else {}
+
+    def frame(self, language: str | None, flag: str) -> Frame:
+        conventions = self.conventions
+        start = (self._frame_ids[conventions.start_token],) if conventions.start_token else ()
+        if not conventions.language_tokens or self.tags:
+            return Frame(start)
+        code = self._frame_ids[conventions.language_tokens[find_language(language, conventions.language_tokens, flag)]]
+        if conventions.language_place == "after":
+            return Frame(start, (code,), code)
+        return Frame((*start, code), (), code)
+
+    def extensible(self) -> Tokenizer:
+        if self.knows_all_text:
+            return self
+        other = copy.copy(self)
+        other.conventions = dataclasses.replace(self.conventions, splits_unknown=True)
+        return other
