@@ -57,21 +57,21 @@ def test_a_program_that_imports_the_package_keeps_its_signals():
 
 
 def test_sigterm_does_not_wait_until_subwords_are_learned(tmp_path):
-    words = np.random.default_rng(1).choice(list("abcdefghijk"), (4000, 10, 8))
+    words = np.random.default_rng(1).choice(list("abcdefghijk"), (2000, 10, 8))
     text = write_lines(tmp_path / "text", [" ".join(map("".join, line)) for line in words])
     plugin = f"""
 import os, pathlib, threading, sentencepiece
 train = sentencepiece.SentencePieceTrainer.train
 def signalled(**options):
     threading.Timer(0.2, os.kill, [os.getpid(), {signal.SIGTERM:d}]).start()
-    # The trainer hands over its model as the last thing that it does, and no handler runs before a C function.
-    train(**options | {{"model_writer": open(pathlib.Path(__file__).with_name("learned"), "wb", buffering=0)}})
+    del options["model_writer"]  # so that the trainer's C++ writes a file when it has finished
+    train(**options, model_prefix=str(pathlib.Path(__file__).with_name("learned")))
 sentencepiece.SentencePieceTrainer.train = signalled
 """
     flags = ["--subwords", "unigram:2000", "--plugin", write_lines(tmp_path / "plugin.py", [plugin])]
     result = spawn("prepare-data", "-s", text, "-t", text, "-o", tmp_path / "data", *flags)
     assert result.returncode == 143 and "Traceback" not in result.stderr
-    assert (tmp_path / "learned").read_bytes() == b""
+    assert not (tmp_path / "learned.model").exists()
 
 
 def test_a_terminal_that_hangs_up_saves_the_run(toy, tmp_path):
