@@ -37,7 +37,9 @@ def parse_mapping(content: bytes, path: StrPath) -> dict[str, Any]:
         raise InputError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{path}, line {line}: {error.problem}.") from None
+        odd = [number for number, each in enumerate(text.split("\n")[:line], 1) if ":\xa0" in each]
+        cause = f" Line {odd[0]} has a no-break space after a colon, where YAML needs a plain one." if odd else ""
+        raise InputError(f"{path}, line {line}: {error.problem}.{cause}") from None
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not UTF-8 YAML: {str(error).splitlines()[0]}.") from None
     if not isinstance(document, dict | None):

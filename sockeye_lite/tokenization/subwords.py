@@ -7,6 +7,7 @@ from typing import Any
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.seeds import generator
+from sockeye_lite.tokenization.sentences import Sentences
 from sockeye_lite.tokenization.tokenizer import TOKENIZERS, Subwords, Tokenizer
 from sockeye_lite.tokenization.vocab import Vocab
 
@@ -37,6 +38,10 @@ class SentencePieceTokenizer(Tokenizer):
     def tokenize(self, line: str) -> list[str]:
         pieces: list[str] = self.processor.encode(" ".join(line.split()), out_type=str)
         return pieces
+
+    def encode(self, lines: Sequence[str]) -> Sentences:
+        """No piece holds whitespace, so pieces can take the path of words, which is faster for a corpus."""
+        return self.vocab.encode_words([" ".join(self.tokenize(line)) for line in lines])
 
     def detokenize(self, tokens: Sequence[str]) -> str:
         return " ".join("".join(tokens).replace(WORD_START, " ").split())

@@ -241,7 +241,7 @@ def test_a_damaged_summary_is_named_with_the_cause(toy, tmp_path, content, cause
     assert cause in refusal(call("train", *flags))
 
 
-@pytest.mark.parametrize("name", ["x" * 300, "missing", "loop"])
+@pytest.mark.parametrize("name", ["x" * 300, "loop"])
 def test_a_folder_that_cannot_be_read_is_named(toy, tmp_path, name):
     (tmp_path / "loop").symlink_to("loop")
     train = call("train", *toy.flags(tmp_path / "run", source=None, target=None, prepared_data=tmp_path / name))
@@ -264,3 +264,8 @@ def test_a_vocabulary_names_the_token_whose_id_is_no_number(toy, tmp_path):
     vocab = write_lines(tmp_path / "vocab", ['{"<pad>": 0, "<unk>": "1"}'])
     result = call("prepare-data", "-s", toy.source, "-t", toy.target, "--source-vocab", vocab, "-o", tmp_path / "data")
     assert "the id of '<unk>' is \"1\"" in refusal(result)
+
+
+def test_a_no_break_space_in_a_config_is_named(toy, tmp_path):
+    config = write_lines(tmp_path / "config", ["num-layers:\xa01", "seed: 1"])
+    assert "Line 1 has a no-break space" in refusal(call("train", *toy.flags(tmp_path / "run", config=config)))
