@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -26,8 +26,10 @@ from sockeye_lite.data_io.parallel_text import warn_of_idle_table_flags
 from sockeye_lite.data_io.readers.reader import ParallelOptions
 from sockeye_lite.inference import Translator
 from sockeye_lite.inference.translator import FACTOR_SEPARATOR
+from sockeye_lite.planning import adapt
 from sockeye_lite.planning.plan import all_groups
 from sockeye_lite.planning.request import Request
+from sockeye_lite.recipes.configs import Config
 from sockeye_lite.training import Extension, Limits
 from sockeye_lite.training.distributed.communicator import connect
 from sockeye_lite.training.extensions.saving import SaveOptions
@@ -80,6 +82,8 @@ def run(options: Mapping[str, Any], *, extensions: Callable[[], Iterable[Extensi
     require_not_read(
         parts_of(folds.output, _PART_NAME), inputs_of({**given, "config": request.configs}, request.declared)
     )
+    if request.uses_preset(adapt.PRESET):  # its values are among the given ones, but each fold must fit the rest
+        folds.configs = [Config(adapt.PRESET, {}, is_preset=True)]
     if folds.overwrite:
         folds.rehearse()
     outcome = Outcome()
@@ -112,6 +116,8 @@ def _as_begun(request: Request) -> Request:
 
 class _Folds:
     """Splits the text into folds, and prepares and tests the run of each."""
+
+    configs: Sequence[Config] = ()
 
     def __init__(self, options: FoldOptions, given: Mapping[str, Any]) -> None:
         self._options, self._given = options, dict(given)
@@ -185,7 +191,7 @@ class _Folds:
         for name, prefix, columns in parts:
             source, target, *factors = _write_columns(folder, name, columns)
             options |= {f"{prefix}source": source, f"{prefix}target": target, f"{prefix}source_factors": factors}
-        return {**options, "output": folder / _MODEL_NAME}
+        return {**options, "config": self.configs, "output": folder / _MODEL_NAME}
 
     def test(self, folder: Path, tested: np.ndarray) -> FoldResult:
         """Scores a fold's best checkpoint on its test pairs."""

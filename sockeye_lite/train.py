@@ -23,16 +23,15 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath
 from sockeye_lite.core.log_file import LogFile
 from sockeye_lite.core.named_files import inputs_of, require_not_read
-from sockeye_lite.core.options import flag_of
 from sockeye_lite.data_io import BaseParallelSampleIter, ParallelSampleIter
 from sockeye_lite.formats.base_file import base_checksum, require_base, split_base
 from sockeye_lite.formats.model_folder import describing_files
 from sockeye_lite.inference import Translator
-from sockeye_lite.lr_scheduler import SCHEDULERS, LearningRateScheduler, RunLength
+from sockeye_lite.lr_scheduler import SCHEDULERS, LearningRateScheduler
 from sockeye_lite.model import ModelBundle, ModelConfig
 from sockeye_lite.model.bundle import originals_among
 from sockeye_lite.model.network import Network
-from sockeye_lite.planning import consistency
+from sockeye_lite.planning import adapt, consistency, length
 from sockeye_lite.planning.plan import ModelPlan, Plan
 from sockeye_lite.planning.request import Request
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
@@ -171,98 +170,73 @@ class _Run:
         extensions: Iterable[training.Extension],
     ) -> None:
         """Only rank 0 of a real run has a `folder`."""
-        state = _load_state(folder, communicator)
-        stored = state.values() if state else {}
-        self._request = request = request.resuming(stored) if state else request
-        given = request.values()
-        if folder:
-            _require_inputs_spared(request, folder)
-        parent = None if state else load_parent(given.get("params"))
-        self.plan = plan = Plan.resolve(given, inherited_options(parent) if parent else stored.get("inherited", {}))
-        if state:
-            consistency.check_resumed_options(stored["options"], plan)
-        elif plan.run.reset_optimizer:
-            logger.warning("--reset-optimizer has no effect: there is no run to resume.")
+        self._folder, self._communicator = folder, communicator
+        self._state = _load_state(folder, communicator)
+        self._stored = self._state.values() if self._state else {}
+        self._request = request.resuming(self._stored) if self._state else request
+        parent = self._resolve_plan()
+        self._load_data(parent)
+        model = self._create_model(parent)
+        self.trainer = self._create_trainer(model, extensions)
 
+    def _resolve_plan(self) -> ModelBundle | None:
+        """Sets `plan`, and returns the parent model if a new run has one."""
+        if self._folder:
+            _require_inputs_spared(self._request, self._folder)
+        adapt.require_parent(self._request)
+        given = self._request.values()
+        parent = None if self._state else load_parent(given.get("params"))
+        self.plan = Plan.resolve(given, inherited_options(parent) if parent else self._stored.get("inherited", {}))
+        if self._state:
+            consistency.check_resumed_options(self._stored["options"], self.plan)
+        elif self.plan.run.reset_optimizer:
+            logger.warning("--reset-optimizer has no effect: there is no run to resume.")
+        return parent
+
+    def _load_data(self, parent: ModelBundle | None) -> None:
+        plan, state = self.plan, self._state
         self.data = data = load_run_data(
             plan.data,
-            resumed=TokenizerSet.from_files(state.files, Path(given["output"])) if state else None,
+            resumed=TokenizerSet.from_files(state.files, Path(plan.run.output or "")) if state else None,
             parent=parent.tokenizers if parent else None,
             extend=plan.model.pretrained.extend_vocab,
         )
         if parent:
             require_parent_tokens(parent.tokenizers, data.tokenizers)
-        consistency.check_resumed_data(stored.get("data", {}), data.fingerprints)
-        consistency.check_ranks_agree(plan, data.fingerprints, communicator)
-        iterator = ParallelSampleIter(
-            data.corpora, plan.batches, seed=plan.model.seeds.of("data"), weights=plan.data.data_weights
-        )
-        self._buckets = iterator.bucket_statistics()
-        self.updates_per_epoch = math.ceil(
-            sum(each.batches for each in self._buckets) / plan.model.update.update_interval
-        )
+        consistency.check_resumed_data(self._stored.get("data", {}), data.fingerprints)
+        consistency.check_ranks_agree(plan, data.fingerprints, self._communicator)
+        seed = plan.model.seeds.of("data")
+        self._iterator = ParallelSampleIter(data.corpora, plan.batches, seed=seed, weights=data.weights)
+        self._buckets = self._iterator.bucket_statistics()
+        self.updates_per_epoch = length.updates_per_epoch(plan, self._buckets)
 
-        config = plan.model_config(data.corpora[0])
+    def _create_model(self, parent: ModelBundle | None) -> training.TrainingModel:
+        config, per_epoch = self.plan.model_config(self.data.corpora[0]), self.updates_per_epoch
         _log_parameter_counts(Network(config))
-        self._warn_of_later_limit(request.flags)
-        scheduler = SCHEDULERS[plan.rate.learning_rate_scheduler_type](plan.rate, plan.schedule, self._length())
-        self._model_plan = _for_this_rank(plan.model, communicator)
-        state_folder = folder.states.loaded_from if folder else None
+        self._request, self.plan = adapt.fit(self._request, self.plan, config, self.data, per_epoch)
+        plan, state_folder = self.plan, self._folder.states.loaded_from if self._folder else None
+        length.warn_of_later_limit(plan, per_epoch, self._request.flags)
+        scheduler = SCHEDULERS[plan.rate.learning_rate_scheduler_type]
+        self._model_plan = _for_this_rank(plan.model, self._communicator)
         model = create_training_model(
             config,
             self._model_plan,
             self._model_plan.devices.contexts(),
-            iterator,
-            scheduler,
+            self._iterator,
+            scheduler(plan.rate, plan.schedule, length.run_length(plan, self.data, per_epoch)),
             bool(state_folder),
             state_folder,
-            communicator=communicator,
+            communicator=self._communicator,
             parent=parent,
         )
         model.synchronize()
         generation = plan.inherited.get("generation", {}) | plan.validation.generation_defaults
-        originals = parent.originals if parent else originals_among(state.files if state else {})
-        self._bundle = ModelBundle(config, data.tokenizers, model.weights, generation, originals)
-        self._base_checksum = base_checksum(model.weights)
-        if state:
-            require_base(Path(given["output"]), self._base_checksum, stored.get("base"))
+        originals = parent.originals if parent else originals_among(self._state.files if self._state else {})
+        self._bundle = ModelBundle(config, self.data.tokenizers, model.weights, generation, originals)
+        return model
 
-        self.trainer = trainer = self._trainer(model, folder, extensions)
-        if state:
-            trainer.load_state_dict(stored["trainer"])
-            if plan.run.reset_optimizer:
-                model.reset_optimizer()
-            logger.info("Going on after update %d, at epoch %.2f.", trainer.progress.updates, trainer.progress.epochs)
-
-    def _length(self) -> RunLength:
-        """Returns the length of the run and of a checkpoint interval in updates, as far as they are known."""
-        limits, batches, per_epoch = self.plan.limits, self.plan.batches, self.updates_per_epoch
-        totals = [limits.max_updates, None if limits.max_num_epochs is None else limits.max_num_epochs * per_epoch]
-        if batches.batch_type == "word":
-            per_token = 1 / (batches.batch_size * self.plan.model.update.update_interval)
-        else:
-            per_token = per_epoch / sum(corpus.target_tokens for corpus in self.data.corpora)
-        updates_per = {"updates": 1, "epochs": per_epoch, "tokens": per_token}
-        interval = self.plan.validation.checkpoint_interval
-        return RunLength(
-            min((total for total in totals if total is not None), default=None),
-            interval.length * updates_per[interval.unit] if interval.unit in updates_per else None,
-        )
-
-    def _warn_of_later_limit(self, flags: Mapping[str, Any]) -> None:
-        """Warns if a config's limit ends the run before the one that the user gave as a flag."""
-        limits = self.plan.limits
-        if limits.max_updates is None or limits.max_num_epochs is None:
-            return
-        first, later = "max_updates", "max_num_epochs"
-        if limits.max_updates > limits.max_num_epochs * self.updates_per_epoch:
-            first, later = later, first
-        if later in flags and first not in flags:
-            message = "%s has no effect: %s %d ends the run sooner. Lift that limit with %s none."
-            logger.warning(message, flag_of(later), flag_of(first), getattr(limits, first), flag_of(first))
-
-    def _trainer(
-        self, model: training.TrainingModel, folder: RunFolder | None, extensions: Iterable[training.Extension]
+    def _create_trainer(
+        self, model: training.TrainingModel, extensions: Iterable[training.Extension]
     ) -> training.Trainer:
         plan, validation = self.plan, self.plan.validation
         trainer = training.Trainer(
@@ -271,7 +245,7 @@ class _Run:
             checkpoint_interval=validation.checkpoint_interval,
             optimized_metric=validation.optimized_metric,
             validate_first=validation.validate_first,
-            output=folder.path if folder else None,
+            output=self._folder.path if self._folder else None,
         )
         translator = functools.cache(lambda: Translator([self._bundle], **self._model_plan.devices.plain()))
         for name, data in self.data.validation_sets.items():
@@ -281,14 +255,25 @@ class _Run:
             trainer.extend(training.EXTENSIONS[name](options), name=name)
         for extension in extensions:
             trainer.extend(extension)
-        identity: dict[str, Any] = {
-            "options": plan.recorded(),
-            "inherited": plan.inherited,
-            "data": self.data.fingerprints,
-        }
-        identity |= self._request.record() | {"base": self._base_checksum}
-        trainer.extend(Saving(folder, identity, self._bundle.small_files(), plan.saving))
+        identity = self._identity()
+        trainer.extend(Saving(self._folder, identity, self._bundle.small_files(), plan.saving))
+        if self._state:
+            require_base(Path(plan.run.output or ""), identity["base"], self._stored.get("base"))
+            trainer.load_state_dict(self._stored["trainer"])
+            if plan.run.reset_optimizer:
+                model.reset_optimizer()
+            logger.info("Going on after update %d, at epoch %.2f.", trainer.progress.updates, trainer.progress.epochs)
         return trainer
+
+    def _identity(self) -> dict[str, Any]:
+        """Returns what each training state records of the run, for a resumed one to be checked against."""
+        return {
+            "options": self.plan.recorded(),
+            "inherited": self.plan.inherited,
+            "data": self.data.fingerprints,
+            "base": base_checksum(self._bundle.weights),
+            **self._request.record(),
+        }
 
     def files(self) -> dict[str, bytes]:
         """Returns the files that the model folder holds from the start."""

@@ -1,5 +1,6 @@
 """Checks that a plan agrees with the run that it resumes, and with the plans of the other MPI ranks."""
 
+import contextlib
 import logging
 from collections.abc import Mapping
 
@@ -16,7 +17,9 @@ logger = logging.getLogger(__name__)
 def check_resumed_options(stored: Mapping[str, object], plan: Plan) -> None:
     """Logs each option that differs from the `stored` one, and refuses those that may not change."""
     for each, new in plan.flags():
-        old = each.plain(each.parse(stored.get(each.name, each.default)))
+        old = stored.get(each.name, each.default)
+        with contextlib.suppress(InputError):  # it may name a part of a plugin that is no longer in use
+            old = each.plain(each.parse(old))
         if old == new:
             continue
         if each.fixed:

@@ -59,6 +59,23 @@ class Request:
         ]
         return dataclasses.replace(resumed, configs=configs)
 
+    def uses_preset(self, preset: str) -> bool:
+        return any(each.is_preset and each.name == preset for each in self.configs)
+
+    def needs_fitting(self, preset: str) -> bool:
+        """Says whether this preset is in use, and its values are not yet settled by the run that is resumed."""
+        return self.uses_preset(preset) and preset not in self._pinned_presets()
+
+    def with_preset_values(self, preset: str, values: Mapping[str, Any]) -> "Request":
+        """Returns the request with more values in one preset. The layers above it still override them."""
+        configs = [
+            dataclasses.replace(each, values={**each.values, **values})
+            if each.is_preset and each.name == preset
+            else each
+            for each in self.configs
+        ]
+        return dataclasses.replace(self, configs=configs)
+
     def record(self) -> State:
         """Returns what `resuming` needs to find in the training state."""
         used = {each.name: each.values for each in self.configs if each.is_preset}
@@ -78,7 +95,9 @@ class Request:
         return self._merged(new_configs, parse_values(stored, self.declared))
 
     def _pinned_presets(self) -> dict[str, Any]:
-        return dict(self.stored.get("presets", presets_of_release_0_1() if self.stored else {}))
+        if self.stored and "presets" not in self.stored:
+            return presets_of_release_0_1()
+        return dict(self.stored.get("presets", {}))
 
     def _merged(self, configs: Sequence[Config], values: dict[str, Any]) -> dict[str, Any]:
         for layer in (*(config.parse(self.declared) for config in configs), self.flags):
@@ -103,6 +122,8 @@ def _overridden_by(name: str, value: Any, below: Mapping[str, Any]) -> set[str]:
         return set()
     if name == "dropout":
         return below.keys() & dropout_options(architecture_groups())
+    if name == "lora_rank":  # new rows of a frozen embedding would stay random
+        return below.keys() & {"extend_vocab"}
     if name == "optimized_metric" and METRICS[value].on_text and below.get("decode_and_evaluate") == 0:
         return {"decode_and_evaluate"}
     ways = next((ways for ways in _ALTERNATIVES if any(name in way for way in ways)), ())

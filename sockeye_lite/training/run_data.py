@@ -16,6 +16,7 @@ from sockeye_lite.data_io.prepared import open_prepared
 from sockeye_lite.data_io.validation_set import ValidationSet, read_validation_set, split_off
 from sockeye_lite.tokenization.prompt import PromptOptions
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
+from sockeye_lite.training.fine_tuning.replay import ReplayText, read_replay
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +56,12 @@ class RunDataOptions(CorpusOptions):
     monitor: tuple[_Monitor, ...] = option(
         (), "NAME=SOURCE,TARGET or NAME=PARALLEL: more sets to measure, which steer nothing."
     )
+    replay: tuple[str, ...] = option(
+        (), "General text to mix in when fine-tuning: a source and a target file, or one with both.", path=True
+    )
+    replay_share: float = option(
+        0.5, "Its share of the target tokens.", minimum=0.01, maximum=0.99, needs="replay", fixed=True
+    )
 
     def validation_text(self, pipes: Pipes | None = None) -> ParallelText | None:
         paths = self.validation_source, self.validation_target, self.validation_source_factors, self.validation_parallel
@@ -67,7 +74,8 @@ class RunDataOptions(CorpusOptions):
 
 @dataclass(frozen=True, eq=False)
 class RunData:
-    corpora: list[Corpus]
+    corpora: list[Corpus]  # any replayed one comes last
+    weights: list[float]  # how often a pair of each is seen per epoch
     validation_sets: dict[str, ValidationSet]  # `val` first
 
     @property
@@ -89,8 +97,9 @@ def load_run_data(
     pipes = Pipes()
     validation_text = options.validation_text(pipes)
     monitored = {each.name: ParallelText(each.paths, options, pipes) for each in options.monitor}
+    replay = ReplayText(options.replay, options, pipes) if options.replay else None
     text = None if options.prepared_data else options.text(pipes)
-    warn_of_idle_table_flags(options, [each for each in (text, validation_text, *monitored.values()) if each])
+    warn_of_idle_table_flags(options, [each for each in (text, replay, validation_text, *monitored.values()) if each])
     if text and len(options.data_weights) > 1:
         raise InputError(
             "Text files add up to one corpus, so --data-weights cannot tell them apart. Prepare each with "
@@ -117,7 +126,11 @@ def load_run_data(
     else:
         corpora[0], validation = split_off(corpora[0], options.validation_split)
     monitors = {name: read_validation_set(text, tokenizers) for name, text in monitored.items()}
-    return RunData(corpora, {"val": validation, **monitors})
+    weights = list(options.data_weights or [1] * len(corpora))
+    if replay:
+        replayed, weight = read_replay(replay, options, corpora, options.replay_share)
+        corpora, weights = [*corpora, replayed], [*weights, weight]
+    return RunData(corpora, weights, {"val": validation, **monitors})
 
 
 def _check_prepared_for(parent: TokenizerSet, corpora: list[Corpus], *, extend: bool) -> None:

@@ -53,9 +53,12 @@ def test_bad_yaml_is_refused_by_cause(tmp_path, text, message):
         read(tmp_path, text)
 
 
+NEEDS = {"adapt": {"params": "/parent"}}
+
+
 @pytest.mark.parametrize("name", presets())
 def test_each_preset_resolves_without_a_warning_and_survives_being_recorded(tmp_path, caplog, name):
-    plan = Plan.resolve(Request.read({"config": name}).values(), {})
+    plan = Plan.resolve(Request.read({"config": name, **NEEDS.get(name, {})}).values(), {})
     again = Plan.resolve(read(tmp_path, safe_yaml.dump(plan.recorded())), {})
     assert again == plan
     assert not [record for record in caplog.records if record.levelname == "WARNING"]

@@ -1,0 +1,19 @@
+# Adapts a pretrained model (--params) to a few hundred to some tens of thousands of pairs. Add --replay with general
+# text, so that it does not forget the old domain.
+# The learning rate and the number of updates depend on the parent and the data. planning/adapt.py has their rules.
+
+# A new domain brings characters that a small parent has never seen.
+extend-vocab: true
+
+# Small batches give a small corpus more updates for the same work.
+batch-size: 1024
+no-bucketing: true
+
+optimizer: adamw
+adam-beta2: 0.98
+gradient-clipping-type: norm
+learning-rate-scheduler-type: linear-decay
+
+decode-and-evaluate: 0
+# A large model's checkpoints fill a disk quickly.
+keep-last-params: 1

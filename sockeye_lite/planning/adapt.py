@@ -1,0 +1,63 @@
+"""The values of the preset `adapt` that depend on the parent and on the data: its learning rate and its length."""
+
+import dataclasses
+import logging
+import math
+
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.lr_scheduler import RateOptions
+from sockeye_lite.model.config import ModelConfig
+from sockeye_lite.model.network import Network
+from sockeye_lite.planning.length import run_length
+from sockeye_lite.planning.plan import Plan
+from sockeye_lite.planning.request import Request
+from sockeye_lite.training.extensions.validation import ValidationOptions
+from sockeye_lite.training.limits import Limits
+from sockeye_lite.training.run_data import RunData
+
+logger = logging.getLogger(__name__)
+
+PRESET = "adapt"
+
+# Measured on a parent of width 128. Wider ones get 0.0004 at 512 and 0.0001 at 1,024, as is usual for T5 and BART.
+_RATE, _RATE_WIDTH, _RATE_EXPONENT = 0.003, 128, 1.5
+_LORA_RATE_FACTOR = 3
+# A corpus of 10,000 target tokens is trained on for this many epochs, and one of 500,000 for three.
+_EPOCHS, _EPOCHS_TOKENS, _EPOCHS_EXPONENT = 15, 10_000, 0.4
+_WARMUP_SHARE = 1 / 15
+_CHECKPOINTS = 4
+
+
+def require_parent(request: Request) -> None:
+    if request.needs_fitting(PRESET) and not request.values().get("params"):
+        raise InputError(f"--config {PRESET} fine-tunes a model. Name it with --params.")
+
+
+def fit(request: Request, plan: Plan, config: ModelConfig, data: RunData, per_epoch: int) -> tuple[Request, Plan]:
+    """Completes the preset, if a new run uses it. The run records the values, so it resumes with the same ones."""
+    if not request.needs_fitting(PRESET):
+        return request, plan
+    width = Network(config).decoder.width
+    rate = _RATE * min(1, _RATE_WIDTH / width) ** _RATE_EXPONENT * (_LORA_RATE_FACTOR if plan.adapters.lora_rank else 1)
+    tokens = sum(corpus.target_tokens for corpus in data.corpora[: -1 if plan.data.replay else None])
+    fitted = math.ceil(_EPOCHS * (_EPOCHS_TOKENS / tokens) ** _EPOCHS_EXPONENT * per_epoch)
+    given = run_length(plan, data, per_epoch).total
+    updates = fitted if given is None else given
+    request = request.with_preset_values(
+        PRESET,
+        {
+            "initial-learning-rate": f"{rate:.2g}",
+            "learning-rate-warmup": int(updates * _WARMUP_SHARE),
+            "checkpoint-interval": max(1, math.ceil(updates / _CHECKPOINTS)),
+            "max-updates": fitted if given is None else None,
+        },
+    )
+    values = request.values()
+    plan = dataclasses.replace(
+        plan, rate=RateOptions.pick(values), limits=Limits.pick(values), validation=ValidationOptions.pick(values)
+    )
+    logger.info(
+        "Adapting a model of width %d to %s target tokens: %d updates (%.1f epochs) at a learning rate of %g.",
+        *(width, f"{tokens:,}", updates, updates / per_epoch, plan.rate.initial_learning_rate),
+    )
+    return request, plan
