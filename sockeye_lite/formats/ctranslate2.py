@@ -11,15 +11,38 @@ from sockeye_lite.core import files
 from sockeye_lite.core.errors import InputError, import_extra
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.formats.format import FORMATS, ModelFormat
+from sockeye_lite.formats.huggingface.json_files import CONFIG_NAME
+from sockeye_lite.formats.huggingface.tokenizer_writer import export_tokenizer
+from sockeye_lite.formats.sentencepiece_file import preprocessing_script, subword_model
+from sockeye_lite.formats.settings import POST_NORM, PRE_NORM, require_settings, require_transformer, steps
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.network import Network
-from sockeye_lite.model.transformer import ROTARY_BASE, TransformerOptions
-from sockeye_lite.ops.rows import sinusoids
+from sockeye_lite.model.transformer import ROTARY_BASE
+from sockeye_lite.ops.position_tables import sinusoids
 
 _POSITIONS = 1024  # CTranslate2 cuts its input there by default
-_ACTIVATIONS = {"relu": "RELU", "gelu": "GELUTanh", "swish1": "SWISH"}
-_PRE_NORM, _POST_NORM = ("n", "r"), ("", "rn")  # the steps before and after a sublayer
+_ACTIVATIONS = {"relu": "RELU", "gelu": "GELUTanh", "gelu_exact": "GELU", "swish1": "SWISH"}
+# The settings that the converter carries over, with these values or with any. All others must have their defaults.
+_CHOICES = {
+    "transformer_activation_type": tuple(_ACTIVATIONS),
+    "transformer_positional_embedding_type": ("fixed", "learned", "none", "rotary", "relative"),
+    "transformer_norm_type": ("layer", "rms"),
+}
+_CARRIED = (
+    *("factor_vocab_sizes", "source_factors_num_embed", "source_factors_combine", "source_with_eos"),
+    *("output_bias", "zero_start_id"),
+    *(
+        f"transformer_{name}"
+        for name in (
+            *("model_size", "attention_heads", "head_size", "attention_bias", "scale_attention"),
+            *("feed_forward_num_hidden", "feed_forward_gated", "feed_forward_bias"),
+            *("preprocess", "postprocess", "norm_epsilon", "embedding_norm", "scale_embeddings", "scale_output"),
+            *("position_offset", "position_table_size", "sinusoid_endpoint", "relative_buckets"),
+            "relative_max_distance",
+        )
+    ),
+)
 _BANNED_LOGIT = -1e9
 # Not CTranslate2's own 127: x86 CPUs without VNNI add pairs of products in 16 bits, and larger weights saturate there.
 _INT8_LIMIT = 64
@@ -38,36 +61,40 @@ class CTranslate2Format(ModelFormat):
     main_file = "model.bin"
 
     def write(self, model: ModelBundle, folder: Path) -> None:
-        if model.tokenizers.target.pretrained or model.config.options.zero_start_id is not None:
-            raise InputError("The export to CTranslate2 does not cover models from Hugging Face or Marian.")
         _require_exportable(model.config)
         spec = _Converter(model, quantized=self.options.quantization == "int8").convert()
         spec.validate()
         spec.optimize()  # stores tied matrices once
         spec.save(str(folder))
-        for name, content in model.tokenizers.to_files().items():
-            if name in (C.SOURCE_SUBWORDS_NAME, C.TARGET_SUBWORDS_NAME):
-                files.write_flushed(folder / name, content)
+        for name, content in _tokenizer_files(model).items():
+            files.write_flushed(folder / name, content)
 
 
 def _require_exportable(config: ModelConfig) -> None:
+    require_transformer(config, "CTranslate2")
+    options = config.encoder_options
     for side, name in enumerate(("encoder", "decoder")):
-        if (kind := getattr(config.options, name)) != "transformer":
-            raise InputError(f"CTranslate2 runs only Transformers, and this model has --{name} {kind}.")
-        options = config.side(side).options
-        if options.transformer_head_size:
-            raise InputError("The export to CTranslate2 does not cover --transformer-head-size.")
-        if _steps(options, side) not in (_PRE_NORM, _POST_NORM):
+        if steps(config, side) not in (PRE_NORM, POST_NORM):
             raise InputError(
                 f"CTranslate2 lacks the {name}'s --transformer-preprocess '{options.transformer_preprocess[side]}' "
                 f"with --transformer-postprocess '{options.transformer_postprocess[side]}'. "
                 "It has pre-norm ('n' with 'dr') and post-norm ('' with 'drn')."
             )
+    known = [name for name, values in _CHOICES.items() if getattr(options, name) in values]
+    require_settings(config, "CTranslate2", {}, {*_CARRIED, *known})
 
 
-def _steps(options: TransformerOptions, side: int) -> tuple[str, str]:
-    """Returns the steps before and after a sublayer, without dropout, which inference skips."""
-    return options.transformer_preprocess[side].replace("d", ""), options.transformer_postprocess[side].replace("d", "")
+def _is_from_hugging_face(model: ModelBundle) -> bool:
+    """Such a model is exported as CTranslate2's own converter would: its tokenizer adds all special tokens."""
+    return model.tokenizers.source.pretrained and CONFIG_NAME in model.originals
+
+
+def _tokenizer_files(model: ModelBundle) -> dict[str, bytes]:
+    if _is_from_hugging_face(model):
+        return export_tokenizer(model, _POSITIONS).files
+    sides = {C.SOURCE_SUBWORDS_NAME: model.tokenizers.source, C.TARGET_SUBWORDS_NAME: model.tokenizers.target}
+    subwords = {name: subword_model(each) for name, each in sides.items() if each.model is not None}
+    return subwords | preprocessing_script(model)
 
 
 class _Converter:
@@ -77,15 +104,18 @@ class _Converter:
         self._quantized = quantized
         self._specs = import_extra("ctranslate2.specs", "export")
         self._config, self._tokenizers, self._weights = model.config, model.tokenizers, model.weights
-        self._network = Network(model.config)
+        self._network, self._options = Network(model.config), model.config.encoder_options
+        self._adds_eos = model.config.data.source_with_eos and not _is_from_hugging_face(model)
 
     def convert(self) -> Any:
         spec, tokenizers = self._specs.TransformerSpec(self._encoder(), self._decoder()), self._tokenizers
-        spec.config.layer_norm_epsilon = self._config.encoder_options.transformer_norm_epsilon
-        spec.config.add_source_eos = self._config.data.source_with_eos
+        spec.config.layer_norm_epsilon = self._options.transformer_norm_epsilon
+        spec.config.add_source_eos = self._adds_eos
         target = tokenizers.target_vocab
         spec.config.unk_token, spec.config.eos_token = target.unk_token, target.entries[target.special.eos]
-        spec.config.decoder_start_token = target.entries[target.special.bos]
+        conventions = getattr(tokenizers.target, "conventions", None)
+        starts_from_code = conventions and conventions.language_place == "after"  # mBART's is the target's prefix
+        spec.config.decoder_start_token = None if starts_from_code else target.entries[target.special.bos]
         for vocab in (tokenizers.source_vocab, *tokenizers.factor_vocabs):
             spec.register_source_vocabulary(vocab.entries)
         spec.register_target_vocabulary(tokenizers.target_vocab.entries)
@@ -107,29 +137,51 @@ class _Converter:
         spec = self._stack(self._specs.TransformerDecoderSpec, 1)
         self._fill_matrix(spec.embeddings, self._network.target_table.name)
         self._fill_matrix(spec.projection, self._network.head.weight.name)
-        spec.projection.bias = self._weights["output.bias"].copy()
-        spec.projection.bias[self._tokenizers.target.special.never_generated] = _BANNED_LOGIT  # as our search does
+        spec.start_from_zero_embedding = self._config.options.zero_start_id is not None
+        if self._options.transformer_scale_output:
+            spec.scale_outputs = self._network.decoder.width**-0.5
+        target = self._tokenizers.target
+        if self._config.options.output_bias:
+            spec.projection.bias = self._weights["output.bias"].copy()
+            if not target.pretrained:
+                spec.projection.bias[target.special.never_generated] = _BANNED_LOGIT  # as our search does
         return spec
 
     def _stack(self, kind: Any, side: int, **arguments: Any) -> Any:
-        scope, options = ("encoder", "decoder")[side], self._config.side(side).options
-        pre_norm = _steps(options, side) == _PRE_NORM
+        scope, options = ("encoder", "decoder")[side], self._options
+        pre_norm, rms_norm = steps(self._config, side) == PRE_NORM, options.transformer_norm_type == "rms"
+        relative = options.transformer_positional_embedding_type == "relative"
         spec = kind(
             self._config.options.num_layers[side],
             options.transformer_attention_heads[side],
             pre_norm=pre_norm,
             activation=self._specs.Activation[_ACTIVATIONS[options.transformer_activation_type]],
+            layernorm_embedding=options.transformer_embedding_norm,
+            relative_attention_bias=relative,
+            ffn_glu=options.transformer_feed_forward_gated,
+            rms_norm=rms_norm,
             **arguments,
         )
         spec.scale_embeddings = options.scales_embeddings
-        if not options.rotates:
+        if options.transformer_embedding_norm:
+            self._fill_norm(spec.layernorm_embedding, f"{scope}.embedding_norm")
+        if not (options.rotates or relative):
             spec.position_encodings.encodings = self._positions(scope, side)
         if pre_norm:
             self._fill_norm(spec.layer_norm, f"{scope}.final_norm")
         for number, layer in enumerate(spec.layer):
             if options.rotates:  # set by layer, because the encoder's own argument is newer than CTranslate2 4.5
                 layer.self_attention = self._specs.attention_spec.MultiHeadAttentionSpec(
-                    self_attention=True, rotary_dim=0, rotary_interleave=False, rotary_base=ROTARY_BASE
+                    self_attention=True,
+                    rms_norm=rms_norm,
+                    rotary_dim=0,
+                    rotary_interleave=False,
+                    rotary_base=ROTARY_BASE,
+                )
+            if relative:
+                layer.self_attention.relative_attention_bias = self._weights[f"{scope}.position_bias.weight"]
+                layer.self_attention.relative_attention_max_distance = np.int32(
+                    options.transformer_relative_max_distance
                 )
             self._fill_layer(layer, f"{scope}.layers.{number}", "pre_norm" if pre_norm else "post_norm")
         return spec
@@ -138,34 +190,47 @@ class _Converter:
         """Returns the table of position vectors. Without one, CTranslate2 would add sinusoids of its own kind."""
         design = self._config.side(side)
         kind, width = design.options.transformer_positional_embedding_type, design.embedding_width
-        positions = np.arange(max(_POSITIONS, design.max_length))
+        positions = np.arange(max(_POSITIONS, design.max_length)) + self._options.transformer_position_offset
         if kind == "learned":
             return self._weights[f"{scope}.positions.weight"].take(positions, axis=0, mode="clip")
         if kind == "none":
             return np.zeros((len(positions), width), np.float32)
-        return sinusoids(positions, width)
+        return sinusoids(positions, width, endpoint=self._options.transformer_sinusoid_endpoint)
 
     def _fill_layer(self, layer: Any, scope: str, norm: str) -> None:
-        def fill(name: str, sublayer: Any, linears: list[Any], names: list[str]) -> None:
+        options = self._options
+
+        def fill_attention(name: str, sublayer: Any, parts: list[str]) -> None:
+            if not options.transformer_scale_attention:
+                sublayer.queries_scale = 1.0
+            elif options.transformer_head_size:
+                sublayer.queries_scale = options.transformer_head_size**-0.5
             self._fill_norm(sublayer.layer_norm, f"{scope}.{name}.{norm}")
-            for linear, part in zip(linears, names, strict=True):
+            for linear, part in zip(sublayer.linear, parts, strict=True):
                 self._fill_linear(linear, f"{scope}.{name}.{part}")
 
-        fill("self_attention", layer.self_attention, layer.self_attention.linear, ["qkv", "out"])
+        fill_attention("self_attention", layer.self_attention, ["qkv", "out"])
         if hasattr(layer, "attention"):
-            fill("cross_attention", layer.attention, layer.attention.linear, ["query", "key_value", "out"])
-        fill("ffn", layer.ffn, [layer.ffn.linear_0, layer.ffn.linear_1], ["up", "down"])
+            fill_attention("cross_attention", layer.attention, ["query", "key_value", "out"])
+        self._fill_norm(layer.ffn.layer_norm, f"{scope}.ffn.{norm}")
+        inner = len(self._weights[f"{scope}.ffn.down.weight"].T)
+        self._fill_linear(layer.ffn.linear_0, f"{scope}.ffn.up", slice(inner))
+        if options.transformer_feed_forward_gated:
+            self._fill_linear(layer.ffn.linear_0_noact, f"{scope}.ffn.up", slice(inner, None))
+        self._fill_linear(layer.ffn.linear_1, f"{scope}.ffn.down")
 
-    def _fill_linear(self, spec: Any, scope: str) -> None:
-        self._fill_matrix(spec, f"{scope}.weight")
+    def _fill_linear(self, spec: Any, scope: str, rows: slice = slice(None)) -> None:
+        self._fill_matrix(spec, f"{scope}.weight", rows)
         if f"{scope}.bias" in self._weights:
-            spec.bias = self._weights[f"{scope}.bias"]
+            spec.bias = self._weights[f"{scope}.bias"][rows]
 
     def _fill_norm(self, spec: Any, scope: str) -> None:
-        spec.gamma, spec.beta = self._weights[f"{scope}.gamma"], self._weights[f"{scope}.beta"]
+        spec.gamma = self._weights[f"{scope}.gamma"]
+        if hasattr(spec, "beta"):
+            spec.beta = self._weights[f"{scope}.beta"]
 
-    def _fill_matrix(self, spec: Any, name: str) -> None:
-        spec.weight = weight = self._weights[name]
+    def _fill_matrix(self, spec: Any, name: str, rows: slice = slice(None)) -> None:
+        spec.weight = weight = self._weights[name][rows]
         if self._quantized:
             spec.weight_scale = _INT8_LIMIT / np.abs(weight).max(axis=1).clip(min=1e-20)
             spec.weight = np.rint(weight * spec.weight_scale[:, None]).astype(np.int8)

@@ -1,4 +1,4 @@
-"""Writes a model into a new folder, whole or not at all."""
+"""Writes a model into a new folder or file, whole or not at all."""
 
 import contextlib
 import os
@@ -29,22 +29,32 @@ class _WritableFormats(Collection[str]):
 WRITABLE_FORMATS = _WritableFormats()
 
 
-def export_model(model: ModelBundle, folder: Path, writer: ModelFormat) -> None:
-    """Writes a model with `writer`. `folder` must be new or empty."""
-    with files.reading(folder):
-        present = sorted(set(os.listdir(folder)) - {_STAGING_NAME, "lost+found"}) if folder.exists() else []
+def export_model(model: ModelBundle, output: Path, writer: ModelFormat) -> None:
+    """Writes a model with `writer`. `output` is a new or empty folder, or a new file with the format's suffix."""
+    with files.reading(output):
+        is_file = output.suffix.lower() == writer.suffix and not output.is_dir()
+        if is_file and os.path.lexists(output):
+            raise InputError(f"{output} already exists. Choose a new --output.")
+        present = sorted(set(os.listdir(output)) - {_STAGING_NAME, "lost+found"}) if output.exists() else []
     if present:
-        raise InputError(f"{folder} already holds {name_some(present)}. Choose a new or empty --output.")
-    staging, new_folders = folder / _STAGING_NAME, [each for each in (folder, *folder.parents) if not each.exists()]
+        raise InputError(f"{output} already holds {name_some(present)}. Choose a new or empty --output.")
+    folder = output.parent if is_file else output
+    staging = folder / (f"{output.name}.{_STAGING_NAME}" if is_file else _STAGING_NAME)
+    new_folders = [each for each in (folder, *folder.parents) if not each.exists()]
     try:
         files.remove(staging)
         files.make_folder(staging)
-        with files.writing(folder):
+        with files.writing(output):
             writer.write(model, staging)
         for path in sorted(staging.iterdir(), key=lambda path: path.name == writer.main_file):
-            files.rename(path, folder / path.name)
+            files.rename(path, output if is_file else folder / path.name)
     finally:
         with contextlib.suppress(RunError, OSError):
             files.remove(staging)
             for path in new_folders:
                 path.rmdir()  # it is empty only if the export failed
+
+
+def source_prefix(model: ModelBundle) -> str:
+    """Returns the text that goes before each source: the tag of the target language, and the prefix."""
+    return model.tokenizers.prefixed(["."])[0][:-1].strip()

@@ -14,6 +14,12 @@ class ModelFormat:
     options_type: ClassVar[type[Options]] = Options  # its flags in sockeye-lite-export
     # A written folder does not load without this file, so it is put in place last.
     main_file: ClassVar[str | None] = None
+    # If it writes a single file: that file's suffix. An output with this suffix names the file, not a folder for it.
+    suffix: ClassVar[str | None] = None
+    keeps_adapters: ClassVar[bool] = False  # `write` gets a model's adapters unmerged
+    keeps_generation: ClassVar[bool] = False  # it writes the defaults of the search, so they are checked first
+    keeps_languages: ClassVar[bool] = False  # it names the languages even of a model without language codes
+    source: Path | None = None  # where sockeye-lite-export read the model that it writes
 
     def __init__(self, options: Any = None) -> None:
         self.options: Any = options or self.options_type()

@@ -1,5 +1,7 @@
 """sockeye-lite-export, checked by running CTranslate2 on what it writes."""
 
+import dataclasses
+import json
 import re
 import sys
 
@@ -9,16 +11,20 @@ import pytest
 import sentencepiece
 
 from sockeye_lite import constants as C
-from sockeye_lite.formats import params_file
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.options import option
+from sockeye_lite.formats import FORMATS, load_model, params_file
 from sockeye_lite.formats.model_folder import describing_files
 from sockeye_lite.inference import Translator
 from sockeye_lite.model import ENCODERS, ModelBundle, ModelConfig
 from sockeye_lite.model.config import architecture_options
 from sockeye_lite.model.network import Network
+from sockeye_lite.model.transformer_options import TransformerOptions
 from sockeye_lite.planning.request import Request
 from sockeye_lite.recipes.configs import presets
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 from sockeye_lite.tokenization.vocab import Vocab
+from tests.pretrained import FAMILIES, FOLDER, expected, languages
 from tests.toy import ROOT, SIZES, call, read_lines, refusal, reversal_pairs, snapshot
 
 POST_NORM = {"transformer_preprocess": ":", "transformer_postprocess": "drn"}
@@ -41,6 +47,27 @@ DESIGNS = {
     "uneven sides": {"num_layers": "3:1", "transformer_model_size": "24:32", "transformer_attention_heads": "2:8"},
     "concatenated factor": {"factor_vocab_sizes": [14], "source_factors_num_embed": [8]},
     "summed factor": {"factor_vocab_sizes": [14], "source_factors_combine": "sum"},
+    "exact gelu": {"transformer_activation_type": "gelu_exact"},
+    "gated": {"transformer_feed_forward_gated": True, "transformer_activation_type": "swish1"},
+    "rms norm": {"transformer_norm_type": "rms", "transformer_norm_epsilon": 0.1},
+    "rms post-norm": {"transformer_norm_type": "rms", **POST_NORM},
+    "head size": {"transformer_head_size": 6},
+    "relative positions": {"transformer_positional_embedding_type": "relative"},
+    "few buckets, post-norm": {
+        "transformer_positional_embedding_type": "relative",
+        "transformer_relative_buckets": 4,
+        "transformer_relative_max_distance": 5,
+        **POST_NORM,
+    },
+    "rotary, head size, rms": {
+        "transformer_positional_embedding_type": "rotary",
+        "transformer_head_size": 6,
+        "transformer_norm_type": "rms",
+    },
+    "unscaled attention, scaled output": {"transformer_scale_attention": False, "transformer_scale_output": True},
+    "shifted sinusoids": {"transformer_position_offset": 2, "transformer_sinusoid_endpoint": True},
+    "normalised embeddings": {"transformer_embedding_norm": True, "transformer_feed_forward_bias": False},
+    "zero start": {"zero_start_id": C.BOS_ID},
 }
 
 
@@ -164,11 +191,47 @@ def test_what_ctranslate2_lacks_is_refused_by_name(tmp_path, design, named):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("name", FAMILIES)
+def test_an_imported_model_scores_the_tokens_of_its_tokenizer_as_we_do(tmp_path, name):
+    runtime, stored = exported(FOLDER / name, tmp_path / "out"), expected(name)
+    translator = Translator.load(FOLDER / name, threads=1, **languages(name))
+    source_vocab, target_vocab = translator.tokenizers.source_vocab, translator.tokenizers.target_vocab
+    scores = translator.score_tokens(stored["sources"][:7], stored["targets"][:7])
+    for pair, ours in zip(stored["pairs"], scores, strict=False):
+        *target, _ = target_vocab.decode(pair["labels"])  # CTranslate2 adds </s>
+        if name == "mbart":  # it starts from the code that ends its labels
+            target, ours = target_vocab.decode(pair["labels"][-1:]) + target[:-1], ours[:-1]
+        (theirs,) = runtime.score_batch([source_vocab.decode(pair["input_ids"])], [target])
+        np.testing.assert_allclose(-np.array(theirs.log_probs), ours, atol=5e-4)
+    assert json.loads((tmp_path / "out/tokenizer_config.json").read_bytes())["tokenizer_class"]
+
+
+def test_a_native_marian_model_gives_marians_output(tmp_path):
+    runtime, stored = exported(FOLDER / "opus-mt", tmp_path / "out"), expected("opus-mt")
+    pieces = sentencepiece.SentencePieceProcessor(str(tmp_path / "out/subwords.src.model"))
+    sources = pieces.encode(stored["sources"], out_type=str)
+    results = runtime.translate_batch(sources, beam_size=1, disable_unk=True, max_decoding_length=12)
+    assert [each.hypotheses[0] for each in results] == [each["pieces"][:12] for each in stored["beam 1"]]
+
+
+@pytest.mark.parametrize("name", ["ctranslate2"])
+def test_a_setting_that_no_writer_knows_is_refused(tmp_path, name):
+    @dataclasses.dataclass(frozen=True)
+    class LaterOptions(TransformerOptions):
+        transformer_window: int = option(0, "")
+
+    model = load_model(FOLDER / "opus-mt")
+    options = LaterOptions(**vars(model.config.encoder_options), transformer_window=3)
+    config = dataclasses.replace(model.config, encoder_options=options, decoder_options=options)
+    with pytest.raises(InputError, match="--transformer-window 3"):
+        FORMATS[name]().write(dataclasses.replace(model, config=config), tmp_path)
+
+
 def test_nothing_is_overwritten(tmp_path):
     model = random_model(tmp_path / "model", {})
     before = snapshot(tmp_path)
     assert "already holds config" in refusal(call("export", "-m", model, "-o", model))
-    assert "Not a directory" in refusal(call("export", "-m", model, "-o", model / "config"))
+    assert "is an input too" in refusal(call("export", "-m", model, "-o", model / "config"))
     assert snapshot(tmp_path) == before
 
 

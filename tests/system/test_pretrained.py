@@ -186,7 +186,3 @@ def test_marians_tag_comes_from_the_line_the_prefix_or_the_target_language(tmp_p
     assert tagged == scores(">>deu<< the cat", target_lang="nld") != scores("the cat", target_lang="nld")
     assert "--target-lang" in translate(FOLDER / "marian-separate", ["the cat"], tmp_path).stderr
     assert "--target-lang" not in translate(FOLDER / "marian-separate", [">>nld<< the cat"], tmp_path).stderr
-
-
-def test_the_export_to_ctranslate2_does_not_write_a_wrong_model(tmp_path):
-    assert "does not cover" in refusal(call("export", "-m", FOLDER / "marian", "-o", tmp_path / "out"))
