@@ -212,6 +212,8 @@ class _Run:
 
     def _create_model(self, parent: ModelBundle | None) -> training.TrainingModel:
         config, per_epoch = self.plan.model_config(self.data.corpora[0]), self.updates_per_epoch
+        if not config.data.factor_vocab_sizes and "--source-factors-combine" in self.plan.architecture.changed_flags():
+            logger.warning("--source-factors-combine has no effect without source factors.")
         _log_parameter_counts(Network(config))
         self._request, self.plan = adapt.fit(self._request, self.plan, config, self.data, per_epoch)
         plan, state_folder = self.plan, self._folder.states.loaded_from if self._folder else None

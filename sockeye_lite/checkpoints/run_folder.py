@@ -39,8 +39,12 @@ class KeepOptions(Options):
     """Checkpoints"""
 
     keep_last_params: int = option(5, "Keep this many of the latest params files; -1 keeps all.", minimum=-1)
-    keep_best_params: int | None = option(None, "Keep this many of the best too. Default: as many.", minimum=1)
-    keep_params_every: float | None = option(None, "Keep one too for every so many seconds of training.", above=0)
+    keep_best_params: int | None = option(
+        None, "Keep this many of the best too. Default: as many.", minimum=1, unless="keep_last_params -1 0"
+    )
+    keep_params_every: float | None = option(
+        None, "Keep one too for every so many seconds of training.", above=0, unless="keep_last_params -1 0"
+    )
 
     def kept(self, history: History) -> set[int]:
         """Returns the numbers of the checkpoints whose params files stay."""

@@ -13,7 +13,7 @@ from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, log_to
 from sockeye_lite.cli.output_types import ALIGNED_TYPES, OUTPUT_TYPES, TEXT_ONLY_TYPES
 from sockeye_lite.cli.progress import progress_bar
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.core.options import Options, flag_of, option, options_by_name
+from sockeye_lite.core.options import Options, flag_of, option, options_by_name, warn_of_idle_options
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.pipes import STDIN, display_name, is_pipe
@@ -53,6 +53,7 @@ class ModelChoice(TableOptions):
 
     def load(self, options: dict[str, object]) -> Translator:
         log_to_stderr(logging.WARNING if self.quiet else logging.INFO)
+        warn_of_idle_options(options, [DeviceOptions.pick(options)], options_by_name([DeviceOptions]))
         known = options_by_name([*search_groups(), PromptOptions, DeviceOptions])
         return Translator.load(
             self.models, checkpoints=self.checkpoints, **{name: options[name] for name in options.keys() & known}

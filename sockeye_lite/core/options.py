@@ -68,6 +68,7 @@ class Option:
     # It has no effect without, or with, another option: "name" if that is set at all, or "name value value ...".
     needs: str | None = None
     unless: str | None = None
+    inert: str | None = None  # why it never has an effect, if it is only accepted for another program's sake
     adds_up: bool = True  # a list that is given twice holds the items of both
     path: bool = False  # recorded as an absolute path
     fixed: bool = False  # a resumed run must keep the value
@@ -271,6 +272,8 @@ def warn_of_idle_options(
             continue
         if name not in values:
             logger.warning("%s has no effect: it belongs to a part that is not in use.", each.flag)
+        elif each.inert:
+            logger.warning("%s has no effect: %s.", each.flag, each.inert)
         elif each.needs and not holds(each.needs):
             logger.warning("%s has no effect without %s.", each.flag, shown(each.needs))
         elif each.unless and holds(each.unless):

@@ -37,7 +37,7 @@ class DeviceOptions(Options):
     device_ids: tuple[int, ...] = option(
         (-1,), "One context per id; -N takes the first N GPUs. Default on the CPU: one context per core.", adds_up=False
     )
-    disable_device_locking: bool = option(False, "Accepted for Sockeye's sake: devices are never locked.")
+    disable_device_locking: bool = option(False, "Accepted for Sockeye's sake.", inert="devices are never locked")
 
     def __post_init__(self) -> None:
         super().__post_init__()

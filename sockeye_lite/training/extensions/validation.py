@@ -36,7 +36,10 @@ class ValidationOptions(Options):
     validate_first: bool = option(False, "Validate before the first update too, as checkpoint 0.")
     optimized_metric: str = option("perplexity", "Chooses the best checkpoint, and steers plateaus.", choices=METRICS)
     metrics: tuple[str, ...] = option(
-        ("perplexity",), "Accepted for Sockeye's sake: both are always recorded.", choices=("perplexity", "accuracy")
+        ("perplexity",),
+        "Accepted for Sockeye's sake.",
+        choices=("perplexity", "accuracy"),
+        inert="both are always recorded",
     )
     decode_and_evaluate: int = option(
         500, "Validation sentences to translate for BLEU, chrF and exact match; -1 is all.", minimum=-1
