@@ -53,6 +53,8 @@ CASES = {
     "parallel_columns": ("2:1", TABLE),
     "parallel_header": (True, TABLE),
     "parallel_quotes": (True, {**TABLE, "parallel": "../in/quoted.tsv"}),
+    "input_format": ("csv", {**TABLE, "parallel": "../in/typed.csv"}),
+    "translate input_format": ("text", {"input": "../in/a.tmx"}),
     "source_column": (2, {"source": "../in/a.wide"}),
     "target_column": (2, {"target": "../in/a.wide"}),
     "train source_column": (2, {"source": "../in/a.wide", "validation_source": "../in/b.wide"}),
@@ -187,5 +189,5 @@ DORMANT = {
     *("overwrite_output", "shared_vocab", "no_bucketing", "softmax_samples", "kvstore", "save_interval", "batch_type"),
     *("max_num_epochs", "max_num_checkpoint_not_improved", "min_num_epochs", "min_samples", "keep_best_params"),
     *("keep_params_every", "learning_rate_reduce_factor", "learning_rate_reduce_num_not_improved"),
-    *("max_output_length_num_stds", "beam_size", "bucket_width", "strip_unknown_words"),
+    *("max_output_length_num_stds", "beam_size", "bucket_width", "strip_unknown_words", "input_format"),
 }

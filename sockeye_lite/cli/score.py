@@ -85,18 +85,21 @@ def _score(arguments: Arguments) -> None:
     options, penalty = ScoreOptions.pick(values), PenaltyOptions.pick(values)
     batches, text = ScoreBatches.pick(values), options.text()
     batching = BatchOptions(batch_size=min(batches.batch_size, UNLIMITED), batch_type=batches.batch_type)
+    for path in text.paths:  # a mistyped name must not wait for the model
+        text.pipes.require_readable(path)
+    translator = options.load(values)
+    text = text.for_model(translator.tokenizers)
     if not any(map(is_pipe, text.paths)):
-        for chunk in text:  # finds a missing file, or files of unequal length, before the output is touched
+        for chunk in text:  # finds bad input, such as files of unequal length, before the output is touched
             sources, _, *factors = chunk.columns
             if factors:
                 with chunk.naming_origin():
                     require_factors_fit([sources, *factors], chunk.line_numbers)
-    translator = options.load(values)
     require_factor_count(translator, options.source_factors[: text.factors], "--source-factors")
     _warn_of_idle_flags(values, text, penalty)
     sign, done, started = 1 if options.score_type == "neglogprob" else -1, 0, time.perf_counter()
     with results_stream(options.output) as output:
-        for chunk in _checked_for_unknown_tokens(text.verbatim_if(translator.tokenizers.source.pretrained), translator):
+        for chunk in _checked_for_unknown_tokens(text, translator):
             sources, targets, *factors = chunk.columns
             with chunk.naming_origin():
                 nlls = translator.score_tokens(

@@ -16,8 +16,10 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, flag_of, option, options_by_name, warn_of_idle_options
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
+from sockeye_lite.data_io.columns import Column
 from sockeye_lite.data_io.pipes import STDIN, display_name, is_pipe
-from sockeye_lite.data_io.table import TableOptions, read_column
+from sockeye_lite.data_io.readers.line_aligned import require_plain_text
+from sockeye_lite.data_io.table import FormatOptions, TableOptions, read_column
 from sockeye_lite.data_io.text import TextFile
 from sockeye_lite.data_io.text_chunk import in_chunks
 from sockeye_lite.data_io.unknown_tokens import UnknownTokenCheck
@@ -61,11 +63,11 @@ class ModelChoice(TableOptions):
 
 
 @dataclass(frozen=True)
-class TranslateOptions(ModelChoice):
+class TranslateOptions(ModelChoice, FormatOptions):
     """Models and files"""
 
     input: str | None = option(None, "Default: standard input.", aliases=("-i",), path=True, common=True)
-    input_column: int | None = option(None, "The column to read of tab-separated input, from 1.", minimum=1)
+    input_column: Column | None = option(None, "The column to read of tab-separated input, from 1. 1+3 adds features.")
     input_factors: tuple[str, ...] = option(
         (), "Files with one feature per input word, unless words come as word|factor.", aliases=("-if",), path=True
     )
@@ -79,6 +81,7 @@ def groups() -> list[type[Options]]:
 
 def _chunks(options: TranslateOptions, file: TextFile, from_file: bool) -> Iterator[list[str]]:
     """Yields the input in chunks. A file fills each one, and any other input is passed on as it comes."""
+    require_plain_text(file, options.format_of(file), "Give the text to translate, one segment on each line.")
     pending: list[str] = []
     arriving = in_chunks(file.lines(), len) if from_file else file.line_groups()
     for chunk in read_column(file, arriving, options.input_column, "--input-column", options):

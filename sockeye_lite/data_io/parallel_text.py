@@ -11,8 +11,11 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath
 from sockeye_lite.data_io.pipes import Pipes, display_name
 from sockeye_lite.data_io.readers.reader import READERS, ParallelOptions
+from sockeye_lite.data_io.sides import UNKNOWN
 from sockeye_lite.data_io.text import TextFile
 from sockeye_lite.data_io.text_chunk import TextChunk
+from sockeye_lite.tokenization.prompt import PromptOptions
+from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +41,8 @@ class ParallelText:
         self.paths = [path for corpus in self.corpora for path in corpus]
         self._warnings: set[str] = set()
         self._verbatim = False
+        # The languages of the model, or else of the first corpus that names any. Other corpora follow them if they can.
+        self.languages = UNKNOWN
         for path in self.paths:
             self.pipes.add(path)
 
@@ -60,6 +65,19 @@ class ParallelText:
         other._verbatim = verbatim
         return other
 
+    def for_model(self, tokenizers: TokenizerSet) -> "ParallelText":
+        """Returns the same text as a model reads it: with its normalisation, and in its direction."""
+        other = self.verbatim_if(tokenizers.source.pretrained)
+        other.languages = (tokenizers.prompt.source_lang or "", tokenizers.prompt.target_lang or "")
+        return other
+
+    def with_languages(self, tokenizers: TokenizerSet) -> TokenizerSet:
+        """Returns new tokenizers that remember the languages which the files named, where no flag has."""
+        source, target = (
+            given or read or None for given, read in zip(self.options.languages, self.languages, strict=True)
+        )
+        return tokenizers.with_prompt(PromptOptions(source_lang=source, target_lang=target))
+
     def chunks_of(self, paths: CorpusPaths) -> Iterator[TextChunk]:
         """Yields the chunks of one of the corpora."""
         files = [
@@ -67,7 +85,11 @@ class ParallelText:
             for path in paths
         ]
         readers = (reader(files, self.options) for reader in reversed(list(READERS.values())))
-        return next(reader for reader in readers if reader.recognizes()).chunks()
+        reader = next(reader for reader in readers if reader.recognizes())
+        reader.languages = self.languages
+        yield from reader.chunks()
+        if not any(self.languages):
+            self.languages = reader.languages
 
     def columns(self) -> list[list[str]]:
         """Returns all lines at once, column by column."""
@@ -83,6 +105,8 @@ def warn_of_idle_table_flags(options: ParallelOptions, texts: Sequence[ParallelT
         idle |= {"--source-column": "--source", "--target-column": "--target"}
     if 1 not in counts:
         idle["--parallel-columns"] = "--parallel"
+        if options.input_format != "text":
+            idle["--input-format"] = "--parallel"
         if not (counts and (options.source_column or options.target_column)):
             idle |= {"--parallel-header": "--parallel", "--parallel-quotes": "--parallel"}
     for flag in filter(idle.__contains__, options.changed_flags()):

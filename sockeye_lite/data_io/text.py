@@ -18,6 +18,7 @@ from sockeye_lite.core.errors import InputError, RunError
 from sockeye_lite.core.files import StrPath, reading
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.data_io.pipes import STDIN, Pipes, display_name
+from sockeye_lite.data_io.syntax.detection import declared_encoding
 from sockeye_lite.tokenization.normalization import normalize
 
 logger = logging.getLogger(__name__)
@@ -84,10 +85,13 @@ class TextFile:
         self._lines_read = 0
         self._rest = self._decode()
 
-    def warn(self, message: str) -> None:
+    def warn(self, message: str, level: int = logging.WARNING) -> None:
         if message not in self._warnings:
             self._warnings.add(message)
-            logger.warning("%s", message)
+            logger.log(level, "%s", message)
+
+    def note(self, message: str) -> None:
+        self.warn(message, logging.INFO)
 
     def is_same_file(self, other: "TextFile") -> bool:
         with contextlib.suppress(OSError):
@@ -104,21 +108,31 @@ class TextFile:
         yield self.head
         yield from self._rest
 
+    def valid_text(self) -> Iterator[str]:
+        """Yields the blocks of `text`, and refuses bytes that cannot be decoded."""
+        for text in self.text():
+            self._require_valid(text)
+            self._lines_read += text.count("\n")
+            yield text
+
     def lines(self) -> Iterator[str]:
         return itertools.chain.from_iterable(self.line_groups())
 
     def line_groups(self) -> Iterator[list[str]]:
         """Yields normalised lines without their ends, as many at a time as have arrived."""
         for text in self._whole_lines():
-            if self._strict and INVALID in text:
-                raise self._error(
-                    f"not valid {self._encoding.upper() if self._encoding else 'UTF-8'}. "
-                    "If the file has another encoding, name it, as in --encoding latin-1",
-                    text.count("\n", 0, text.index(INVALID)),
-                )
+            self._require_valid(text)
             lines = normalize(text, self.verbatim).split("\n")
             self._lines_read += len(lines)
             yield lines
+
+    def _require_valid(self, text: str) -> None:
+        if self._strict and INVALID in text:
+            raise self._error(
+                f"not valid {self._encoding.upper() if self._encoding else 'UTF-8'}. "
+                "If the file has another encoding, name it, as in --encoding latin-1",
+                text.count("\n", 0, text.index(INVALID)),
+            )
 
     def _whole_lines(self) -> Iterator[str]:
         """Yields runs of whole lines, joined by LF. A lone CR ends a line only in a file without any LF."""
@@ -153,6 +167,8 @@ class TextFile:
             return marked
         if head.startswith(b"PK\x03\x04"):
             raise InputError(f"{self.name} is a zip or spreadsheet file. Give the text itself.")
+        if declared := declared_encoding(head):  # an editor may have saved the file as UTF-8 since
+            return "utf-8" if self._is_utf8() else declared
         if self._encoding is None and len(head) >= 8 and head.count(0) > len(head) / 4:  # it would pass for UTF-8
             order = "le" if head[1::2].count(0) > head[::2].count(0) else "be"
             raise self._error(f"this looks like UTF-16 without a BOM. If so, pass --encoding utf-16-{order}")

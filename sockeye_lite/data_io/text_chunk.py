@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -12,6 +13,7 @@ T = TypeVar("T")
 
 _CHUNK_ROWS = 4096
 _CHUNK_CHARACTERS = 1 << 24
+_LINE_BREAK_OR_TAB = re.compile(r"[\t\n\r]")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,13 @@ class TextChunk:
             yield
         except InputError as error:
             raise InputError(f"{self.origin}: {error}") from None
+
+
+def one_line(text: str) -> str:
+    """Returns text without surrounding space, and with one space for each line break or tab and the space around it."""
+    if text.isprintable():
+        return text.strip()
+    return " ".join(filter(None, (part.strip(" ") for part in _LINE_BREAK_OR_TAB.split(text)))).strip()
 
 
 def in_chunks(rows: Iterable[T], characters: Callable[[T], int]) -> Iterator[list[T]]:

@@ -10,6 +10,7 @@ from sockeye_lite import InputError
 from sockeye_lite.cli import score, translate
 from sockeye_lite.core.options import flags_by_name
 from sockeye_lite.core.workers import DeviceOptions
+from sockeye_lite.data_io.columns import Column
 from sockeye_lite.inference import SCORE_PROCESSORS, Translator
 from tests.toy import ROOT, call, isolate_plugins, read_lines, refusal, write_lines
 
@@ -40,7 +41,7 @@ def test_a_cold_sample_is_the_best_token_that_is_allowed(reverser, members, temp
 @pytest.mark.parametrize("command", [translate, score])
 def test_an_absurd_number_is_refused_by_name_or_does_no_harm(run, command, value):
     name, groups = command.__name__.rpartition(".")[2], [each for each in command.groups() if each is not DeviceOptions]
-    numeric = [each.flag for each in flags_by_name(groups).values() if each.item_type in (int, float)]
+    numeric = [each.flag for each in flags_by_name(groups).values() if each.item_type in (int, float, Column)]
     assert len(numeric) >= 5
     for flag in numeric:
         result = run(name, f"{flag}={value}")

@@ -4,8 +4,11 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from sockeye_lite.core.errors import InputError
+from sockeye_lite.data_io.readers.json_lines import holds_pairs
 from sockeye_lite.data_io.readers.reader import READERS, ChunkReader
+from sockeye_lite.data_io.syntax.detection import FORMAT_NAMES, detect_format
 from sockeye_lite.data_io.table import read_column
+from sockeye_lite.data_io.text import TextFile
 from sockeye_lite.data_io.text_chunk import TextChunk, in_chunks
 
 
@@ -16,6 +19,9 @@ class LineAlignedReader(ChunkReader):
 
     def chunks(self) -> Iterator[TextChunk]:
         (source, target, *factors), options = self.files, self.options
+        for file in (source, target):
+            name = "text" if options.input_format == "text" else detect_format(file.head)
+            require_plain_text(file, name, "Give a file that holds both sides as --parallel.")
         if options.source_column == options.target_column and source.is_same_file(target):
             source.warn(
                 f"{source.name} is both source and target, which is right only for a copy task. "
@@ -35,6 +41,15 @@ class LineAlignedReader(ChunkReader):
                 rests = [itertools.chain(column[shared:], rest) for column, rest in zip(columns, rests, strict=True)]
                 break
         require_blank_ends([file.name for file in self.files], paired, rests)
+
+
+def require_plain_text(file: TextFile, name: str | None, advice: str) -> None:
+    """Refuses a file whose format has this `name`, unless it is text. JSON without pairs is text to a model."""
+    if name and name != "text" and (name != "jsonl" or holds_pairs(file.head)):
+        raise InputError(
+            f"{file.name} is in the format {FORMAT_NAMES[name]}, not plain text. {advice} "
+            "--input-format text reads its lines as they are."
+        )
 
 
 def _lines(chunks: Iterable[TextChunk]) -> Iterator[str]:

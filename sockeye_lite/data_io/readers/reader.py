@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from sockeye_lite.core.options import option
 from sockeye_lite.core.registry import Registry
-from sockeye_lite.data_io.table import TableOptions
+from sockeye_lite.data_io.columns import Column
+from sockeye_lite.data_io.sides import UNKNOWN, Languages
+from sockeye_lite.data_io.table import FormatOptions
 from sockeye_lite.data_io.text import TextFile
 from sockeye_lite.data_io.text_chunk import TextChunk, in_chunks
 from sockeye_lite.tokenization.normalization import normalize
@@ -16,18 +18,30 @@ Row = tuple[int, Sequence[str]]
 
 
 @dataclass(frozen=True)
-class ParallelOptions(TableOptions):
+class ParallelOptions(FormatOptions):
     """Data"""
 
-    parallel_columns: tuple[int, int] | None = option(
-        None, "Source and target column of --parallel files, from 1. Default: by their titles, or 1:2.", minimum=1
+    parallel_columns: tuple[Column, Column] | None = option(
+        None,
+        "Source and target column of --parallel files, from 1. 1+3:2 adds the features in column 3 to the source. "
+        "Default: by their titles, or 1:2.",
     )
-    source_column: int | None = option(None, "The column to read of tab-separated source files, from 1.", minimum=1)
-    target_column: int | None = option(None, "The same for target files.", minimum=1)
+    source_column: Column | None = option(None, "The column to read of tab-separated source files, from 1.")
+    target_column: Column | None = option(None, "The same for target files.")
+    # The flags are those of `PromptOptions`, which gives the model the same languages.
+    source_lang: str | None = option(None, "The language of the source side.", flag=False)
+    target_lang: str | None = option(None, "The language of the target side.", flag=False)
+
+    @property
+    def languages(self) -> Languages:
+        return self.source_lang or "", self.target_lang or ""
 
 
 class CorpusReader(ABC):
     """Reads sentence pairs from the files of one corpus: the file of --parallel, or those of --source and --target."""
+
+    # Before reading, the languages that a model or an earlier corpus has. Afterwards, those that were read.
+    languages: Languages = UNKNOWN
 
     def __init__(self, files: Sequence[TextFile], options: ParallelOptions) -> None:
         self.files = files

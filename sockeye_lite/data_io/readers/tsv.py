@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from sockeye_lite.core.errors import InputError
 from sockeye_lite.data_io.readers.reader import READERS, ChunkReader
-from sockeye_lite.data_io.table import Table
+from sockeye_lite.data_io.syntax.detection import FORMAT_NAMES
+from sockeye_lite.data_io.table import Table, numbered
 from sockeye_lite.data_io.text_chunk import TextChunk, in_chunks
 
 
@@ -14,5 +16,7 @@ class TsvReader(ChunkReader):
 
     def chunks(self) -> Iterator[TextChunk]:
         (file,) = self.files
-        table = Table(file, self.options.parallel_columns, "--parallel-columns", self.options)
-        return table.chunks(in_chunks(file.lines(), len))
+        if (name := self.options.format_of(file)) in ("srt", "vtt"):
+            raise InputError(f"{file.name} holds {FORMAT_NAMES[name]} subtitles in one language, not sentence pairs.")
+        table = Table(file, self.options.parallel_columns, "--parallel-columns", self.options, self.options.languages)
+        return table.chunks(numbered(in_chunks(file.lines(), len)))

@@ -38,8 +38,7 @@ def test_tables_are_read_right(tmp_path, lines, options):
         (["a\tb", "", "c,d"], "line 3: column 2 is missing"),
         (['a "b"\tc', '"say ""d"""\te'], "line 2: .*--parallel-quotes"),
         (['"a', 'b"\tc', '"say ""d"""\te'], "line 1: .*line break"),
-        (["source;target", "a, b;c"], "separated by semicolons"),
-        (["a,b", '"c, d",e'], "separated by commas"),
+        (["en\tde\tfr", "a\tb\tc"], "line 2: 3 columns.*en, de, fr with --source-lang"),
         (["# Exported today", "a\tb"], "line 1: .*caption or comment"),
         (["source\ttarget\tid", "a\tb\tc\t1"], "line 2: 4 columns, not 3"),
         (["source\ttarget\tid", 'a\t"b', 'c"\t1'], "line 2: .*line break"),
@@ -58,3 +57,41 @@ def test_a_pair_that_resembles_titles_is_kept_below_other_pairs(tmp_path):
 def test_a_quoted_cell_may_hold_a_tab(tmp_path):
     table = write_lines(tmp_path / "table", ['"a\tb"\t"""c"""'])
     assert ParallelText([table]).columns() == [["a\tb"], ['"c"']]
+
+
+@pytest.mark.parametrize(
+    "titles", ["en\tsw", "eng\tdeu", "en-US\tde-DE", "English\tPortuguese", "swh_Latn\tyor_Latn", "Swahili\tFrançais"]
+)
+def test_codes_and_names_of_languages_are_a_header(read, caplog, titles):
+    assert read(f"{titles}\nwater\tmaji\nfire\tmoto") == [("water", "maji"), ("fire", "moto")]
+    assert "line 1: skipped as column titles" in caplog.text
+
+
+@pytest.mark.parametrize("entry", ["to\tzu", "it\tse", "de\tda", "cat\tgat", "war\tkam", "French\tFrançais", "is\tist"])
+def test_the_first_entry_of_a_lexicon_is_kept(read, entry):
+    assert read(f"{entry}\nwater\tmaji")[0] == tuple(entry.split("\t"))
+
+
+def test_rare_codes_are_a_header_above_sentences_or_with_the_flags(read, caplog):
+    assert len(read("sw\tyo\nmaji ni uhai\tomi ni iye")) == len(read("sw\tyo\nmaji\tomi", source_lang="sw")) == 1
+    assert len(read("sw\tyo\nmaji\tomi")) == 2
+    assert "--parallel-header yes skips it" in caplog.text
+
+
+def test_languages_choose_among_titled_columns(read):
+    assert read("id\ten\tde\n1\ta\tb") == read("de\ten\nb\ta", source_lang="en") == [("a", "b")]
+    assert read("German\tfr\ten-GB\nb\tc\ta", source_lang="en", target_lang="de") == [("a", "b")]
+    with pytest.raises(InputError, match="found are en, de"):
+        read("en\tde\na\tb", target_lang="fr")
+
+
+def test_columns_are_joined_as_features_or_as_text(read):
+    assert read("walk\twalked\tV;PST", parallel_columns="1+3:2") == [("walk <V> <PST>", "walked")]
+    assert read("a\tb\tc; d", parallel_columns="3,1:2") == [("c; d a", "b")]
+
+
+@pytest.mark.parametrize(
+    "source", ['{"en": "a", "de": "b"}', 'msgid "a"', "<tmx>", "WEBVTT", "a,b;c", "00:00:01,000 --> 00:00:02,000"]
+)
+def test_a_source_that_resembles_another_format_is_text(read, source):
+    assert read(f"{source}\tx\n{source}\ty\n") == [(source, "x"), (source, "y")]

@@ -1,0 +1,93 @@
+"""One JSON object on each line, whose keys are languages, or source and target."""
+
+import contextlib
+import functools
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from sockeye_lite.core.errors import InputError, name_some
+from sockeye_lite.data_io.readers.reader import READERS
+from sockeye_lite.data_io.readers.units import Unit, UnitReader
+from sockeye_lite.data_io.sides import UNKNOWN, Codes, Languages
+from sockeye_lite.data_io.table_header import language_titles, titled_sides
+from sockeye_lite.tokenization.normalization import normalize
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@READERS.register("jsonl")
+class JsonLinesReader(UnitReader):
+    format = "jsonl"
+
+    def units(self) -> Iterator[Unit]:
+        has_pairs = False
+        for number, line in enumerate(self.files[0].lines(), 1):
+            if not line.strip():
+                continue
+            try:
+                record = _parse(line)
+            except ValueError as error:
+                raise InputError(f"{self.name}, line {number}: this is not one JSON object ({error}).") from None
+            codes, texts = _texts(record, self.options.languages)
+            if not has_pairs and len(codes) > 1:
+                has_pairs = True
+                self._declare(codes)
+            if not (has_pairs or codes):
+                raise InputError(
+                    f"{self.name}, line {number}: the keys {name_some(list(record), 10)} name no pair. Call them "
+                    "source and target, or choose two with --source-lang and --target-lang."
+                )
+            if not all(isinstance(text, str) and not _SURROGATE.search(text) for text in texts):
+                raise InputError(f"{self.name}, line {number}: a source or target is not a valid string.")
+            yield Unit(number, codes, texts)
+
+    def _declare(self, codes: Codes) -> None:
+        if len(codes) == 2:
+            self.declared = codes
+            if all(codes) and not any(self.options.languages + self.languages):
+                self.files[0].warn(
+                    f"{self.name}: by the order of the keys, {codes[0]} is the source and {codes[1]} the target. "
+                    "--source-lang and --target-lang choose the direction."
+                )
+
+
+def holds_pairs(head: str) -> bool:
+    """Says whether the first line of a file is a JSON object with a source and a target."""
+    with contextlib.suppress(ValueError):
+        codes, texts = _texts(_parse(normalize(head).lstrip().partition("\n")[0]), UNKNOWN)
+        return len(codes) > 1 and all(isinstance(text, str) for text in texts)
+    return False
+
+
+def _parse(line: str) -> dict[str, Any]:
+    try:
+        record = json.loads(line, parse_int=str, parse_float=str)  # a number is text here, as it was written
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{error.msg}: column {error.colno}") from None
+    if not isinstance(record, dict):
+        raise ValueError("it has no keys")
+    return record
+
+
+def _texts(record: dict[str, Any], wanted: Languages) -> tuple[Codes, list[Any]]:
+    """Returns the languages of a record and their texts. Hugging Face's datasets nest them under "translation"."""
+    if isinstance(nested := record.get("translation"), dict):
+        codes, values = tuple(nested), list(nested.values())
+    else:
+        codes, keys = _chosen_keys(tuple(record), wanted)
+        values = [record[key] for key in keys]
+    return codes, ["" if value is None else value for value in values]
+
+
+@functools.lru_cache(256)
+def _chosen_keys(keys: tuple[str, ...], wanted: Languages) -> tuple[Codes, tuple[str, ...]]:
+    if set(wanted) <= set(keys):
+        return wanted, wanted
+    if sides := titled_sides([key.lower() for key in keys]):
+        return UNKNOWN, tuple(keys[number - 1] for number in sides)
+    languages = language_titles(keys, wanted=wanted)
+    return tuple(languages.values()), tuple(keys[number - 1] for number in languages)
