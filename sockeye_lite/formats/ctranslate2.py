@@ -10,6 +10,7 @@ from sockeye_lite import constants as C
 from sockeye_lite.core import files
 from sockeye_lite.core.errors import InputError, import_extra
 from sockeye_lite.core.options import Options, option
+from sockeye_lite.formats.equivalents import position_table
 from sockeye_lite.formats.format import FORMATS, ModelFormat
 from sockeye_lite.formats.huggingface.json_files import CONFIG_NAME
 from sockeye_lite.formats.huggingface.tokenizer_writer import export_tokenizer
@@ -19,7 +20,6 @@ from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.transformer import ROTARY_BASE
-from sockeye_lite.ops.position_tables import sinusoids
 
 _POSITIONS = 1024  # CTranslate2 cuts its input there by default
 _ACTIVATIONS = {"relu": "RELU", "gelu": "GELUTanh", "gelu_exact": "GELU", "swish1": "SWISH"}
@@ -101,7 +101,7 @@ class _Converter:
     """Fills CTranslate2's specs with a model's weights."""
 
     def __init__(self, model: ModelBundle, *, quantized: bool) -> None:
-        self._quantized = quantized
+        self._model, self._quantized = model, quantized
         self._specs = import_extra("ctranslate2.specs", "export")
         self._config, self._tokenizers, self._weights = model.config, model.tokenizers, model.weights
         self._network, self._options = Network(model.config), model.config.encoder_options
@@ -166,7 +166,9 @@ class _Converter:
         if options.transformer_embedding_norm:
             self._fill_norm(spec.layernorm_embedding, f"{scope}.embedding_norm")
         if not (options.rotates or relative):
-            spec.position_encodings.encodings = self._positions(scope, side)
+            # Without a table, CTranslate2 would add sinusoids of its own kind.
+            rows = max(_POSITIONS, self._config.side(side).max_length)
+            spec.position_encodings.encodings = position_table(self._model, side, rows)
         if pre_norm:
             self._fill_norm(spec.layer_norm, f"{scope}.final_norm")
         for number, layer in enumerate(spec.layer):
@@ -185,17 +187,6 @@ class _Converter:
                 )
             self._fill_layer(layer, f"{scope}.layers.{number}", "pre_norm" if pre_norm else "post_norm")
         return spec
-
-    def _positions(self, scope: str, side: int) -> np.ndarray:
-        """Returns the table of position vectors. Without one, CTranslate2 would add sinusoids of its own kind."""
-        design = self._config.side(side)
-        kind, width = design.options.transformer_positional_embedding_type, design.embedding_width
-        positions = np.arange(max(_POSITIONS, design.max_length)) + self._options.transformer_position_offset
-        if kind == "learned":
-            return self._weights[f"{scope}.positions.weight"].take(positions, axis=0, mode="clip")
-        if kind == "none":
-            return np.zeros((len(positions), width), np.float32)
-        return sinusoids(positions, width, endpoint=self._options.transformer_sinusoid_endpoint)
 
     def _fill_layer(self, layer: Any, scope: str, norm: str) -> None:
         options = self._options

@@ -214,7 +214,7 @@ def test_a_native_marian_model_gives_marians_output(tmp_path):
     assert [each.hypotheses[0] for each in results] == [each["pieces"][:12] for each in stored["beam 1"]]
 
 
-@pytest.mark.parametrize("name", ["ctranslate2"])
+@pytest.mark.parametrize("name", ["ctranslate2", "transformers", "marian"])
 def test_a_setting_that_no_writer_knows_is_refused(tmp_path, name):
     @dataclasses.dataclass(frozen=True)
     class LaterOptions(TransformerOptions):

@@ -23,6 +23,7 @@ from sockeye_lite.formats.huggingface.layout import arrange
 from sockeye_lite.formats.huggingface.names import name_table
 from sockeye_lite.formats.huggingface.tokenizers import read_tokenizers
 from sockeye_lite.formats.huggingface.weight_files import ADAPTER_WEIGHT_NAMES, WEIGHT_NAMES, open_tensors
+from sockeye_lite.formats.huggingface.writer import write_folder
 from sockeye_lite.formats.params_folder import has_config
 from sockeye_lite.formats.tensors import gather, require_tensors
 from sockeye_lite.model.bundle import ModelBundle
@@ -38,6 +39,7 @@ LENGTH_RATIO = (2.0, 0.5)
 @FORMATS.register("transformers")
 class HuggingFaceFolder(ModelFormat):
     main_file = CONFIG_NAME
+    keeps_generation = True
 
     def recognizes(self, path: Path) -> bool:
         if not path.is_dir():
@@ -74,6 +76,9 @@ class HuggingFaceFolder(ModelFormat):
         values |= _vocab_sizes(rows) | {"max_seq_len": _max_lengths(config, tokenizers), "length_ratio": LENGTH_RATIO}
         generation = _generation(settings, str(folder / settings_name), tokenizers)
         return ModelBundle(ModelConfig.imported(values, config.origin), tokenizers, weights, generation, files)
+
+    def write(self, model: ModelBundle, folder: Path) -> None:
+        write_folder(model, folder)
 
 
 def _small_files(folder: Path) -> dict[str, bytes]:

@@ -14,6 +14,7 @@ from sockeye_lite.formats.marian.config import architecture, generation
 from sockeye_lite.formats.marian.npz import open_arrays
 from sockeye_lite.formats.marian.package import Package
 from sockeye_lite.formats.marian.tokenizers import PREPROCESS_NAME, read_tokenizer
+from sockeye_lite.formats.marian.writer import write_zip
 from sockeye_lite.formats.params_folder import has_config
 from sockeye_lite.formats.tensors import StoredTensor, gather, require_tensors
 from sockeye_lite.model.bundle import ModelBundle
@@ -28,7 +29,8 @@ _MAX_LENGTH = 511  # what transformers allows OPUS-MT, without </s>
 
 @FORMATS.register("marian")
 class MarianFolder(ModelFormat):
-    main_file = DECODER_NAME
+    suffix = ".zip"
+    keeps_generation = keeps_languages = True
 
     def recognizes(self, path: Path) -> bool:
         if not path.is_dir():
@@ -70,6 +72,9 @@ class MarianFolder(ModelFormat):
             generation(decoder, target.special.unk),
             {name: files[name] for name in _KEPT_NAMES if name in files},
         )
+
+    def write(self, model: ModelBundle, folder: Path) -> None:
+        write_zip(model, folder)
 
 
 def _decoder_settings(package: Package, chosen: str | None) -> dict[str, Any]:

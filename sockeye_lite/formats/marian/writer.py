@@ -1,0 +1,167 @@
+"""Writes a model as OPUS-MT publishes one: a flat zip, which OPUS-CAT installs and Marian decodes."""
+
+import io
+import json
+import logging
+import os
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sockeye_lite.core import safe_yaml
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.formats.equivalents import with_all_biases, with_zero_start
+from sockeye_lite.formats.marian import names
+from sockeye_lite.formats.marian.config import ACTIVATIONS, architecture
+from sockeye_lite.formats.marian.npz import CONFIG_ARRAY
+from sockeye_lite.formats.sentencepiece_file import subword_model
+from sockeye_lite.formats.settings import require_settings, require_transformer
+from sockeye_lite.formats.tensors import scatter
+from sockeye_lite.model.bundle import ModelBundle
+from sockeye_lite.model.config import ModelConfig
+from sockeye_lite.model.network import Network
+from sockeye_lite.tokenization.pretrained_pieces import PretrainedSentencePiece
+from sockeye_lite.tokenization.subwords import SentencePieceTokenizer
+from sockeye_lite.tokenization.tokenizer import TOKENIZERS
+from sockeye_lite.tokenization.vocab import Vocab
+from sockeye_lite.tokenization.words import WordTokenizer
+
+logger = logging.getLogger(__name__)
+
+_WEIGHTS_NAME = "model.npz"
+_SIDES = ("source", "target")
+_KEPT_NAMES = {"preprocess.sh": "preprocess.sh", "postprocess.sh": "postprocess.sh", "LICENSE": "LICENSE"}
+_KEPT_NAMES["README.md"] = "README.parent.txt"  # it credits the parent's makers
+_DOWNLOAD_LINE = re.compile(rb"^\* download: .*/([a-z]{2,3})-([a-z]{2,3})/", re.MULTILINE)
+_LARGEST_EPSILON = 1e-5  # transformers' own. Marian's 1e-6 in its place moves no score by more than rounding does
+_LONGEST_KEY = 1000  # YAML wants a question mark before a longer one
+
+
+def write_zip(model: ModelBundle, folder: Path) -> None:
+    """Writes the zip into `folder`, under the name of its languages."""
+    require_transformer(model.config, "Marian")
+    settings = _settings(model.config)
+    _require_same_arithmetic(model.config, settings)
+    pair, vocabs = "-".join(_languages(model)), (model.tokenizers.source_vocab, model.tokenizers.target_vocab)
+    vocab_names = ["joint.vocab.yml"] * 2 if vocabs[0] == vocabs[1] else [f"{side}.vocab.yml" for side in _SIDES]
+    decoder = {
+        "relative-paths": True,
+        "models": [_WEIGHTS_NAME],
+        "vocabs": vocab_names,
+        "beam-size": int(model.generation.get("beam_size") or 5),
+        "normalize": float(model.generation.get("length_penalty_alpha", 1)),
+    }
+    contents = {
+        **_subword_models(model),
+        **{name: _vocab_file(vocab) for name, vocab in zip(vocab_names, vocabs, strict=True)},
+        **{new: model.originals[old] for old, new in _KEPT_NAMES.items() if old in model.originals},
+        "decoder.yml": safe_yaml.dump(decoder),
+        # OPUS-CAT takes the languages from the folder in this link.
+        "README.md": f"# {pair}\n\n* model: transformer\n* download: [{pair}.zip](./{pair}/{pair}.zip)\n".encode(),
+        _WEIGHTS_NAME: _npz(with_all_biases(model), settings),
+    }
+    if not model.config.encoder_options.transformer_sinusoid_endpoint:
+        logger.warning(
+            "Marian's sinusoids have slightly other frequencies than this model's, so its scores and some of its "
+            "translations will differ. The exports to transformers and ctranslate2 have no such difference."
+        )
+    with open(folder / f"{pair}.zip", "wb") as file:
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, content in contents.items():
+                member = zipfile.ZipInfo(name)  # without today's date, so that one model always gives one zip
+                member.external_attr = (0o100755 if name.endswith(".sh") else 0o100644) << 16
+                archive.writestr(member, content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _settings(config: ModelConfig) -> dict[str, Any]:
+    """Returns model.yml. It also spells out the defaults that CTranslate2's converter asks for."""
+    options, tying = config.encoder_options, config.options
+    activations = {ours: theirs for theirs, ours in ACTIVATIONS.items()}
+    inner = options.transformer_feed_forward_num_hidden
+    return {
+        "type": "transformer",
+        "dim-emb": options.transformer_model_size[0],
+        "dim-vocabs": [config.data.source_vocab_size, config.data.target_vocab_size],
+        "enc-depth": config.options.num_layers[0],
+        "dec-depth": config.options.num_layers[1],
+        "tied-embeddings-all": tying.ties_embeddings and tying.ties_output,
+        "tied-embeddings-src": tying.ties_embeddings and not tying.ties_output,
+        "tied-embeddings": tying.ties_output and not tying.ties_embeddings,
+        "transformer-heads": options.transformer_attention_heads[0],
+        "transformer-dim-ffn": inner[0],
+        **({"transformer-decoder-dim-ffn": inner[1]} if inner[0] != inner[1] else {}),
+        "transformer-ffn-depth": 2,
+        "transformer-ffn-activation": activations.get(options.transformer_activation_type, "swish"),
+        "transformer-preprocess": "",
+        "transformer-postprocess": "dan",
+        "transformer-postprocess-emb": "d",
+        "transformer-decoder-autoreg": "self-attention",
+        "transformer-no-projection": False,
+        "transformer-guided-alignment-layer": "last",
+    }
+
+
+def _require_same_arithmetic(config: ModelConfig, settings: dict[str, Any]) -> None:
+    """Compares the model with what the reader makes of model.yml."""
+    free = ["output_bias", "zero_start_id", "transformer_attention_bias", "transformer_feed_forward_bias"]
+    free.append("transformer_sinusoid_endpoint")  # Marian has no setting for it, and a warning says so
+    if config.encoder_options.transformer_norm_epsilon <= _LARGEST_EPSILON:
+        free.append("transformer_norm_epsilon")
+    fixed = architecture(safe_yaml.parse_mapping(safe_yaml.dump(settings), CONFIG_ARRAY), CONFIG_ARRAY)
+    require_settings(config, "Marian", fixed, free)
+
+
+def _languages(model: ModelBundle) -> list[str]:
+    """Returns the two codes, from the flags or the model, or else from the files of its imported ancestor."""
+    link = _DOWNLOAD_LINE.search(model.originals.get("README.md", b""))
+    inherited = json.loads(model.originals.get("tokenizer_config.json", b"{}"))
+    codes = []
+    for number, side in enumerate(_SIDES, 1):
+        given = getattr(model.tokenizers.prompt, f"{side}_lang")
+        code = given or (link[number].decode() if link else inherited.get(f"{side}_lang"))
+        if not (language := re.fullmatch(r"([a-z]{2,3})([-_]\w+)*", str(code or "").lower())):
+            reason = f"'{given}' is no such code" if given else "the model names none"
+            raise InputError(f"OPUS-CAT needs a --{side}-lang of two or three letters, such as en, and {reason}.")
+        codes.append(language[1])
+    return codes
+
+
+def _subword_models(model: ModelBundle) -> dict[str, bytes]:
+    contents = {}
+    for side, tokenizer in zip(_SIDES, model.tokenizers.columns, strict=True):
+        if type(tokenizer) in (SentencePieceTokenizer, PretrainedSentencePiece):
+            contents[f"{side}.spm"] = subword_model(tokenizer)
+        elif type(tokenizer) is WordTokenizer:
+            logger.warning("The %s has no subwords. Marian decodes such a model, but OPUS-CAT does not.", side)
+        else:
+            raise InputError(f"Marian has no place for the {side}'s tokenizer, {TOKENIZERS.name_of(type(tokenizer))}.")
+    return contents
+
+
+def _vocab_file(vocab: Vocab) -> bytes:
+    """Returns a vocabulary as YAML. Each key is quoted, so that `no`, `#` and `null` stay text."""
+
+    def key(token: str) -> str:
+        escaped = re.sub(r'["\\]', r"\\\g<0>", token)
+        escaped = re.sub("[\0-\x1f\x7f-\x9f]", lambda each: f"\\x{ord(each[0]):02x}", escaped)
+        escaped = re.sub("[\u2028\u2029\ufeff\ufffe\uffff]", lambda each: f"\\u{ord(each[0]):04x}", escaped)
+        return f'"{escaped}"' if len(escaped.encode()) < _LONGEST_KEY else f'? "{escaped}"\n'
+
+    return "".join(f"{key(token)}: {number}\n" for number, token in enumerate(vocab.entries)).encode()
+
+
+def _npz(model: ModelBundle, settings: dict[str, Any]) -> bytes:
+    tensors = scatter(names.name_table(Network(model.config)), with_zero_start(model))
+    arrays: dict[str, Any] = {
+        name: np.ascontiguousarray(array.T if names.is_transposed(name) else np.atleast_2d(array), np.float32)
+        for name, array in tensors.items()
+    }
+    arrays[CONFIG_ARRAY] = np.frombuffer(safe_yaml.dump(settings) + b"\0", np.int8)
+    content = io.BytesIO()
+    np.savez(content, **arrays)  # Marian cannot read a compressed one
+    return content.getvalue()
