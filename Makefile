@@ -1,7 +1,7 @@
 PYTHON ?= python3
 SOURCES := setup.py pyproject.toml $(wildcard sockeye_lite/ops/csrc/*)
 
-.PHONY: install test test-install wheel lint demo docs
+.PHONY: install test test-install wheel lint demo docs against-transformers
 
 install: .venv/installed
 
@@ -29,6 +29,15 @@ demo: .venv-demo/installed
 
 docs: .venv/installed
 	.venv/bin/python -m sockeye_lite.cli.reference > docs/options.md
+
+# Downloads 2 GB of published models. It needs SOCKEYE_LITE_DATA: see docs/performance.md.
+against-transformers: .venv/installed .venv-transformers/installed
+	.venv/bin/python benchmarks/against_transformers.py --peers .venv-transformers
+
+.venv-transformers/installed:
+	$(PYTHON) -m venv .venv-transformers
+	.venv-transformers/bin/pip install --quiet torch "transformers>=5.27,<6" sentencepiece protobuf
+	touch $@
 
 .venv/installed: $(SOURCES)
 	$(PYTHON) -m venv .venv

@@ -131,7 +131,7 @@ setup(
         "Babel>=2.14",
         "PyYAML>=6",
         "backports.zstd>=1; python_version < '3.14'",
-        "huggingface_hub>=0.26",
+        "huggingface_hub>=0.34",
         "polib>=1.2",
         "rich>=13",
         "sacrebleu>=2.4",

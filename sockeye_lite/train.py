@@ -41,6 +41,7 @@ from sockeye_lite.training.extensions.schedule_check import ScheduleCheck
 from sockeye_lite.training.extensions.validation import Validation
 from sockeye_lite.training.fine_tuning.pretrained import (
     PretrainedOptions,
+    inherited_generation,
     inherited_options,
     load_parent,
     pretrained_weights,
@@ -232,7 +233,8 @@ class _Run:
             parent=parent,
         )
         model.synchronize()
-        generation = plan.inherited.get("generation", {}) | plan.validation.generation_defaults
+        generation = inherited_generation(plan.inherited, self.data.validation_sets["val"].references)
+        generation |= plan.validation.generation_defaults
         originals = parent.originals if parent else originals_among(self._state.files if self._state else {})
         self._bundle = ModelBundle(config, self.data.tokenizers, model.weights, generation, originals)
         return model

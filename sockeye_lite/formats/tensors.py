@@ -1,7 +1,6 @@
 """Other programs' tensors, which are read one at a time, and the tables that give them our names."""
 
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO
@@ -9,6 +8,7 @@ from typing import IO
 import numpy as np
 
 from sockeye_lite.core.errors import InputError, name_some
+from sockeye_lite.core.memory_limit import memory_limit
 from sockeye_lite.model.parameters import Parameter
 
 # How each type of number is stored. NumPy lacks bfloat16, which is the upper half of a float32.
@@ -43,12 +43,12 @@ def read_numbers(file: IO[bytes], count: int, kind: str, origin: str) -> np.ndar
 
 
 def require_memory(size: int, origin: str) -> None:
-    """Refuses to load `size` bytes of weights if they and their working copy exceed the machine's memory."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if 2 * size > memory:
+    """Refuses to load `size` bytes of weights if they and their working copy exceed the memory."""
+    limit, source = memory_limit()
+    if 2 * size > limit:
         raise InputError(
-            f"{origin} is too large for this machine: loading it takes {2 * size / 1e9:,.1f} GB of memory, "
-            f"and there are {memory / 1e9:,.1f} GB."
+            f"{origin} is too large: loading it takes {2 * size / 1e9:,.1f} GB of memory, "
+            f"but {source} {limit / 1e9:,.1f} GB."
         )
 
 

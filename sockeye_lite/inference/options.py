@@ -95,6 +95,7 @@ class SearchOptions(PenaltyOptions):
     begin_suppress_tokens: tuple[int, ...] = option((), "Ids banned after the forced ones.", minimum=0, flag=False)
     bad_words_ids: tuple[TokenSequence, ...] = option((), "Banned sequences of ids.", flag=False)
     suppress_special_tokens: bool = option(True, "Ban <pad> and the start token, or only hide them.", flag=False)
+    strip_sentinels: bool = option(False, "Leave <extra_id_N> out, unless the source has one.", flag=False)
     renormalize_logits: bool = option(False, "Make the probabilities sum to 1 again after all bans.", flag=False)
 
     def __post_init__(self) -> None:

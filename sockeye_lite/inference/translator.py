@@ -28,6 +28,7 @@ from sockeye_lite.inference.prompting import prompted
 from sockeye_lite.inference.segments import Segments
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.tokenization.normalization import normalize
+from sockeye_lite.tokenization.pretrained import SENTINEL
 from sockeye_lite.tokenization.prompt import PromptOptions
 from sockeye_lite.tokenization.sentences import Sentences
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
@@ -201,6 +202,8 @@ class Translator:
         target, ids = self._tokenizers[0].target, np.array([each for part in parts for each in part.ids], int)
         hidden = {*target.special.never_generated, *[target.special.unk] * search.strip_unknown_words}
         hidden |= {each for each in ids.tolist() if target.is_control(target.vocab.entries[each])}
+        if search.strip_sentinels and not any(map(SENTINEL.fullmatch, source_tokens)):
+            hidden |= {each for each in ids.tolist() if SENTINEL.fullmatch(target.vocab.entries[each])}
         forced = len(search.forced_tokens)
         shown = np.array(
             [place >= forced and each not in hidden for part in parts for place, each in enumerate(part.ids)], bool
@@ -214,9 +217,14 @@ class Translator:
         tokens = target.vocab.decode(ids[shown].tolist())
         output_length = 1 + sum(part.length - 1 for part in parts)  # </s> counts once
         score = sum(part.nll for part in parts) / float(search.penalty(output_length))
-        return Translation(
-            target.detokenize(tokens), score, tokens, source_tokens, None if weights is None else weights[shown]
+        # A token of bytes marks no word's start, so the texts of such segments need a space between them.
+        cuts = np.cumsum([len(part.ids) for part in parts[:-1] if target.knows_all_text], dtype=int)
+        texts = (
+            target.decode(each[kept].tolist())
+            for each, kept in zip(np.split(ids, cuts), np.split(shown, cuts), strict=True)
         )
+        text = " ".join(texts) if len(cuts) else target.detokenize(tokens)
+        return Translation(text, score, tokens, source_tokens, None if weights is None else weights[shown])
 
     def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[float]:
         """Returns for each pair -ln p of the target with its </s>. There is no length penalty."""

@@ -13,6 +13,7 @@ from sockeye_lite.tokenization.languages import find_language
 from sockeye_lite.tokenization.tokenizer import Frame, Tokenizer
 from sockeye_lite.tokenization.vocab import Vocab
 
+SENTINEL = re.compile(r"<extra_id_\d+>")  # T5 marks a gap in a text with one, and writes it before the filling
 _UNUSED_ENTRY = "<unused {}>"  # no piece holds a space
 _LEADING_TAG = re.compile(r">>.*?<<")
 

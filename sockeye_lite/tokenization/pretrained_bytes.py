@@ -14,6 +14,9 @@ class ByteTokenizer(PretrainedTokenizer):
         parts = self._split_around_added(text)
         return [token for added, part in parts for token in ([part] if added else part.encode().decode("latin-1"))]
 
+    def prefix_length(self, prefix: str) -> int:
+        return len(self.tokenize(prefix + " "))
+
     def _join(self, pieces: list[str]) -> str:
         runs = [bytes([ord(each)]) if len(each) == 1 and ord(each) < 256 else each.encode() for each in pieces]
         return b"".join(runs).decode(errors="ignore")

@@ -79,6 +79,10 @@ class Tokenizer(ABC):
         """Returns the language tag that a line begins with, if any, and the rest."""
         return "", line
 
+    def prefix_length(self, prefix: str) -> int:
+        """Returns how many tokens come before a text that follows this prefix and a space."""
+        return len(self.tokenize(prefix))
+
     def is_control(self, token: str) -> bool:
         """Says whether a token that the model may generate stands for no text."""
         return False

@@ -106,7 +106,7 @@ class TokenizerSet:
     def prefix_lengths(self, sources: Sentences) -> np.ndarray:
         """Returns how many of each source's first tokens are its language tag and the prefix."""
         prefix = self.source.split_tag(self.prompt.source_prefix or "")[1]
-        lengths = np.full(len(sources), len(self.source.tokenize(prefix)))
+        lengths = np.full(len(sources), self.source.prefix_length(prefix))
         if self.source.pretrained:
             filled = sources.lengths > 0
             firsts = self.source_vocab.decode(sources.ids[sources.starts[filled], 0].tolist())

@@ -186,3 +186,17 @@ def test_marians_tag_comes_from_the_line_the_prefix_or_the_target_language(tmp_p
     assert tagged == scores(">>deu<< the cat", target_lang="nld") != scores("the cat", target_lang="nld")
     assert "--target-lang" in translate(FOLDER / "marian-separate", ["the cat"], tmp_path).stderr
     assert "--target-lang" not in translate(FOLDER / "marian-separate", [">>nld<< the cat"], tmp_path).stderr
+
+
+def test_t5_shows_sentinels_only_where_they_are_asked_for(pairs, tmp_path):
+    vocab = load_model(FOLDER / "t5").tokenizers.target_vocab
+    others = [number for number, entry in enumerate(vocab.entries) if entry != "<extra_id_0>"]
+
+    def outputs(model):
+        translator = Translator.load(model, threads=1, suppress_tokens=others)
+        return translator.translate(["the cat", "the <extra_id_0>"], max_output_length=1)
+
+    assert outputs(FOLDER / "t5") == ["", "<extra_id_0>"]
+    marked = write_lines(tmp_path / "marked", ["die <extra_id_0> Katze"] * 6)
+    train.run(options(FOLDER / "t5", tmp_path / "child", pairs | {"target": marked}, max_updates=1))
+    assert outputs(tmp_path / "child") == ["<extra_id_0>"] * 2

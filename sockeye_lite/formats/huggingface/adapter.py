@@ -8,9 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sockeye_lite import constants as C
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.formats.huggingface.hub import download
+from sockeye_lite.formats.huggingface.hub import cached_base
 from sockeye_lite.formats.huggingface.json_files import ADAPTER_CONFIG_NAME, CONFIG_NAME, read_object
 from sockeye_lite.formats.huggingface.weight_files import ADAPTER_WEIGHT_NAMES, WEIGHT_NAMES, open_tensors
 from sockeye_lite.formats.tensors import StoredTensor
@@ -41,37 +40,33 @@ class Adapter:
         if type(self._rank) is not int or self._rank < 1 or type(alpha) not in (int, float):
             raise InputError(f"{self._origin} must give r and lora_alpha as numbers.")
         self._scale = config["lora_alpha"] / (math.sqrt(self._rank) if config.get("use_rslora") else self._rank)
-        self._from_hub = folder.parent.name == "snapshots"
 
     def base_folder(self) -> Path:
-        """Returns the folder of the base model. Only an adapter from the hub may fetch its base from there."""
+        """Returns the folder of the base model."""
         name = str(self._config.get("base_model_name_or_path"))
         for folder in (self._folder, self._folder / name, Path(name)):
             if (folder / CONFIG_NAME).is_file() and any((folder / each).is_file() for each in WEIGHT_NAMES):
                 return folder
-        revision = self._config.get("revision")
-        return download(C.HUB_PREFIX + name + (f"@{revision}" if revision else ""), cached_only=not self._from_hub)
+        return cached_base(self._config)
 
     def merged(self, base: dict[str, StoredTensor], stack: contextlib.ExitStack) -> dict[str, StoredTensor]:
         """Returns the tensors of the base, of which those with an adapter are merged when they are read."""
         factors, tensors = open_tensors(self._folder, ADAPTER_WEIGHT_NAMES, stack), dict(base)
-        for name in factors:
-            if not (match := _FACTOR.fullmatch(name)):
-                raise InputError(f"{self._folder} holds {name}. Only adapters of the layers' matrices can be merged.")
-            target = next(
-                (each for each in (match[1], match[1].removeprefix("model.")) if f"{each}.weight" in base), ""
-            )
-            weight, (down, up) = (
-                base.get(f"{target}.weight"),
-                (factors.get(f"{PREFIX}{match[1]}.lora_{letter}.weight") for letter in "AB"),
-            )
-            if not (weight and down and up) or (down.shape, up.shape) != (
-                (self._rank, *weight.shape[1:]),
-                (*weight.shape[:1], self._rank),
+        for module in sorted(set(map(self._module_of, factors))):
+            down, up = (factors.get(f"{PREFIX}{module}.lora_{letter}.weight") for letter in "AB")
+            name = f"{module}.weight" if f"{module}.weight" in base else f"{module.removeprefix('model.')}.weight"
+            shape = base[name].shape if name in base else ()
+            if not (
+                down and up and len(shape) == 2 and up.shape + down.shape == (shape[0], *[self._rank] * 2, shape[1])
             ):
-                raise InputError(f"{self._folder}: the adapter of {match[1]} does not fit the base model.")
-            tensors[f"{target}.weight"] = StoredTensor(weight.shape, functools.partial(self._merge, weight, down, up))
+                raise InputError(f"{self._folder}: the adapter of {module} does not fit the base model.")
+            tensors[name] = StoredTensor(shape, functools.partial(self._merge, base[name], down, up))
         return tensors
+
+    def _module_of(self, name: str) -> str:
+        if not (match := _FACTOR.fullmatch(name)):
+            raise InputError(f"{self._folder} holds {name}. Only adapters of the layers' matrices can be merged.")
+        return match[1]
 
     def _merge(self, weight: StoredTensor, down: StoredTensor, up: StoredTensor) -> np.ndarray:
         merged: np.ndarray = weight.read() + np.float32(self._scale) * (up.read() @ down.read())

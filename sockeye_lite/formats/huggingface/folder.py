@@ -29,6 +29,7 @@ from sockeye_lite.formats.tensors import gather, require_tensors
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.network import Network
+from sockeye_lite.tokenization.pretrained import SENTINEL
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
 _MARKS = (CONFIG_NAME, ADAPTER_CONFIG_NAME, *WEIGHT_NAMES, *ADAPTER_WEIGHT_NAMES)
@@ -119,4 +120,6 @@ def _generation(settings: dict[str, Any], origin: str, tokenizers: TokenizerSet)
     generation, rows = from_generation_config(settings, origin), len(tokenizers.target_vocab)
     if "suppress_tokens" in generation:
         generation["suppress_tokens"] = [each for each in generation["suppress_tokens"] if each != rows]
-    return generation | {"strip_unknown_words": True}  # as transformers' skip_special_tokens does
+    # The output is that of transformers' skip_special_tokens.
+    has_sentinels = any(map(SENTINEL.fullmatch, tokenizers.target_vocab.entries))
+    return generation | dict.fromkeys(["strip_unknown_words", *["strip_sentinels"] * has_sentinels], True)

@@ -1,7 +1,6 @@
 """Reads the tokenizer files of a Hugging Face folder: which tokens there are, and how text splits into them."""
 
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,13 +8,12 @@ from typing import Any
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.formats.huggingface.json_files import parse_object
-from sockeye_lite.tokenization.pretrained import PretrainedTokenizer
+from sockeye_lite.tokenization.pretrained import SENTINEL, PretrainedTokenizer
 from sockeye_lite.tokenization.pretrained_bytes import ByteTokenizer
 from sockeye_lite.tokenization.pretrained_json import ByteLevelBPE, JsonTokenizer
 from sockeye_lite.tokenization.pretrained_pieces import PretrainedSentencePiece
 from sockeye_lite.tokenization.subwords import load_sentencepiece
 
-SENTINEL = re.compile(r"<extra_id_\d+>")
 _FAIRSEQ_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
 _CONTROLS = {*_FAIRSEQ_SPECIALS, "<mask>"}
 
@@ -82,9 +80,14 @@ class TokenizerFiles:
             return self._described(self._json("tokenizer.json"))
         lines = self._file("merges.txt").decode().splitlines()
         vocab = {token: number for number, token in self._vocab("vocab.json").items()}
+        merges = [each for each in lines if each and not each.startswith("#version")]
+        made = {each.replace(" ", "") for each in merges}
+        unmade = [token for token in vocab if len(token) > 1 and token not in made and token not in _CONTROLS]
+        if len(unmade) > len(vocab) / 100 or any(each.count(" ") != 1 for each in merges):
+            raise InputError(f"{self.folder / 'merges.txt'} is cut off, or does not belong to vocab.json.")
         prefix_space = bool(self.config.get("add_prefix_space"))
         added = self._with_added(Pieces(ByteLevelBPE, None, {}))
-        model = {"type": "BPE", "vocab": vocab, "merges": [each for each in lines if each and each[:8] != "#version"]}
+        model = {"type": "BPE", "vocab": vocab, "merges": merges}
         return self._described(
             {
                 "version": "1.0",

@@ -26,8 +26,10 @@ _MAGIC = 0x1950A86A20F9469CFC6C
 _MAX_PICKLE_BYTES = 1 << 22  # a tensor takes about 200
 _MAX_TUPLES = 30_000  # a tensor takes five. Deeper nesting could exhaust the C stack
 _STORAGE_TYPES = {"FloatStorage": "float32", "HalfStorage": "float16", "BFloat16Storage": "bfloat16"}
-# They would reach objects without asking `find_class`.
-_REFUSED_OPCODES = {"EXT1", "EXT2", "EXT4"}
+# EXT would reach objects without asking `find_class`, and DUP shares them.
+_REFUSED_OPCODES = {"EXT1", "EXT2", "EXT4", "DUP"}
+# Only what these make may be used twice. Shared tuples could nest into one that takes for ever to hash.
+_SHARABLE = {"GLOBAL", "STACK_GLOBAL", "REDUCE", "BINUNICODE", "SHORT_BINUNICODE", "BINSTRING", "SHORT_BINSTRING"}
 
 
 class _Storage(NamedTuple):
@@ -61,8 +63,8 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         allowed = {
             ("collections", "OrderedDict"): lambda: collections.OrderedDict(),
-            ("torch._utils", "_rebuild_tensor_v2"): lambda *arguments: _View(*arguments[:4]),
-            ("torch._utils", "_rebuild_parameter"): lambda tensor, *_: tensor,
+            ("torch._utils", "_rebuild_tensor_v2"): lambda *arguments: _checked(_View(*arguments[:4])),
+            ("torch._utils", "_rebuild_parameter"): lambda tensor, *_: _checked(tensor),
             **{("torch", storage): kind for storage, kind in _STORAGE_TYPES.items()},
         }
         if (module, name) not in allowed:
@@ -92,11 +94,19 @@ def open_torch_file(path: Path, stack: contextlib.ExitStack) -> dict[str, Stored
         is_zip = file.read(2) == b"PK"
         try:
             views, opener = _open_zip(stack.enter_context(open_zip(path)), path) if is_zip else _open_legacy(file, path)
-            if not all(isinstance(name, str) and _fits(view) for name, view in views.items()):
-                raise ValueError("it must map names to tensors that lie within their storage")
+            if not all(isinstance(name, str) and isinstance(view, _View) for name, view in views.items()):
+                raise ValueError("it must map names to tensors")
         except InputError:
             raise
-        except (pickle.UnpicklingError, ValueError, TypeError, LookupError, AttributeError, EOFError) as error:
+        except (
+            pickle.UnpicklingError,
+            ValueError,
+            TypeError,
+            LookupError,
+            AttributeError,
+            EOFError,
+            OverflowError,
+        ) as error:
             raise InputError(f"{path} is damaged, or is no file of PyTorch weights: {error}.") from None
     require_memory(max((view.storage.size for view in views.values()), default=0), str(path))
     return {
@@ -106,14 +116,27 @@ def open_torch_file(path: Path, stack: contextlib.ExitStack) -> dict[str, Stored
 
 def _unpickle(content: bytes, origin: Path) -> tuple[Any, dict[str, _Storage], int]:
     """Returns the first pickle in `content`, the storages that it names, and its length."""
-    stream, tuples = io.BytesIO(content), 0
-    for opcode, argument, _ in pickletools.genops(stream):  # it finds lengths that lie, before they are allocated
-        tuples += opcode.name.startswith("TUPLE")
-        too_large = opcode.name.endswith(("PUT", "FRAME")) and int(argument or 0) > len(content)
-        if opcode.name in _REFUSED_OPCODES or too_large or tuples > _MAX_TUPLES:
-            raise ValueError(f"its pickle misuses the instruction {opcode.name}")
+    length = _scan(content)
     unpickler = _Unpickler(content, origin)
-    return unpickler.load(), unpickler.storages, stream.tell()
+    return unpickler.load(), unpickler.storages, length
+
+
+def _scan(content: bytes) -> int:
+    """Returns a pickle's length. It refuses one that would take far more time or memory than its size suggests."""
+    stream, tuples, maker = io.BytesIO(content), 0, ""
+    makers: dict[Any, str] = {}  # of each object in the memo
+    for opcode, argument, _ in pickletools.genops(stream):  # it finds lengths that lie, before they are allocated
+        name = opcode.name
+        tuples += name.startswith("TUPLE")
+        too_large = name.endswith(("PUT", "FRAME")) and int(argument or 0) > len(content)
+        shares = name.endswith("GET") and makers.get(argument) not in _SHARABLE
+        if name in _REFUSED_OPCODES or too_large or shares or tuples > _MAX_TUPLES:
+            raise ValueError(f"its pickle misuses the instruction {name}")
+        if name.endswith(("PUT", "MEMOIZE")):
+            makers[len(makers) if argument is None else argument] = maker
+        elif name != "FRAME":
+            maker = name
+    return stream.tell()
 
 
 def _open_zip(archive: zipfile.ZipFile, path: Path) -> tuple[dict[str, _View], _Opener]:
@@ -172,12 +195,18 @@ def _span(view: _View) -> int:
     return 1 + sum((size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True))
 
 
-def _fits(view: Any) -> bool:
-    if not (isinstance(view, _View) and isinstance(view.storage, _Storage) and type(view.shape) is tuple):
-        return False
-    if len(view.shape) > 8 or not _are_sizes([view.offset, *view.shape, *view.strides]):
-        return False
-    return view.offset + _span(view) <= view.storage.count and 0 < math.prod(view.shape) <= view.storage.count
+def _checked(view: Any) -> _View:
+    if not (
+        isinstance(view, _View)
+        and isinstance(view.storage, _Storage)
+        and type(view.shape) is type(view.strides) is tuple
+        and len(view.shape) <= 8
+        and _are_sizes([view.offset, *view.shape, *view.strides])
+        and view.offset + _span(view) <= view.storage.count
+        and 0 < math.prod(view.shape) <= view.storage.count
+    ):
+        raise ValueError("a tensor does not lie within its storage")
+    return view
 
 
 def _read(view: _View, opener: _Opener, path: Path) -> np.ndarray:

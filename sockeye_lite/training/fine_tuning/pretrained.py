@@ -1,7 +1,7 @@
 """Takes initial weights from other models. Parameters move by name, and the rows of embeddings by token."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.parameters import require_fit
 from sockeye_lite.model.vocab_rows import move_rows, vocabs_by_table
+from sockeye_lite.tokenization.pretrained import SENTINEL
 from sockeye_lite.tokenization.tokenizer import Tokenizer
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 from sockeye_lite.training.fine_tuning.word_vectors import read_word_vectors
@@ -97,6 +98,14 @@ def inherited_options(parent: ModelBundle) -> dict[str, Any]:
         f"decode_{name}": generation[name] for name in ("beam_size", "length_penalty_alpha") if name in generation
     }
     return {**parent.config.to_values(), **decoding, "generation": generation}
+
+
+def inherited_generation(inherited: Mapping[str, Any], references: Sequence[str]) -> dict[str, Any]:
+    """Returns the parent's search settings. A child whose `references` hold T5's sentinels is meant to write them."""
+    generation = dict(inherited.get("generation", {}))
+    if "strip_sentinels" in generation and any(map(SENTINEL.search, references)):
+        del generation["strip_sentinels"]
+    return generation
 
 
 def require_parent_tokens(parent: TokenizerSet, child: TokenizerSet) -> None:
