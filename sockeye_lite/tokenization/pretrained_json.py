@@ -12,6 +12,8 @@ from sockeye_lite.tokenization.pretrained_pieces import is_byte_piece, join_piec
 from sockeye_lite.tokenization.tokenizer import TOKENIZERS
 from sockeye_lite.tokenization.vocab import Vocab
 
+HIDDEN = " (control)"  # ends the name of a piece that no text may produce, since no word holds a space
+
 # Byte-level BPE writes a printable byte as itself, and the others as the characters from 256 on.
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _BYTES = {chr(byte): bytes([byte]) for byte in _PRINTABLE} | {
@@ -70,7 +72,11 @@ def _compile(model: bytes, splits_unknown: bool) -> tuple[Any, dict[int, str], b
         raise
     except BaseException as error:  # the library's panics are no `Exception`
         raise InputError(f"not a tokenizer that the library tokenizers can run ({error}).") from None
-    return compiled, {number: token for token, number in compiled.get_vocab().items()}, spells_unknown
+    return (
+        compiled,
+        {number: token.removesuffix(HIDDEN) for token, number in compiled.get_vocab().items()},
+        spells_unknown,
+    )
 
 
 def _add_byte_pieces(model: dict[str, Any]) -> None:

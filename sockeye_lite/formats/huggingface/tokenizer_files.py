@@ -10,12 +10,16 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.formats.huggingface.json_files import parse_object
 from sockeye_lite.tokenization.pretrained import SENTINEL, PretrainedTokenizer
 from sockeye_lite.tokenization.pretrained_bytes import ByteTokenizer
-from sockeye_lite.tokenization.pretrained_json import ByteLevelBPE, JsonTokenizer
+from sockeye_lite.tokenization.pretrained_json import HIDDEN, ByteLevelBPE, JsonTokenizer
 from sockeye_lite.tokenization.pretrained_pieces import PretrainedSentencePiece
 from sockeye_lite.tokenization.subwords import load_sentencepiece
 
 _FAIRSEQ_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
 _CONTROLS = {*_FAIRSEQ_SPECIALS, "<mask>"}
+_WORD_STEPS = [
+    {"type": "WhitespaceSplit"},
+    {"type": "Metaspace", "replacement": "\u2581", "prepend_scheme": "always", "split": True},
+]
 
 # Older folders do not list their language codes, which follow the pieces in this order.
 _MBART_CODES = (
@@ -70,7 +74,7 @@ class TokenizerFiles:
 
     def t5(self) -> Pieces:
         if "tokenizer.json" in self.files:
-            return self._described(self._json("tokenizer.json"))
+            return self._described(self._json("tokenizer.json"), splits_at_spaces=True)
         sentinels = [f"<extra_id_{number}>" for number in reversed(range(self._extra_ids(100)))]
         tokens = dict(enumerate([*self._sentencepiece("spiece.model"), *sentinels]))
         return self._with_added(Pieces(PretrainedSentencePiece, self.files["spiece.model"], tokens, added={*sentinels}))
@@ -100,7 +104,7 @@ class TokenizerFiles:
     def fairseq(self, family: str) -> Pieces:
         """mBART, mBART-50 and NLLB put four special tokens where SentencePiece has three, and the codes at the end."""
         if "tokenizer.json" in self.files:
-            return self._described(self._json("tokenizer.json"))
+            return self._described(self._json("tokenizer.json"), splits_at_spaces=family != "nllb")
         codes = {"mbart": _MBART_CODES, "mbart50": _MBART50_CODES}  # NLLB's order varies, so a folder must list its ids
         name, last = "sentencepiece.bpe.model", [*codes[family].split(), "<mask>"] if family in codes else []
         tokens = dict(enumerate([*_FAIRSEQ_SPECIALS, *self._sentencepiece(name)[3:], *last]))
@@ -113,8 +117,11 @@ class TokenizerFiles:
         tokens |= dict(enumerate(codes, len(tokens)))
         return self._with_added(Pieces(PretrainedSentencePiece, self.files[name], tokens, set(codes)))
 
-    def _described(self, description: dict[str, Any]) -> Pieces:
-        """Reads a tokenizer.json, and takes its control tokens out, so that a text which spells one stays text."""
+    def _described(self, description: dict[str, Any], *, splits_at_spaces: bool = False) -> Pieces:
+        """Reads a tokenizer.json, and takes its control tokens out, so that a text which spells one stays text.
+
+        For some families transformers always `splits_at_spaces`, though the file may keep a space at a line's end.
+        """
         model = description["model"]
         steps = json.dumps(description.get("pre_tokenizer")) + json.dumps(description.get("normalizer"))[-2000:]
         byte_level = '"ByteLevel"' in steps
@@ -127,8 +134,10 @@ class TokenizerFiles:
             pieces.add(each["id"], each["content"], special=each["special"])
         pieces.controls |= _CONTROLS & set(pieces.tokens.values())
         kept = [each for each in description.get("added_tokens", []) if each["content"] in pieces.added]
-        if isinstance(vocab, list):  # a unigram model would find them among its own pieces, but never with a space
-            model["vocab"] = [[f"{each[0]} " * 2, each[1]] if each[0] in pieces.controls else each for each in vocab]
+        if isinstance(vocab, list):  # a unigram model would find them among its own pieces
+            model["vocab"] = [[each[0] + HIDDEN, each[1]] if each[0] in pieces.controls else each for each in vocab]
+        if splits_at_spaces and not byte_level:
+            description["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": _WORD_STEPS}
         model["dropout"] = None
         description |= {"added_tokens": kept, "post_processor": None, "padding": None, "truncation": None}
         pieces.model = json.dumps(description, ensure_ascii=False, separators=(",", ":")).encode()

@@ -11,7 +11,7 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.formats import load_model
 from sockeye_lite.tokenization import TokenizerSet
 from sockeye_lite.tokenization.languages import find_language
-from tests.pretrained import FAMILIES, FOLDER, expected
+from tests.pretrained import FAMILIES, FOLDER, copy_of, edit_json, expected
 
 
 @functools.cache
@@ -53,6 +53,14 @@ def test_sentinels_are_shown_and_rows_without_a_token_are_not(name):
     tokenizer = tokenizers_of(name).target
     (sentinel,) = tokenizer.encode(["<extra_id_1>"]).words(0)
     assert tokenizer.decode([tokenizer.special.pad, sentinel, len(tokenizer.vocab) - 1]) == "<extra_id_1>"
+
+
+def test_t5_drops_a_last_space_even_if_its_tokenizer_json_keeps_it(tmp_path):
+    folder = copy_of("t5", tmp_path)
+    as_in_flan = {"type": "Metaspace", "replacement": "\u2581", "add_prefix_space": True}
+    edit_json(folder / "tokenizer.json", pre_tokenizer=as_in_flan)
+    tokens = load_model(folder).tokenizers.source.tokenize("the cat \u732b ")
+    assert tokens == tokenizers_of("t5").source.tokenize("the cat \u732b") and tokens[-1] == "<unk>"
 
 
 def test_a_language_is_found_by_its_usual_codes():
