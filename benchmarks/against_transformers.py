@@ -91,7 +91,7 @@ def compare(name, arguments):
 
     encoded = model.tokenizers.source.encode(task["tokenized"])
     equal_ids = sum(encoded.words(number) == ids for number, ids in enumerate(theirs["ids"]))
-    translator = Translator([model], source_prefix=task["prefix"], threads=arguments.threads)
+    translator = Translator([model], source_prefix=task["prefix"], text_handling=False, threads=arguments.threads)
     scores = zip(translator.score(task["sources"], task["targets"]), theirs["scores"], strict=True)
     deviation = max(abs(ours - wanted) / wanted for ours, wanted in scores)
     limit, equal, count = {"max_output_length": task["longest"]} if task["longest"] else {}, [], len(task["sources"])

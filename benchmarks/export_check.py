@@ -227,7 +227,7 @@ def our_results(folder, kind, pairs):
     if kind == "marian":  # the sinusoids are all that it cannot match
         values = model.config.to_values() | {"transformer_sinusoid_endpoint": True}
         model = dataclasses.replace(model, config=type(model.config).from_values(values))
-    translator = Translator([model], threads=1)
+    translator = Translator([model], text_handling=False, threads=1)
     batch = Pairs(tokenizers.encode_source(sources), tokenizers.encode_target(targets))
     outputs = translator.translate(sources, beam_size=1, max_output_length=STEPS, strip_unknown_words=True)
     for number, scores in enumerate(translator.score_tokens(sources, targets)):

@@ -177,6 +177,9 @@ CASES = {
     "translate bucket_width": (1, {"models": "../in/untrained"}),
     "max_input_len": (2, {}),
     "strip_unknown_words": (True, {"models": "../in/untrained", "sample": 0, "min_output_length": 9}),
+    "text_handling": (True, {"input": "../in/b.wide"}),
+    "protect": ("[a-j] [a-j]", {"text_handling": True}),
+    "glossary": ("../in/terms.tsv", {}),
     "score_processors": ("nothing", {"plugin": "../in/plugin.py"}),
     "references": ("../in/b.src", {}),
     "hypotheses": ("../in/b.src", {}),
@@ -190,4 +193,5 @@ DORMANT = {
     *("max_num_epochs", "max_num_checkpoint_not_improved", "min_num_epochs", "min_samples", "keep_best_params"),
     *("keep_params_every", "learning_rate_reduce_factor", "learning_rate_reduce_num_not_improved"),
     *("max_output_length_num_stds", "beam_size", "bucket_width", "strip_unknown_words", "input_format"),
+    "text_handling",
 }

@@ -1,4 +1,4 @@
-"""The flags of the search."""
+"""The flags of the search and of text handling."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.core.options import Options, flag_of, option, options_by_name, parse_values
+from sockeye_lite.core.options import Options, Pattern, flag_of, option, options_by_name, parse_values
 from sockeye_lite.inference.processors import SCORE_PROCESSORS
 
 MAX_BEAM_SIZE = 2048  # a step's work grows with its square
@@ -127,9 +127,36 @@ class SearchOptions(PenaltyOptions):
         return any((*bans, self.repetition_penalty != 1, self.score_processors))
 
 
+@dataclass(frozen=True)
+class HandlingOptions(Options):
+    """Text handling"""
+
+    text_handling: bool | None = option(
+        None,
+        "Translate sentence by sentence, and keep numbers, URLs, tags, placeholders, emoji and capitals intact. "
+        "Default: as the model says.",
+        common=True,
+    )
+    protect: tuple[Pattern, ...] = option(
+        (), "Regular expressions for more text that must come out unchanged. Implies --text-handling."
+    )
+    glossary: str | None = option(
+        None, "A file with a source term, a tab and its translation on each line. Implies --text-handling.", path=True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.text_handling is False and (self.protect or self.glossary):
+            raise InputError("--glossary and --protect are part of --text-handling, which is turned off.")
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.text_handling or self.protect or self.glossary)
+
+
 def search_groups() -> list[type[Options]]:
-    """Returns the option groups of the search and of every registered score processor."""
-    return [SearchOptions, *SCORE_PROCESSORS.options_types()]
+    """Returns the option groups of the search, of text handling and of every registered score processor."""
+    return [SearchOptions, HandlingOptions, *SCORE_PROCESSORS.options_types()]
 
 
 def parse_generation(generation: Mapping[str, Any], origin: str) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """`Translator`: from lines of text to lines of text."""
 
+import dataclasses
+import functools
 import itertools
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,10 +23,19 @@ from sockeye_lite.formats.params_folder import folder_of, has_config
 from sockeye_lite.inference.builtin_processors import builtin_processors, require_known_ids
 from sockeye_lite.inference.engine import Engine
 from sockeye_lite.inference.hypotheses import Hypothesis
-from sockeye_lite.inference.options import SearchOptions, idle_warnings, override, parse_generation, search_groups
-from sockeye_lite.inference.processors import SCORE_PROCESSORS
+from sockeye_lite.inference.options import (
+    HandlingOptions,
+    SearchOptions,
+    idle_warnings,
+    override,
+    parse_generation,
+    search_groups,
+)
+from sockeye_lite.inference.processors import SCORE_PROCESSORS, ScoreProcessor
 from sockeye_lite.inference.prompting import prompted
 from sockeye_lite.inference.segments import Segments
+from sockeye_lite.inference.text.alphabet import Alphabet
+from sockeye_lite.inference.translation import Key, Results, Translation, ranked
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.tokenization.normalization import normalize
 from sockeye_lite.tokenization.pretrained import SENTINEL
@@ -33,18 +43,12 @@ from sockeye_lite.tokenization.prompt import PromptOptions
 from sockeye_lite.tokenization.sentences import Sentences
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
+if TYPE_CHECKING:
+    from sockeye_lite.inference.text.pipeline import Pipeline
+
 logger = logging.getLogger(__name__)
 
 FACTOR_SEPARATOR = "|"
-
-
-@dataclass(frozen=True, eq=False)
-class Translation:
-    text: str
-    score: float  # -ln p, divided by the length penalty: lower is better
-    tokens: list[str]
-    source_tokens: list[str]  # as the model saw them
-    attention: np.ndarray | None = None  # (tokens, source tokens), on request. What a row lacks to 1 went to </s>
 
 
 class Translator:
@@ -62,10 +66,14 @@ class Translator:
                 "and the same prefix and languages."
             )
         self._stored, self._given = parse_generation(models[0].generation, "The model's generation settings"), values
+        if self.num_source_factors:  # they belong to the words as they are written
+            self._stored.pop("text_handling", None)
         self._options = SearchOptions.pick(override(self._stored, values))
         require_known_ids(self._options, len(self._tokenizers[0].target_vocab))
         self._require_positions(values)
         self._warned: set[object] = set()
+        self._pipelines: dict[HandlingOptions, Pipeline] = {}
+        self._pipeline(override(self._stored, values))  # a bad glossary is refused before any output
         if "ensemble_mode" in values and len(models) == 1:
             logger.warning("--ensemble-mode has no effect with one model.")
         self._max_input_length = min(model.config.data.max_seq_len[0] for model in models)
@@ -123,35 +131,76 @@ class Translator:
         word|factor. `first_line` numbers the lines, for messages and for sampling.
         """
         columns = self._source_columns(lines, factors, first_line)
-        line_numbers = range(first_line, first_line + len(columns[0]))
-        sources = [tokenizers.encode_source(*columns, line_numbers=line_numbers) for tokenizers in self._tokenizers]
-        return self.translate_encoded(*sources, attention=attention, first_line=first_line, **options)
+        values, search, processors = self._prepare(options)
+
+        def decode(texts: Sequence[str], keys: Sequence[Key], attention: bool, whole_beam: bool) -> Results:
+            numbers = [line for line, _ in keys]
+            sources = [each.encode_source(texts, *columns[1:], line_numbers=numbers) for each in self._tokenizers]
+            self._warn_of_cuts(sources[0], numbers, search)
+            wanted = dataclasses.replace(search, nbest_size=search.beam_size) if whole_beam else search
+            return self._decode(sources, keys, wanted, processors, attention)
+
+        if pipeline := self._pipeline(values):
+            return pipeline.translate(columns[0], decode, search, attention, first_line)
+        if "characters" not in self._warned:
+            self._warn_once("characters", self._alphabet.loss_warning(columns[0], first_line))
+        return decode(columns[0], _whole_lines(first_line, len(columns[0])), attention, False)
 
     def translate_encoded(
         self, *sources: Sentences, attention: bool = False, first_line: int = 1, **options: Any
     ) -> list[list[Translation]]:
-        """Does what `translate_nbest` does, for sources that each model's tokenizers have encoded already."""
+        """Does what `translate_nbest` does without text handling, for sources that each model has encoded already."""
+        _, search, processors = self._prepare(options)
+        return self._decode(sources, _whole_lines(first_line, len(sources[0])), search, processors, attention)
+
+    def _prepare(self, options: Mapping[str, Any]) -> tuple[dict[str, Any], SearchOptions, list[ScoreProcessor]]:
+        """Returns for a call with these `options` all values, those of the search, and its score processors."""
         given = self._given | parse_values(options, options_by_name(search_groups()))
         self._require_positions(given)
         values = override(self._stored, given)
         search = SearchOptions.pick(values) if options else self._options
         target, kinds = self._tokenizers[0].target, [SCORE_PROCESSORS[name] for name in search.score_processors]
-        excluded = search.excluded_from_softmax if len(self._tokenizers) == 1 else ()
         processors = [kind(kind.options_type.pick(values), target) for kind in kinds]
         self._warn_of_idle_options(given, search, [processor.options for processor in processors])
-        processors += builtin_processors(search, target, excluded=excluded)
-        prefixes = self._tokenizers[0].prefix_lengths(sources[0])
-        segments = Segments(sources[0].lengths, prefixes, search.max_input_len or self._max_input_length)
+        return values, search, processors + builtin_processors(search, target, excluded=self._excluded(search))
+
+    def _pipeline(self, values: Mapping[str, Any]) -> "Pipeline | None":
+        """Returns the pipeline for text handling, if that is on. It is kept, so that a glossary is read only once."""
+        options = HandlingOptions.pick(values)
+        if options.is_on and options not in self._pipelines:
+            from sockeye_lite.inference.text.pipeline import Pipeline  # compiling its patterns would slow down --help
+
+            self._pipelines[options] = Pipeline(self._tokenizers[0], options)
+        return self._pipelines.get(options)
+
+    @functools.cached_property
+    def _alphabet(self) -> Alphabet:
+        return Alphabet(self._tokenizers[0].source)
+
+    def _excluded(self, search: SearchOptions) -> tuple[int, ...]:
+        return search.excluded_from_softmax if len(self._tokenizers) == 1 else ()
+
+    def _decode(
+        self,
+        sources: Sequence[Sentences],
+        keys: Sequence[Key],
+        search: SearchOptions,
+        processors: Sequence[ScoreProcessor],
+        attention: bool,
+    ) -> Results:
+        """Returns the n-best list of each source. `sources` holds them once for each model."""
+        segments = Segments(sources[0], self._tokenizers[0], search.max_input_len or self._max_input_length)
+        has_spares = search.nbest_size > 1 and search.is_beam_search  # they move up when two texts are equal
         hypotheses = iter(
             self._engine.decode(
                 list(map(segments.cut, sources)),
-                search,
+                dataclasses.replace(search, nbest_size=search.beam_size) if has_spares else search,
                 processors,
-                excluded=excluded,
+                excluded=self._excluded(search),
                 aligned=attention,
                 keys=[
-                    f"{line}.{part}"
-                    for line, parts in enumerate(segments.lengths, first_line)
+                    f"{line}.{part}" + f".{sentence}" * (sentence > 0)
+                    for (line, sentence), parts in zip(keys, segments.lengths, strict=True)
                     for part in range(len(parts))
                 ],
             )
@@ -161,7 +210,7 @@ class Translator:
             source_tokens = self._tokenizers[0].source_vocab.decode(sources[0].words(number)[prefix:])
             ranks = list(zip(*itertools.islice(hypotheses, len(line)), strict=False)) or [()]
             joined = [self._join(parts, line, markers + prefix, source_tokens, search, attention) for parts in ranks]
-            results.append(sorted(joined, key=lambda translation: translation.score))
+            results.append(ranked(joined, search))
         return results
 
     def _require_positions(self, given: Mapping[str, Any]) -> None:
@@ -185,6 +234,16 @@ class Translator:
             warn_of_idle_options(given, in_use, options_by_name(SCORE_PROCESSORS.options_types()))
             for warning in warnings:
                 logger.warning(warning)
+
+    def _warn_of_cuts(self, sources: Sentences, line_numbers: Sequence[int], search: SearchOptions) -> None:
+        limit = search.max_input_len or self._max_input_length
+        if first := min(itertools.compress(line_numbers, sources.lengths > limit), default=None):
+            self._warn_once("cuts", f"Line {first} is the first that is cut into pieces of at most {limit} tokens.")
+
+    def _warn_once(self, kind: str, warning: str | None) -> None:
+        if warning and kind not in self._warned:
+            self._warned.add(kind)
+            logger.warning("%s", warning)
 
     def _join(
         self,
@@ -266,9 +325,7 @@ class Translator:
         """Returns the lines of words, and the lines of each factor."""
         if not factors:
             lines = self._clean(lines)
-            if (warning := self._tokenizers[0].missing_tag_warning(lines)) and warning not in self._warned:
-                self._warned.add(warning)
-                logger.warning("%s", warning)
+            self._warn_once("tag", self._tokenizers[0].missing_tag_warning(lines))
             return self._split_factors(lines, first_line)
         columns = [self._clean(column) for column in (lines, *factors)]
         if any(len(column) != len(columns[0]) for column in columns):
@@ -289,6 +346,10 @@ class Translator:
                         f"Write each word as word{(FACTOR_SEPARATOR + 'factor') * factors}."
                     )
         return [[" ".join(parts[column] for parts in line) for line in tokens] for column in range(factors + 1)]
+
+
+def _whole_lines(first_line: int, count: int) -> list[Key]:
+    return [(line, 0) for line in range(first_line, first_line + count)]
 
 
 def _generation_origin(path: Path) -> str:

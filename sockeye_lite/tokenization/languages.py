@@ -24,6 +24,12 @@ def subtags(code: str) -> list[str]:
     return [_THREE_LETTERS.get(language) or language, *rest]
 
 
+def two_letters(code: str) -> str:
+    """Returns a code's language in two letters, if it has such a name: deu_Latn gives de."""
+    language = subtags(code)[0]
+    return next((short for short, long in _THREE_LETTERS.items() if long == language), language)
+
+
 def find_language(wanted: str | None, codes: Collection[str], flag: str) -> str:
     """Returns the one of `codes` that `wanted` names: de finds de_DE and deu_Latn. `flag` is for messages."""
     if not wanted:

@@ -82,7 +82,8 @@ def test_logits_and_gradients_are_those_of_transformers(name, kernels):
 @pytest.mark.parametrize("kernels", KERNELS)
 @pytest.mark.parametrize("name", [*FAMILIES, "lora"])
 def test_scores_and_translations_are_those_of_transformers(name, kernels):
-    translator, stored = Translator.load(FOLDER / name, kernels=kernels, threads=1, **languages(name)), expected(name)
+    translator = Translator.load(FOLDER / name, kernels=kernels, text_handling=False, threads=1, **languages(name))
+    stored = expected(name)
     for ours, pair in zip(translator.score_tokens(stored["sources"], stored["targets"]), stored["pairs"], strict=True):
         np.testing.assert_allclose(ours, pair["nll"], rtol=0, atol=5e-4)
     for beams in (1, 3):
@@ -97,9 +98,8 @@ def test_the_commands_change_no_text_before_the_tokenizer_sees_it(name, tmp_path
     source, target = (write_lines(tmp_path / side, stored[side]) for side in ("sources", "targets"))
     scores = call("score", *flags, "-s", source, "-t", target, "--length-penalty-alpha", 0).stdout.split()
     assert list(map(float, scores)) == pytest.approx([sum(pair["nll"]) for pair in stored["pairs"]], abs=5e-3)
-    assert [each.strip() for each in call("translate", *flags, "-i", source).stdout.split("\n")[:-1]] == stored[
-        "beam 1"
-    ]
+    output = call("translate", *flags, "-i", source, "--text-handling", "no").stdout
+    assert [each.strip() for each in output.split("\n")[:-1]] == stored["beam 1"]
 
 
 @pytest.mark.parametrize("kernels", KERNELS)

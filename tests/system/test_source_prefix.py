@@ -59,8 +59,8 @@ def test_each_piece_of_a_long_line_keeps_its_language_tag():
 
 def test_the_pieces_of_a_model_that_writes_bytes_are_joined_by_a_space():
     translator = Translator.load(FOLDER / "byt5", source_prefix="old", threads=1)
-    (piece,) = translator.translate(["the cat."])
-    assert translator.translate(["the cat.the cat."], max_input_len=12) == [f"{piece} {piece}"]
+    (piece,) = translator.translate(["the-cat."])
+    assert translator.translate(["the-cat.the-cat."], max_input_len=12) == [f"{piece} {piece}"]
 
 
 def test_a_prefix_or_language_that_cannot_work_is_not_passed_over(reverser, toy, tmp_path):

@@ -76,6 +76,7 @@ class HuggingFaceFolder(ModelFormat):
             values["zero_start_id"] = tokenizers.target.special.bos
         values |= _vocab_sizes(rows) | {"max_seq_len": _max_lengths(config, tokenizers), "length_ratio": LENGTH_RATIO}
         generation = _generation(settings, str(folder / settings_name), tokenizers)
+        generation |= {"text_handling": True} if _only_translates(config, tokenizers) else {}
         return ModelBundle(ModelConfig.imported(values, config.origin), tokenizers, weights, generation, files)
 
     def write(self, model: ModelBundle, folder: Path) -> None:
@@ -113,6 +114,14 @@ def _max_lengths(config: Config, tokenizers: TokenizerSet) -> tuple[int, int]:
     positions = max(config.positions, 1024) if tokenizers.source.model is None else config.positions
     length = tokenizers.source.max_tokens or max(1, positions - (1 if config.is_t5 else 2))
     return length, length
+
+
+def _only_translates(config: Config, tokenizers: TokenizerSet) -> bool:
+    """True for Marian, M2M-100, NLLB and mBART-50. T5, BART and the first mBART also summarise whole texts."""
+    is_mbart50 = config.model_type == "mbart" and tokenizers.source.settings["language_place"] == "before"
+    return config.model_type in ("marian", "m2m_100") or (
+        is_mbart50 and bool(tokenizers.source.settings["language_tokens"])
+    )
 
 
 def _generation(settings: dict[str, Any], origin: str, tokenizers: TokenizerSet) -> dict[str, Any]:

@@ -70,4 +70,5 @@ def generation(decoder: Mapping[str, Any], unk_id: int) -> dict[str, Any]:
         "max_output_length_factor": decoder.get("max-length-factor") or 3,
         "eos_at_limit": "none",
         "suppress_tokens": [] if decoder.get("allow-unk") == "true" else [unk_id],
+        "text_handling": True,
     }

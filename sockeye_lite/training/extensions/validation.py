@@ -47,6 +47,11 @@ class ValidationOptions(Options):
     bleu_tokenizer: str = option("13a", "sacreBLEU's tokenizer.", choices=BLEU_TOKENIZERS, needs="decode_and_evaluate")
     decode_beam_size: int = option(5, "For validation, and the model's default in translate.", minimum=1)
     decode_length_penalty_alpha: float = option(1.0, "For validation, and the model's default in translate.", minimum=0)
+    decode_text_handling: bool | None = option(
+        None,
+        "The model's default for --text-handling in translate. Default: its parent's, or no.",
+        unless="source_factors",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -55,7 +60,8 @@ class ValidationOptions(Options):
 
     @property
     def generation_defaults(self) -> dict[str, Any]:
-        return {"beam_size": self.decode_beam_size, "length_penalty_alpha": self.decode_length_penalty_alpha}
+        search = {"beam_size": self.decode_beam_size, "length_penalty_alpha": self.decode_length_penalty_alpha}
+        return search | ({} if self.decode_text_handling is None else {"text_handling": self.decode_text_handling})
 
 
 class Validation(Extension):

@@ -182,7 +182,7 @@ def test_marians_start_row_stays_if_training_has_moved_it(tmp_path):
     assert (without.config.options.zero_start_id, moved.config.options.zero_start_id) == (0, None)
     assert moved.tokenizers.target_vocab.entries == [*without.tokenizers.target_vocab.entries, "<pad>"]
     sources = expected("marian")["sources"]
-    assert Translator([moved], threads=1).translate(sources) == expected("marian")["beam 1"]
+    assert Translator([moved], text_handling=False, threads=1).translate(sources) == expected("marian")["beam 1"]
 
 
 def test_marians_stored_positions_are_honoured(tmp_path):

@@ -1,0 +1,80 @@
+"""The characters that a model can read, and substitutes for some that it cannot."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import regex
+
+from sockeye_lite.core.errors import name_some
+from sockeye_lite.tokenization.tokenizer import Tokenizer
+
+SOFT_HYPHEN = "\u00ad"
+_BYTE_PIECE = regex.compile("<0x[0-9A-F]{2}>")
+_WORD_OR_CHARACTER = regex.compile(r"[\p{LC}\p{M}]+|\X")  # scripts without case may lack spaces too
+_PLAIN_PUNCTUATION = {
+    **dict.fromkeys("\u2018\u2019\u201a\u2039\u203a", "'"),
+    **dict.fromkeys("\u201c\u201d\u201e\u00ab\u00bb", '"'),
+    **dict.fromkeys("\u2010\u2011\u2013\u2014", "-"),
+}
+
+
+class Alphabet:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        special = set(tokenizer.special)
+        entries = (entry for number, entry in enumerate(tokenizer.vocab.entries) if number not in special)
+        self._characters = frozenset(_BYTE_PIECE.sub("", "".join(entries))) - {SOFT_HYPHEN}
+        self._spellings: dict[str, str | None] = {}
+
+    def can_encode(self, text: str) -> bool:
+        """Says whether a text has no unknown token."""
+        return self._tokenizer.special.unk not in self._tokenizer.vocab.encode(self._tokenizer.tokenize(text))
+
+    def respell(self, text: str) -> str:
+        """Returns the text with a substitute for each unknown character that has one."""
+        spellings = {ord(each): self._spelling(each) for each in set(text) - self._characters}
+        return text.translate({code: new for code, new in spellings.items() if new is not None})
+
+    def unknown_ranges(self, text: str) -> Iterator[tuple[int, int]]:
+        """Yields the start and end of each word or symbol that has an unknown character without a substitute."""
+        if unknown := {each for each in set(text) - self._characters if self._spelling(each) is None}:
+            yield from (match.span() for match in _WORD_OR_CHARACTER.finditer(text) if not unknown.isdisjoint(match[0]))
+
+    def loss_warning(self, lines: Sequence[str], first_line: int) -> str | None:
+        """Returns a warning if the lines have characters that the model reads as <unk>."""
+        lost = {each for each in set().union(*lines) - self._characters if not self.can_encode(each)}
+        if not lost:
+            return None
+        counts = Counter(each for line in lines for each in line if each in lost)
+        first = next(number for number, line in enumerate(lines, first_line) if not lost.isdisjoint(line))
+        return (
+            f"Lines {first_line} to {first_line + len(lines) - 1} have {counts.total()} character(s) that the model "
+            f"does not know, first in line {first}: {name_some([repr(each) for each, _ in counts.most_common()], 10)}. "
+            "They are lost, unless --text-handling copies them."
+        )
+
+    def _spelling(self, character: str) -> str | None:
+        if character not in self._spellings:
+            self._spellings[character] = self._find_spelling(character)
+        return self._spellings[character]
+
+    def _find_spelling(self, character: str) -> str | None:
+        if character == SOFT_HYPHEN:  # even a model that knows it would see two halves of a word
+            return ""
+        if character.isspace() or self._knows(character):
+            return character
+        category = unicodedata.category(character)
+        if category == "Cf":  # invisible, as a word joiner is
+            return ""
+        substitutes = [_PLAIN_PUNCTUATION.get(character, character), character.lower()]
+        substitutes += [unicodedata.normalize("NFKC", character)] * (category[0] in "LP")  # a ligature, but not m²
+        return next((each for each in substitutes if all(map(self._knows, each))), None)
+
+    def _knows(self, character: str) -> bool:
+        """A fallback to bytes does not count, since training has shown the model no such character."""
+        if character in self._characters or self._tokenizer.knows_all_text:
+            return True
+        tokens = self._tokenizer.tokenize(character)
+        comes_back = self._tokenizer.detokenize(tokens).strip() == character
+        return comes_back and self.can_encode(character) and not any(map(_BYTE_PIECE.fullmatch, tokens))

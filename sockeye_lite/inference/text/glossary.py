@@ -1,0 +1,55 @@
+"""A glossary: source terms, and the translations that they must get."""
+
+from collections.abc import Iterator, Mapping
+
+import regex
+
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.data_io.text import TextFile
+from sockeye_lite.inference.text.alphabet import SOFT_HYPHEN
+from sockeye_lite.tokenization.normalization import normalize
+
+# A script that is written without spaces has no visible words, so each of its characters counts as one.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+LETTER = rf"[[\w\u00ad]--[{_UNSPACED}]]"
+_UNIT = regex.compile(rf"(?V1){LETTER}+|\S")
+
+
+class Glossary:
+    """Terms are found as whole words. One in lower case is found in any case, and any other only as it is written."""
+
+    def __init__(self, terms: Mapping[str, str]) -> None:
+        self._terms = {_units(source): target for source, target in terms.items()}
+        self._longest = max(map(len, self._terms), default=0)
+
+    @classmethod
+    def read(cls, path: str) -> "Glossary":
+        terms: dict[str, str] = {}
+        for number, line in enumerate(TextFile(path).lines(), 1):
+            if not line.strip():
+                continue
+            columns = [" ".join(normalize(column).split()) for column in line.rstrip().split("\t")]
+            if len(columns) != 2 or not all(columns):
+                raise InputError(f"{path}, line {number}: a glossary has a source term, a tab and its translation.")
+            source, target = columns
+            if terms.setdefault(source, target) != target:
+                raise InputError(f"{path}, line {number}: '{source}' already has the translation '{terms[source]}'.")
+        if not terms:
+            raise InputError(f"The glossary {path} has no terms.")
+        return cls(terms)
+
+    def find(self, text: str) -> Iterator[tuple[int, int, str]]:
+        """Yields the start, the end and the translation of each term. Of several at one place, the longest counts."""
+        matches, first = list(_UNIT.finditer(text)), 0
+        written = _units(text)
+        lowered = tuple(map(str.lower, written))
+        while first < len(matches):
+            for end in range(min(first + self._longest, len(matches)), first, -1):
+                if target := self._terms.get(written[first:end]) or self._terms.get(lowered[first:end]):
+                    yield matches[first].start(), matches[end - 1].end(), target
+                    break
+            first = end
+
+
+def _units(text: str) -> tuple[str, ...]:
+    return tuple(unit.replace(SOFT_HYPHEN, "") for unit in _UNIT.findall(text))
