@@ -33,10 +33,11 @@ docs: .venv/installed
 # Downloads 2 GB of published models. It needs SOCKEYE_LITE_DATA: see docs/performance.md.
 against-transformers: .venv/installed .venv-transformers/installed
 	.venv/bin/python benchmarks/against_transformers.py --peers .venv-transformers
+	.venv/bin/python benchmarks/export_check.py --peers .venv-transformers
 
 .venv-transformers/installed:
 	$(PYTHON) -m venv .venv-transformers
-	.venv-transformers/bin/pip install --quiet torch "transformers>=5.27,<6" sentencepiece protobuf
+	.venv-transformers/bin/pip install --quiet torch "transformers>=5.27,<6" sentencepiece protobuf peft ctranslate2 pymarian
 	touch $@
 
 .venv/installed: $(SOURCES)

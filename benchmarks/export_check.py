@@ -22,6 +22,7 @@ from pathlib import Path
 FIXTURES = Path(__file__).resolve().parent.parent / "tests/fixtures/pretrained"
 TOLERANCE, STEPS = 0.001, 8
 NEW_CHARACTERS = ("the 猫猫 finds čł.", "die 猫 findet ałč.")  # --extend-vocab adds them
+SENTINELS = ("the<extra_id_0>.", "<extra_id_1>.")  # new tokens may move their ids
 POST_NORM = {"transformer_preprocess": ":", "transformer_postprocess": "drn"}
 ALL_TIED = {"weight_tying": True, "weight_tying_type": "src_trg_softmax"}
 LEARNED = {"transformer_positional_embedding_type": "learned"}
@@ -41,8 +42,8 @@ def in_transformers(task):
     import torch
     import transformers
 
-    folder, languages = task.get("base", task["folder"]), task.get("languages", {})
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **languages)
+    folder, has_tokenizer = task.get("base", task["folder"]), Path(task["folder"], "tokenizer_config.json").exists()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(task["folder"] if has_tokenizer else folder)
     precision = {"dtype": torch.float32} if "base" in task else {}  # an export must ask for that itself
     model, report = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder, output_loading_info=True, **precision)
     assert not any(report.values()), report
@@ -60,7 +61,9 @@ def in_transformers(task):
         result["ids"] = [batch["input_ids"][0].tolist(), labels.tolist()]
         if "base" not in task:
             output = model.generate(batch["input_ids"], num_beams=1, max_new_tokens=STEPS + forces_eos)[0]
-            result["output"] = tokenizer.decode(output[text_start:], skip_special_tokens=True)
+            result["output"] = tokenizer.decode(
+                output[text_start:], skip_special_tokens=True, clean_up_tokenization_spaces=False
+            )
         yield result
 
 
@@ -161,6 +164,7 @@ def cases(published, work):
         yield name, {"params": work / parent, "lora_rank": 2}, ["peft"]
     for name in published:
         flags = {"params": name, "source_prefix": "translate English to German:" if "t5" in name else None}
+        flags |= {"source_lang": "en", "target_lang": "de"}
         yield f"{name}, new tokens", flags | {"extend_vocab": True}, ["transformers", "ctranslate2"]
         yield f"{name}, LoRA", flags | {"lora_rank": 8}, ["peft"]
 
@@ -205,8 +209,6 @@ def make_task(folder, flags, kind, pairs):
             more = ["--base-model", folder.with_name(f"{folder.name} base")]
             export(flags["params"], "transformers", more[1])
         task["rows"] = len(model.tokenizers.target_vocab)
-        if model.tokenizers.frames()[0].language:
-            task["languages"] = {"src_lang": flags["source_lang"], "tgt_lang": flags["target_lang"]}
     export(folder, kind, output, *more)
     if kind == "peft":
         task["base"] = json.loads((output / "adapter_config.json").read_bytes())["base_model_name_or_path"]
@@ -240,7 +242,8 @@ def our_results(folder, kind, pairs):
             )
         ]
         unscored = len(tokenizers.frames()[1].after) if kind == "ctranslate2" else 0  # mBART's last label
-        yield {"score": float(sum(scores[: len(scores) - unscored])), "ids": ids, "output": outputs[number]}
+        output = re.sub(r"<extra_id_\d+>", "", outputs[number])  # transformers skips T5's sentinels
+        yield {"score": float(sum(scores[: len(scores) - unscored])), "ids": ids, "output": output}
 
 
 def report(name, kind, ours, theirs):
@@ -282,6 +285,7 @@ def main():
             if not re.search(arguments.only, name):
                 continue
             folder, pairs = work / name.replace("/", "-"), plain + [NEW_CHARACTERS] * ("lora_rank" not in flags)
+            pairs += [SENTINELS] * bool(re.search(r"t5\b", name))
             train(flags, pairs, work, folder)
             tasks += [make_task(folder, flags, kind, pairs) for kind in kinds]
             rows += [(name, kind, list(our_results(folder, kind, pairs))) for kind in kinds]

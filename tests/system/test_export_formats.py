@@ -108,6 +108,13 @@ def test_added_tokens_are_found_by_the_exported_tokenizer(name, tmp_path):
     assert target.decode(target.encode([NEW]).words(0)).endswith("łč.")
 
 
+def test_a_pad_token_in_marians_own_vocabulary_is_not_taken_for_the_start(tmp_path):
+    parent, vocab = copy_of("opus-mt", tmp_path), load_model(FOLDER / "opus-mt").tokenizers.target_vocab
+    entries = [*vocab.entries[:-1], "<pad>"]
+    (parent / "opus.vocab.yml").write_text(json.dumps({entry: number for number, entry in enumerate(entries)}))
+    np.testing.assert_allclose(scores(export(parent, "transformers", tmp_path / "out")), scores(parent), atol=2e-4)
+
+
 def test_the_prefix_is_written_and_announced(tmp_path):
     result = call("export", "-m", FOLDER / "t5", "--format", "transformers", "-o", tmp_path, "--source-prefix", 'no: "')
     assert read_json(tmp_path / "config.json")["prefix"] == 'no: " '
@@ -181,13 +188,13 @@ def test_what_a_program_lacks_is_refused_by_name(kind, design, named, tmp_path):
     assert named in refused(own(tmp_path, **design), kind, tmp_path, *EN_DE * (kind == "marian"))
 
 
-@pytest.mark.parametrize("name", ["t5", "mt5", "bart", "marian"])
+@pytest.mark.parametrize("name", ["t5", "mt5", "nllb", "marian"])
 def test_peft_gets_the_adapters_and_the_name_of_their_base(name, tmp_path):
-    child = trained(tmp_path, params=FOLDER / name, lora_rank=2, lora_alpha=5)
+    child = trained(tmp_path, params=FOLDER / name, lora_rank=2, lora_alpha=5, **languages(name))
     output = export(child, "peft", tmp_path / "out")
     assert read_json(output / "adapter_config.json")["base_model_name_or_path"] == str(FOLDER / name)
     np.testing.assert_allclose(scores(output), scores(child), atol=2e-4)
-    assert np.abs(scores(child) - scores(FOLDER / name)).max() > 0.01
+    assert np.abs(scores(child) - scores(FOLDER / name, **languages(name))).max() > 0.01
     np.testing.assert_allclose(scores(export(child, "transformers", tmp_path / "merged")), scores(child), atol=2e-4)
 
 

@@ -16,7 +16,7 @@ from sockeye_lite.formats.huggingface.adapter import PREFIX
 from sockeye_lite.formats.huggingface.config_writer import EPSILON, Family
 from sockeye_lite.formats.huggingface.json_files import ADAPTER_CONFIG_NAME, CONFIG_NAME
 from sockeye_lite.formats.huggingface.names import name_table
-from sockeye_lite.formats.huggingface.tokenizer_writer import to_json
+from sockeye_lite.formats.huggingface.tokenizer_writer import export_tokenizer, to_json
 from sockeye_lite.formats.huggingface.weight_files import ADAPTER_WEIGHT_NAMES
 from sockeye_lite.formats.huggingface.writer import save_tensors
 from sockeye_lite.formats.params_folder import folder_of
@@ -73,7 +73,11 @@ class PeftFormat(ModelFormat):
             "inference_mode": True,
         }
         save_tensors(tensors, folder / ADAPTER_WEIGHT_NAMES[0])
-        files.write_flushed(folder / ADAPTER_CONFIG_NAME, to_json(config))
+        contents = {ADAPTER_CONFIG_NAME: to_json(config)}
+        if family.name in ("mbart", "m2m_100"):  # their tokenizers hold the languages
+            contents |= export_tokenizer(model, family.positions).files
+        for name, content in contents.items():
+            files.write_flushed(folder / name, content)
 
     def _base(self, model: ModelBundle) -> tuple[str, str | None]:
         """Returns the name of the base model, and its revision on the hub if one was chosen."""

@@ -1,5 +1,6 @@
 """Writes the files from which transformers' AutoTokenizer splits text as a model's own tokenizers do."""
 
+import itertools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -36,6 +37,22 @@ def original(model: ModelBundle, name: str) -> dict[str, Any]:
 
 def to_json(values: Mapping[str, Any]) -> bytes:
     return json.dumps(values, ensure_ascii=False, indent=2).encode() + b"\n"
+
+
+def token_names(model: ModelBundle) -> tuple[list[str], list[str]]:
+    """Returns the name in the export of each of our source ids and target ids.
+
+    A model that starts from zeros gets a new <pad> for that, so a row that has this name already gives it up.
+    """
+    source, target = model.tokenizers.source_vocab.entries, model.tokenizers.target_vocab.entries
+    if model.config.options.zero_start_id is None:
+        return source, target
+
+    def without_pad(entries: list[str]) -> list[str]:
+        return fill_rows({number: entry for number, entry in enumerate(entries) if entry != PAD}, len(entries))
+
+    only_pads = source[-1] == PAD and PAD not in target  # what the reader leaves of two vocabularies
+    return without_pad(source[: len(source) - only_pads]), without_pad(target)
 
 
 def export_tokenizer(model: ModelBundle, positions: int) -> ExportedTokenizer:
@@ -128,22 +145,17 @@ def _move_added_tokens(files: dict[str, bytes], settings: dict[str, Any], moved:
 def _marian(model: ModelBundle, positions: int) -> ExportedTokenizer:
     """Marian's tokenizer looks SentencePiece's pieces up by name, as ours do."""
     tokenizers = model.tokenizers
-    source, target = _with_pad(model, tokenizers.source_vocab.entries, tokenizers.target_vocab.entries)
+    source, target = _with_pad(model, *token_names(model))
     conventions = getattr(tokenizers.source, "conventions", None)
     added = dict.fromkeys(conventions.added_tokens, False) if conventions else {}
-    settings = (
-        original(model, _SETTINGS_NAME)
-        | _settings("MarianTokenizer", positions)
-        | {
-            "separate_vocabs": source != target,
-            "added_tokens_decoder": {
-                str(source.index(token)): {"content": token, "special": special}
-                for token, special in (added | dict.fromkeys((PAD, "</s>", "<unk>"), True)).items()
-                if token in source
-            },
-            **{name: code for name, code in tokenizers.prompt.given().items() if name.endswith("_lang")},
-        }
-    )
+    settings = original(model, _SETTINGS_NAME) | _settings("MarianTokenizer", positions)
+    settings |= {name: code for name, code in tokenizers.prompt.given().items() if name.endswith("_lang")}
+    settings["separate_vocabs"] = source != target
+    settings["added_tokens_decoder"] = {
+        str(source.index(token)): {"content": token, "special": special}
+        for token, special in (added | dict.fromkeys((PAD, "</s>", "<unk>"), True)).items()
+        if token in source
+    }
     files = {
         _SETTINGS_NAME: to_json(settings),
         "source.spm": subword_model(tokenizers.source),
@@ -157,7 +169,7 @@ def _marian(model: ModelBundle, positions: int) -> ExportedTokenizer:
 
 def _words(model: ModelBundle, positions: int) -> ExportedTokenizer:
     """transformers has no tokenizer of words with two vocabularies, so the target's words join the source's."""
-    joint = list(dict.fromkeys([*model.tokenizers.source_vocab.entries, *model.tokenizers.target_vocab.entries]))
+    joint = list(dict.fromkeys(itertools.chain(*token_names(model))))
     entries, _ = _with_pad(model, joint, joint)
     ids = _numbered(entries)
     text, end = {"Sequence": {"id": "A", "type_id": 0}}, {"SpecialToken": {"id": "</s>", "type_id": 0}}
@@ -184,9 +196,8 @@ def _with_pad(model: ModelBundle, source: list[str], target: list[str]) -> tuple
     """Gives a model that starts from zeros the last token that transformers starts from, with one id on both sides."""
     if model.config.options.zero_start_id is None:
         return source, target
-    tokens = [{number: token for number, token in enumerate(side) if token != PAD} for side in (source, target)]
-    rows = max(map(max, tokens)) + 1
-    return [*fill_rows(tokens[0], rows), PAD], [*fill_rows(tokens[1], rows), PAD]
+    rows = max(len(source), len(target))
+    return [*fill_rows(dict(enumerate(source)), rows), PAD], [*fill_rows(dict(enumerate(target)), rows), PAD]
 
 
 def _settings(name: str, positions: int) -> dict[str, Any]:

@@ -15,13 +15,13 @@ from sockeye_lite.formats.huggingface.config_writer import EPSILON, Family
 from sockeye_lite.formats.huggingface.generation import to_generation_config
 from sockeye_lite.formats.huggingface.json_files import CONFIG_NAME, GENERATION_NAME
 from sockeye_lite.formats.huggingface.names import OUTPUT_BIAS, OUTPUT_WEIGHT, embedding_names, name_table
-from sockeye_lite.formats.huggingface.tokenizer_writer import PAD, export_tokenizer, to_json
+from sockeye_lite.formats.huggingface.tokenizer_writer import PAD, export_tokenizer, to_json, token_names
 from sockeye_lite.formats.huggingface.weight_files import WEIGHT_NAMES
 from sockeye_lite.formats.sentencepiece_file import preprocessing_script
 from sockeye_lite.formats.tensors import scatter
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.network import Network
-from sockeye_lite.tokenization.vocab import SpecialIds, Vocab
+from sockeye_lite.tokenization.vocab import SpecialIds
 
 _NEVER = -1000.0  # the bias of a row that our model lacks. float16 holds it too
 
@@ -33,15 +33,7 @@ def write_folder(model: ModelBundle, folder: Path) -> None:
     # Only Marian can have two vocabularies of different sizes.
     sizes = [len(tokenizer.source), len(tokenizer.target)]
     sizes = sizes if family.name == "marian" else [max(sizes)] * 2
-    origins = [
-        _origins(vocab, entries, size)
-        for vocab, entries, size in zip(
-            (model.tokenizers.source_vocab, model.tokenizers.target_vocab),
-            (tokenizer.source, tokenizer.target),
-            sizes,
-            strict=True,
-        )
-    ]
+    origins = map(_origins, token_names(model), (tokenizer.source, tokenizer.target), sizes)
     tensors, tying = _tensors(model, family, *origins)
     config = family.values | tying | {"vocab_size": sizes[0], "prefix": None}
     config |= {key: generation[key] for key in ("decoder_start_token_id", "eos_token_id", "pad_token_id")}
@@ -69,9 +61,9 @@ def save_tensors(tensors: Mapping[str, np.ndarray], path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def _origins(vocab: Vocab, entries: Sequence[str], rows: int) -> np.ndarray:
+def _origins(names: Sequence[str], entries: Sequence[str], rows: int) -> np.ndarray:
     """Returns our id for each of the exported `rows`, or -1 if our vocabulary lacks its token."""
-    ids = {entry: number for number, entry in enumerate(vocab.entries)}
+    ids = {entry: number for number, entry in enumerate(names)}
     return np.array([ids.get(entry, -1) for entry in entries] + [-1] * (rows - len(entries)))
 
 
@@ -141,7 +133,7 @@ def _generation(model: ModelBundle, entries: Sequence[str], positions: int) -> d
     """Returns generation_config.json, for a target vocabulary with these `entries`."""
     target, language = model.tokenizers.target, model.tokenizers.prompt.target_lang
     exported = {entry: number for number, entry in enumerate(entries)}
-    ids = [exported[entry] for entry in target.vocab.entries]
+    ids = [exported[entry] for entry in token_names(model)[1]]
     values, special = dict(model.generation), SpecialIds(*(ids[each] for each in target.special))
     frame = target.frame(language, "--target-lang") if language else None
     if frame and frame.language in frame.before:
