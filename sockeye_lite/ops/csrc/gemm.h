@@ -16,6 +16,7 @@ struct Epilogue {
   Dropout dropout;
   View residual;
   bool streams = false;  // a, c and the residual are not in the cache, so each block of rows fetches the next
+  View next_b;           // the start of the next product's b, which a large product prefetches as it ends
 };
 
 inline Epilogue accumulate_if(bool accumulate) {

@@ -5,8 +5,9 @@
 namespace sl {
 namespace {
 
-// Both products of the backward pass read one block of gradient rows while it is in cache.
-constexpr int kBlockRows = 256;
+// Both products of the backward pass read one block of gradient rows while it is in cache. Each block packs the weight
+// anew, so a large weight takes more rows at once. Any multiple of the product's depth block gives the same bits.
+int block_rows(View weight) { return kLanes == 8 && weight.rows * weight.columns > (1 << 16) ? 768 : 256; }
 
 // Backpropagates a block of dy through dropout and ReLU into `inner`, and adds the result to the bias gradient.
 void epilogue_backward(const Linear& layer, bool relu, const Mask& mask, const Linear& gradient, int first_row,
@@ -80,14 +81,15 @@ void linear_forward(const Linear& layer, const LinearSettings& settings) {
 void linear_backward(const Linear& layer, const LinearSettings& settings, const Linear& gradient) {
   thread_local Scratch scratch;
   const Mask mask(settings.dropout);
-  for (int row = 0; row < layer.x.rows; row += kBlockRows) {
-    const View x = layer.x.row_slice(row, kBlockRows);
+  const int rows = block_rows(layer.weight);
+  for (int row = 0; row < layer.x.rows; row += rows) {
+    const View x = layer.x.row_slice(row, rows);
     const View inner = scratch.matrix(x.rows, layer.y.columns);
     epilogue_backward(layer, settings.relu, mask, gradient, row, inner);
-    auto next = [&](View rows) { return rows.row_slice(row + kBlockRows, kBlockRows); };
+    auto next = [&](View all) { return all.row_slice(row + rows, rows); };
     prefetch_next({next(gradient.residual), settings.relu ? next(layer.y) : View(), next(gradient.y),
-                   gradient.weight ? x : View(), gradient.x.row_slice(row, kBlockRows)});
-    multiply(inner, layer.weight, gradient.x.row_slice(row, kBlockRows));
+                   gradient.weight ? x : View(), gradient.x.row_slice(row, rows)});
+    multiply(inner, layer.weight, gradient.x.row_slice(row, rows));
     if (gradient.weight) multiply(inner.transposed(), x, gradient.weight, accumulate_if(row > 0));
     if (layer.lora_a) adapter_backward(layer, settings.lora_scale, gradient, row, inner);
   }

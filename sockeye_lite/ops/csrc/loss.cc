@@ -54,19 +54,24 @@ class Chunk {
 
   void backpropagate(const OutputLayer& gradient, bool accumulate) {
     thread_local Scratch scratch;
-    for (int block = 0; block < blocks_; ++block) {
+    // Each product packs x anew, so a wide layer takes several blocks at once. That changes no sum's order.
+    const int blocks = kLanes == 8 && layer_.x.columns > 128 ? 4 : 1, words = blocks * kBlockWords;
+    for (int block = 0; block < blocks_; block += blocks) {
       const int first = block * kBlockWords;
-      const View weight = layer_.weight.row_slice(first, kBlockWords), dlogits = scratch.matrix(rows_, weight.rows);
-      float* const dbias = gradient.bias.row_slice(first, kBlockWords).data;
-      if (dbias && !accumulate) std::fill_n(dbias, weight.rows, 0.f);
-      logit_gradients(block, dlogits, dbias);
-      prefetch_next({layer_.weight.row_slice(first + kBlockWords, kBlockWords),
-                     exponentials_.row_slice((block + 1) * rows_, rows_),
+      const View weight = layer_.weight.row_slice(first, words), dlogits = scratch.matrix(rows_, weight.rows);
+      const View dbias = gradient.bias.row_slice(first, words);
+      if (dbias && !accumulate) std::fill_n(dbias.data, weight.rows, 0.f);
+      for (int word = 0; word < weight.rows; word += kBlockWords)
+        logit_gradients(block + word / kBlockWords, dlogits.column_slice(word, kBlockWords),
+                        dbias.row_slice(word, kBlockWords).data);
+      prefetch_next({layer_.weight.row_slice(first + words, kBlockWords),
+                     exponentials_.row_slice((block + blocks) * rows_, rows_),
                      gradient.weight.row_slice(first, kBlockWords)});
-      multiply(dlogits, weight, gradient.x, accumulate_if(block > 0));
+      Epilogue over_blocks = accumulate_if(block > 0);
+      over_blocks.next_b = layer_.weight.row_slice(first + words, words);
+      multiply(dlogits, weight, gradient.x, over_blocks);
       if (gradient.weight)
-        multiply(dlogits.transposed(), layer_.x, gradient.weight.row_slice(first, kBlockWords),
-                 accumulate_if(accumulate));
+        multiply(dlogits.transposed(), layer_.x, gradient.weight.row_slice(first, words), accumulate_if(accumulate));
     }
   }
 
@@ -80,6 +85,7 @@ class Chunk {
                    layer_.weight.row_slice(first + kBlockWords, kBlockWords)});
     Epilogue epilogue;
     epilogue.bias = layer_.bias.row_slice(first, kBlockWords).data;
+    epilogue.next_b = layer_.weight.row_slice(first + kBlockWords, kBlockWords).transposed();
     multiply(layer_.x, weight.transposed(), logits, epilogue);
     float* const largest = largest_[block];
     for (int i = 0; i < rows_; ++i) {

@@ -64,6 +64,23 @@ def test_linear(native, rows, inputs, outputs, activation):
     )
 
 
+LARGE_LAYERS = [(803, 650, 141), (101, 129, 1103)]
+
+
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), LARGE_LAYERS)
+def test_a_large_linear(native, rows, inputs, outputs):
+    test_linear(native, rows, inputs, outputs, None)
+
+
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), LARGE_LAYERS)
+def test_a_row_of_a_product_has_the_same_bits_among_few_rows_as_among_many(native, rows, inputs, outputs):
+    values = np.random.default_rng(0).standard_normal((rows + outputs, inputs), np.float32)
+    graph = mx.nd.CachedOp(native.linear(*map(mx.sym.var, ("x", "weight", "bias")), outputs, activation="relu"))
+    x, weight, bias = map(mx.nd.array, (values[:rows], values[rows:], values[rows:, 0]))
+    few = [graph(x[first : min(rows, first + 50)], weight, bias).asnumpy() for first in range(0, rows, 50)]
+    np.testing.assert_array_equal(graph(x, weight, bias).asnumpy(), np.concatenate(few))
+
+
 @pytest.mark.parametrize(("rows", "width"), [(1, 3), (300, 128), (5, 77)])
 def test_layer_norm(native, rows, width):
     assert_twins(native, lambda ops, *inputs: ops.layer_norm(*inputs), normal(x=(rows, width), gamma=width, beta=width))
