@@ -38,7 +38,7 @@ class OutputHead:
         bias = self.bias.symbol if self.bias else None
         return Logits(self._ops, hidden, self.weight.symbol, bias, self.weight.shape[0])
 
-    def for_tokens(self, hidden: Symbol, ids: Symbol, count: int, offsets: Symbol) -> Logits:
-        """Returns the logits of only these `ids` (count,), with `offsets` (count,) added."""
+    def for_tokens(self, hidden: Symbol, ids: Symbol, weight: Symbol, count: int, offsets: Symbol) -> Logits:
+        """Returns the logits of only these `ids` (count,), whose rows are `weight`, with `offsets` (count,) added."""
         bias = mx.sym.take(self.bias.symbol, ids) + offsets if self.bias else offsets
-        return Logits(self._ops, hidden, self.weight.look_up(ids), bias, count)
+        return Logits(self._ops, hidden, weight, bias, count)

@@ -1,10 +1,11 @@
 """The training loss: cross-entropy with label smoothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.parameters import frozen_among
+from sockeye_lite.model.sparse_gradient import frozen_input, gradient_input
 from sockeye_lite.ops import Rows
 
 
@@ -25,11 +26,26 @@ class LossGraph:
         hidden = network.decoder(
             network.embed_target(var("previous_ids"), target), target, network.encode(source), source
         )
+        head, weight_gradient = network.head, None
         if self.sampled_tokens:
-            logits = network.head.for_tokens(hidden, var("sampled_ids"), self.sampled_tokens, var("log_weights"))
+            ids = var("sampled_ids")
+            weight = network.look_up(head.weight, ids, target)
+            logits = head.for_tokens(hidden, ids, weight, self.sampled_tokens, var("log_weights"))
         else:
-            logits = network.head(hidden)
-        projection = (logits.hidden, logits.weight, logits.bias)
-        settings = (logits.vocab_size, self.label_smoothing, self.training)
-        frozen = frozen_among(weight=network.head.weight, bias=network.head.bias)
-        return mx.sym.Group(network.ops.output_loss(*projection, var("labels"), *settings, frozen=frozen))
+            logits = head(hidden)
+            if self.training and head.weight.name in network.sparse_tables:
+                weight_gradient = gradient_input(head.weight)
+            elif self.training and network.ops.sparse_tables:
+                logits = replace(logits, weight=frozen_input(head.weight))
+        outputs = network.ops.output_loss(
+            logits.hidden,
+            logits.weight,
+            logits.bias,
+            var("labels"),
+            logits.vocab_size,
+            self.label_smoothing,
+            self.training,
+            frozen=frozen_among(weight=head.weight, bias=head.bias),
+            weight_gradient=weight_gradient,
+        )
+        return mx.sym.Group(outputs)

@@ -10,6 +10,7 @@ from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.heads import OutputHead
 from sockeye_lite.model.interfaces import DECODERS, ENCODERS
 from sockeye_lite.model.parameters import Parameter, Scope
+from sockeye_lite.model.sparse_gradient import rows_input
 from sockeye_lite.ops import Operators, Rows
 
 
@@ -47,18 +48,25 @@ class Network:
         self.head = OutputHead(
             scope / "output", data.target_vocab_size, self.decoder.width, tied_to=tied_to, bias=options.output_bias
         )
+        by_token = (self.source_table, self.target_table, *self.factor_tables, self.head.weight)
+        # The names of the tables whose gradients a `SparseGradient` completes.
+        self.sparse_tables = {each.name for each in by_token if self.ops.sparse_tables and not each.frozen}
+
+    def look_up(self, table: Parameter, ids: Symbol, rows: Rows) -> Symbol:
+        """Returns the rows (N, width) of a table of tokens for the graph input `ids` (N,)."""
+        return rows_input(table, ids) if rows.training and table.name in self.sparse_tables else table.look_up(ids)
 
     def encode(self, source: Rows) -> Symbol:
         """Returns the encoder's output (source rows, encoder width) for the inputs of `Collator.source`."""
         tables = [self.source_table, *self.factor_tables]
-        parts = [table.look_up(mx.sym.var(f"source_ids.{number}")) for number, table in enumerate(tables)]
+        parts = [self.look_up(each, mx.sym.var(f"source_ids.{number}"), source) for number, each in enumerate(tables)]
         join = mx.sym.concat if self.config.options.source_factors_combine == "concat" else mx.sym.add_n
         embedded = join(*parts) if self.factor_tables else parts[0]
         return self.encoder(self.ops.dropout(embedded, source.dropout(self.config.options.embed_dropout[0])), source)
 
     def embed_target(self, ids: Symbol, target: Rows) -> Symbol:
         """Returns the decoder's input: (target rows,) to (target rows, embedding width)."""
-        embedded, options = self.target_table.look_up(ids), self.config.options
+        embedded, options = self.look_up(self.target_table, ids, target), self.config.options
         if options.zero_start_id is not None:
             is_token = mx.sym.cast(ids, "float32") != options.zero_start_id
             embedded = mx.sym.broadcast_mul(embedded, mx.sym.BlockGrad(mx.sym.expand_dims(is_token, 1)))

@@ -10,6 +10,7 @@ from sockeye_lite.core.backend import Context, NDArray, Symbol, mx, to_device
 from sockeye_lite.model.collator import Feed
 from sockeye_lite.model.loss import LossGraph
 from sockeye_lite.model.network import Network
+from sockeye_lite.model.sparse_gradient import SEPARATOR, SparseGradient, frozen_input, with_idle_gradient
 from sockeye_lite.model.weights import Layout, Weights
 
 
@@ -23,10 +24,15 @@ class Replica:
         self._weights = weights.on(context)
         self._graphs: dict[Hashable, tuple[Any, list[str]]] = {}
         self._group_sizes: dict[Hashable, list[int]] = {}
+        self._sparse: dict[str, SparseGradient] = {}
         if trained:
             self.gradient = mx.nd.zeros(trained.size, self._context)
             for name, gradient in trained.split(self.gradient).items():
                 mx.autograd.mark_variables([self._weights[name]], [gradient])
+                if name in network.sparse_tables:
+                    self._sparse[name] = SparseGradient(self._weights[name], gradient)
+            if (output := network.head.weight).frozen and network.ops.sparse_tables:
+                self._weights[frozen_input(output).name] = with_idle_gradient(self._weights[output.name])
 
     def run(self, key: Hashable, build: Callable[[], Symbol], feed: Feed, *, record: bool = False) -> list[NDArray]:
         """Runs the graph that `build` makes the first time that `key` is seen."""
@@ -68,6 +74,8 @@ class Replica:
                 mx.random.seed(feed["target"].reference_seed, self._context)
             loss, scores = self._loss(feed, training=True, smoothing=smoothing)
             loss.backward()
+            for table in self._sparse.values():
+                table.finish()
             totals += scores.asnumpy().sum(axis=0, dtype=np.float64)
         if earlier is not None:
             self.gradient += earlier
@@ -81,6 +89,9 @@ class Replica:
         return self.run(graph, lambda: graph.build(self.network), feed, record=training)
 
     def _input(self, name: str, feed: Feed) -> NDArray:
+        table, separator, what = name.partition(SEPARATOR)
+        if separator:
+            return self._sparse[table].input(what, feed)
         owner, _, array = name.partition(":")
         value = feed[owner].array(array) if array else feed[owner]
         return to_device(value, self._context) if isinstance(value, np.ndarray) else value

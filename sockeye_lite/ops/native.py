@@ -80,6 +80,8 @@ class NativeOperators(Operators):
     draws_random_numbers = False
     tokens_per_pass = 2560
     unrolls_recurrence = False
+    activation_copies, logit_copies, scratch_per_word = 1.0, 0.0, 300
+    sparse_tables = True
 
     def __init__(self) -> None:
         self.updates = NativeUpdates(_library(load_library()))
@@ -225,7 +227,10 @@ class NativeOperators(Operators):
         training: bool,
         *,
         frozen: Collection[str] = (),
+        weight_gradient: Symbol | None = None,
     ) -> tuple[Symbol, Symbol]:
-        inputs = {"x": x, "weight": weight, "bias": bias, "labels": labels}
+        inputs = {"x": x, "weight": weight, "bias": bias, "labels": labels, "weight_gradient": weight_gradient}
+        if weight_gradient is not None:
+            frozen = {*frozen, "weight"}  # for the backward pass
         outputs = _node("output_loss", inputs, frozen=frozen, smoothing=smoothing, training=int(training))
         return outputs[0], mx.sym.BlockGrad(outputs[1])

@@ -42,6 +42,10 @@ class Operators:
     draws_random_numbers = True  # from MXNet's generator, which then needs a seed for each pass
     tokens_per_pass = 1100  # a context splits a larger batch into several passes, which bounds memory
     unrolls_recurrence = True  # so `recurrence` needs `Rows.longest`
+    # For estimates of memory, from measured peaks. A pass keeps each dense layer's input and output so many times,
+    # and each token's logits so many times. It also needs so many floats for each word of the vocabulary.
+    activation_copies, logit_copies, scratch_per_word = 4.0, 4.0, 0
+    sparse_tables = False  # whether the gradients of embeddings may be completed outside the graph, on the host
     updates = Updates()
 
     def dropout(self, x: Symbol, dropout: Dropout | None) -> Symbol:
@@ -285,11 +289,14 @@ class Operators:
         training: bool,
         *,
         frozen: Collection[str] = (),
+        weight_gradient: Symbol | None = None,
     ) -> tuple[Symbol, Symbol]:
         """Returns the summed cross-entropy of an output layer on x (T, D), and scores without a gradient.
 
         Label smoothing spreads the probability `smoothing` over the other V - 1 words.
         The scores (T, 3) are the smoothed loss, -ln p(label), and 1 where no word outranks the label.
+        `weight_gradient` is the memory of the weight's gradient, if the loss is the graph's result and nothing else in
+        it reads the weight. The native operator then writes there at once, and keeps no matrix for the backward pass.
         """
         logits = self.linear(x, weight, bias, words)
         label_logit, largest = mx.sym.pick(logits, labels, keepdims=True), _row_maxima(mx.sym.BlockGrad(logits))

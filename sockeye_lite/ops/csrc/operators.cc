@@ -229,6 +229,7 @@ struct OutputTopKOp : TopKShapes {
 };
 
 // Outputs: the summed loss, the scores and, in training, the wanted gradients, which the backward pass only scales.
+// The weight's gradient goes into the input `weight_gradient` instead, if there is one.
 struct OutputLossOp : Operator {
   static constexpr int kFirstGradient = 2;
 
@@ -256,8 +257,9 @@ struct OutputLossOp : Operator {
     const int32_t* labels = t.integers("labels");
     require(std::all_of(labels, labels + scores.rows, [&](int id) { return id >= 0 && id < weight.rows; }),
             "output layer: a label lies outside the vocabulary");
+    const View dweight = t.in("weight_gradient") ? t.in("weight_gradient") : gradient(t, "weight");
     output_loss({t.in("x"), weight, t.in("bias")}, labels, t.real("smoothing"), scores,
-                {gradient(t, "x"), gradient(t, "weight"), gradient(t, "bias")});
+                {gradient(t, "x"), dweight, gradient(t, "bias")});
     double total = 0;
     for (int row = 0; row < scores.rows; ++row) total += scores[row][0];
     *t.out(0).data = total;
