@@ -1,6 +1,8 @@
 """Fine-tuning with low-rank adapters, through the commands."""
 
 import shutil
+import signal
+import subprocess
 
 import numpy as np
 import pytest
@@ -12,13 +14,27 @@ from sockeye_lite.model import parameters
 from sockeye_lite.model.adapters import adapter_parts, is_adapter
 from tests.contracts.test_exact_resume import TerminateAfterThreeUpdates
 from tests.system.test_crashes import Wrecks, before_each_file_operation
-from tests.toy import assert_close, call, metrics_of, outcome, read_lines, refusal, snapshot, weights_of, write_lines
+from tests.toy import (
+    ROOT,
+    as_flags,
+    assert_close,
+    call,
+    command_line,
+    metrics_of,
+    outcome,
+    read_lines,
+    refusal,
+    snapshot,
+    weights_of,
+    write_lines,
+)
 
 ARCHITECTURES = {
     "transformer": {"transformer_feed_forward_gated": True, "transformer_attention_bias": True},
     "rnn": {"encoder": "rnn", "decoder": "rnn"},
     "cnn": {"encoder": "cnn", "decoder": "cnn"},
 }
+T5 = ROOT / "tests/fixtures/pretrained/t5"
 LORA = {"lora_rank": 3, "lora_alpha": 5, "initial_learning_rate": 0.01}
 
 
@@ -116,8 +132,29 @@ def test_a_kill_around_any_file_operation_changes_nothing(toy, parent, tmp_path)
         toy.train(tmp_path / "run", **run)
     assert any((folder / "params.base.partial").exists() for folder in wrecks.waiting)
     for folder in wrecks.waiting:
+        if (folder / "metrics").exists():  # the first state is saved, and all that follows is as without adapters
+            continue
         toy.train(folder, **run)
         assert outcome(folder) == outcome(tmp_path / "run"), folder
+
+
+@pytest.mark.parametrize("rank", [None, 2])
+def test_real_signals_do_not_change_the_fine_tuning_of_an_imported_model(toy, tmp_path, rank):
+    def flags(name):
+        data = {"source": toy.source, "target": toy.target, "validation_split": 10, "decode_and_evaluate": 0}
+        run = {"max_updates": 40, "checkpoint_interval": 10, "batch_size": 128, "save_interval": 0, "threads": 1}
+        adapters = {"lora_rank": rank} if rank else {}
+        return as_flags({"params": T5, "output": tmp_path / name, "optimizer": "adamw", **data, **run, **adapters})
+
+    assert call("train", *flags("unbroken")).returncode == 0
+    for number, update in ((signal.SIGKILL, 5), (signal.SIGTERM, 19)):
+        with subprocess.Popen(command_line("train", *flags("broken")), stderr=subprocess.PIPE, text=True) as process:
+            next(line for line in process.stderr if f"Saved the state of update {update} " in line)
+            process.send_signal(number)
+            process.communicate(timeout=120)
+        assert process.returncode in (-number, 128 + number)
+    assert call("train", *flags("broken")).returncode == 0
+    assert outcome(tmp_path / "broken") == outcome(tmp_path / "unbroken")
 
 
 def test_freezing_applies_to_the_adapters(toy, parent, tmp_path):
