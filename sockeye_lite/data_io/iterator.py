@@ -39,6 +39,10 @@ class BaseParallelSampleIter(Stateful, ABC):
     def mix_lengths(self) -> None:
         """Stops bucketing by length, if the iterator does any."""
 
+    def preview(self) -> tuple[Pairs, list[np.ndarray]] | None:
+        """Returns typical pairs and the pair numbers of their batches, if the iterator knows them. It does not move."""
+        return None
+
     def __iter__(self) -> Iterator[Pairs]:
         """Yields the remaining batches of the current epoch."""
         epoch = int(self.epochs)
@@ -81,11 +85,13 @@ class ParallelSampleIter(BaseParallelSampleIter):
     def mix_lengths(self) -> None:
         self._switch_to(dataclasses.replace(self.options, no_bucketing=True))
 
+    def preview(self) -> tuple[Pairs, list[np.ndarray]]:
+        pairs = self._load(0)
+        return pairs, self._make_plan(0, pairs, np.zeros(len(pairs), bool))
+
     def bucket_statistics(self) -> list[Bucket]:
         """Returns an epoch's buckets, estimated from the first window, wherever the iterator stands."""
-        pairs = self._load(0)
-        plan = self._make_plan(0, pairs, np.zeros(len(pairs), bool))
-        return describe_buckets(pairs, plan, self.options, self._windows)
+        return describe_buckets(*self.preview(), self.options, self._windows)
 
     survey = alias("bucket_statistics")
 

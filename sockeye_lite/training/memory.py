@@ -1,49 +1,187 @@
-"""Refuses a model that cannot fit, before any of it is allocated."""
+"""Estimates the memory of training. It refuses what cannot fit, and splits a batch where smaller passes are enough.
 
+A split changes the rounding of an update. So it follows only from the model, the batch and a limit, never from the
+memory that happens to be free, and the training state keeps that limit.
+"""
+
+import logging
+import math
 import os
 import resource
+import socket
 from pathlib import Path
 
-from sockeye_lite.core.backend import MAX_ARRAY_SIZE
+import numpy as np
+
+from sockeye_lite.core.backend import MAX_ARRAY_SIZE, Context
 from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.stateful import State, Stateful
 from sockeye_lite.core.workers import cgroup_memory_limits
-from sockeye_lite.model.weights import Layout
+from sockeye_lite.data_io.batching import split_evenly
+from sockeye_lite.data_io.iterator import BaseParallelSampleIter
+from sockeye_lite.data_io.pairs import Pairs
+from sockeye_lite.model.adapters import is_adapter
+from sockeye_lite.model.network import Network
+from sockeye_lite.model.parameters import Role
+from sockeye_lite.training.distributed.communicator import Communicator
 from sockeye_lite.training.optimizers import OPTIMIZERS
-from sockeye_lite.training.weight_update import OptimizerOptions
+from sockeye_lite.training.settings import TrainingSettings
+
+logger = logging.getLogger(__name__)
 
 _FLOAT_BYTES = 4
+_PROGRAM_BYTES = 250_000_000  # Python, MXNet, the tokenizers and a window of the corpus
+_RESERVED_BYTES = 600_000_000  # address space that libraries and stacks take without using it
 _SMALLER_MODEL = (
-    "Lower --num-layers, the widths (such as --transformer-model-size and --transformer-feed-forward-num-hidden) "
-    "or the vocabulary (--num-words, --subwords)."
+    "For a smaller model, lower --num-layers, the widths (such as --transformer-model-size and "
+    "--transformer-feed-forward-num-hidden) or the vocabulary (--num-words, --subwords)."
 )
 
 
-def require_room(weights: Layout, trained: Layout, contexts: int, optimizer: OptimizerOptions) -> None:
-    """Refuses more weights than MXNet or the memory can hold. `trained` are those that are not frozen."""
-    if weights.size > MAX_ARRAY_SIZE:
-        raise InputError(
-            f"The model has {weights.size:,} weights, and MXNet's limit is {MAX_ARRAY_SIZE:,}. {_SMALLER_MODEL}"
-        )
-    needed, (limit, source) = least_bytes(weights, trained, contexts, optimizer), memory_limit()
-    if needed > limit:
-        fewer = " Each context holds a gradient, so a lower --threads helps too." if contexts > 1 else ""
-        raise InputError(
-            f"Training this model takes at least {needed / 1e9:.1f} GB, but {source} {limit / 1e9:.1f} GB. "
-            f"{_SMALLER_MODEL}{fewer}"
-        )
+class MemoryPlan(Stateful):
+    """Decides into how many passes a context splits its share of a batch."""
+
+    def __init__(
+        self,
+        network: Network,
+        contexts: list[Context],
+        train_iter: BaseParallelSampleIter,
+        settings: TrainingSettings,
+        communicator: Communicator,
+        *,
+        compresses: bool,
+    ) -> None:
+        """Refuses a run that does not fit, however it is split. It allocates nothing. All ranks must call it."""
+        self._network, self._settings, self._contexts = network, settings, len(contexts)
+        self._on_host = contexts[0].device_type == "cpu"  # a GPU's own memory is not estimated
+        sizes = [(each.size, each.frozen) for each in network.parameters.values()]
+        weights, self._trained = sum(size for size, _ in sizes), sum(size for size, frozen in sizes if not frozen)
+        if weights > MAX_ARRAY_SIZE:
+            raise InputError(
+                f"The model has {weights:,} weights, and MXNet's limit is {MAX_ARRAY_SIZE:,}. {_SMALLER_MODEL}"
+            )
+        optimizer = settings.optimizer
+        residuals = compresses * (1 if communicator.size > 1 else self._contexts if self._contexts > 1 else 0)
+        copies = self._contexts + residuals + len(OPTIMIZERS[optimizer.optimizer].slots) + bool(optimizer.ema_decay)
+        self._fixed = _PROGRAM_BYTES + _FLOAT_BYTES * (weights + copies * self._trained)
+        self._row_bytes, self._scratch = _activation_bytes(network, settings.update.softmax_samples)
+        self._share, self._longest_pair, self._share_tokens = self._largest_share(train_iter, communicator.size)
+
+        self._own_limit, self._source = _shared_limit(communicator)
+        self._limit = self._own_limit
+        if (least := self._least_peak()) > self._limit:
+            raise InputError(
+                f"Training this model takes about {_gigabytes(least)}, but {self._source} {_gigabytes(self._limit)}. "
+                f"{self._advice()}"
+            )
+        if self._unsplit_peak() > self._limit:
+            logger.info("Batches are split into smaller passes, because %s %s.", self._source, _gigabytes(self._limit))
+
+    @property
+    def peak(self) -> float:
+        """The estimated bytes that this process needs."""
+        return min(self._unsplit_peak(), self._limit)
+
+    def passes(self, batch: Pairs, share: np.ndarray) -> list[np.ndarray]:
+        """Cuts the pair numbers of a context's `share` into parts for one forward and backward pass each."""
+        count = math.ceil((int(batch.target.lengths[share].sum()) + len(share)) / self._network.ops.tokens_per_pass)
+        costs = self._pair_bytes(batch)
+        while True:
+            parts = [part for part in split_evenly(batch, share, count) if len(part)]
+            largest = max((costs[part].sum() for part in parts), default=0)
+            if self._peak(largest, count) <= self._limit:
+                return parts
+            if count >= len(share):
+                return np.split(share, len(share)) if len(share) else []
+            count += 1
+
+    def _pair_bytes(self, pairs: Pairs) -> np.ndarray:
+        """Returns the bytes of each pair's activations."""
+        source, target = self._row_bytes
+        costs: np.ndarray = source * (pairs.source.lengths + 1.0) + target * (pairs.target.lengths + 1.0)
+        return costs
+
+    def _largest_share(self, train_iter: BaseParallelSampleIter, ranks: int) -> tuple[float, float, float]:
+        """Returns a context's bytes of the largest batch, those of the largest pair, and that share's tokens."""
+        if not (preview := train_iter.preview()):
+            return 0, 0, 0
+        pairs, batches = preview
+        costs, workers = self._pair_bytes(pairs), self._contexts * ranks
+        batch = max(batches, key=lambda each: costs[each].sum())
+        return costs[batch].sum() / workers, costs.max(), (pairs.target.lengths[batch] + 1).sum() / workers
+
+    def _peak(self, pass_bytes: float, passes: int) -> float:
+        """Returns the bytes of the process while each context runs a pass. Passes add up in one more gradient."""
+        adds_up = passes > 1 or self._settings.update.update_interval > 1
+        each = self._scratch + pass_bytes + adds_up * _FLOAT_BYTES * self._trained
+        return self._fixed + self._on_host * self._contexts * each
+
+    def _unsplit_peak(self) -> float:
+        passes = max(1, math.ceil(self._share_tokens / self._network.ops.tokens_per_pass))
+        return self._peak(max(self._share / passes, self._longest_pair), passes)
+
+    def _least_peak(self) -> float:
+        return min(self._unsplit_peak(), self._peak(self._longest_pair, 2))
+
+    def _advice(self) -> str:
+        """Names the flags that lower the estimate."""
+        adapted = self._network.config.adapters.lora_rank
+        slots = len(OPTIMIZERS[self._settings.optimizer.optimizer].slots)
+        ways = {
+            "--lora-rank 16, which trains only small adapters on a pretrained model": not adapted,
+            "a lower --threads, since each context holds a gradient and a pass": self._contexts > 1,
+            "--optimizer adagrad or sgd, which keep less state": slots > 1 and not adapted,
+            "no --ema-decay": self._settings.optimizer.ema_decay and not adapted,
+            "a lower --batch-size or --max-seq-len": self._peak(0, 1) <= self._limit,
+        }
+        helpful = "; ".join(way for way, helps in ways.items() if helps)
+        return f"These need less: {helpful}. {_SMALLER_MODEL}" if helpful else _SMALLER_MODEL
+
+    def state_dict(self) -> State:
+        return {"limit": self._limit}
+
+    def load_state_dict(self, state: State) -> None:
+        """Takes the limit that the run began with, unless new options have made that one too low."""
+        if state["limit"] >= self._least_peak():
+            self._limit = state["limit"]
+        if self.peak > self._own_limit:
+            raise InputError(
+                f"The run takes about {_gigabytes(self.peak)}, but here {self._source} {_gigabytes(self._own_limit)}. "
+                "Smaller passes would change its result. Resume it with more memory, or accept another result and "
+                "lower --batch-size or --threads."
+            )
 
 
-def least_bytes(weights: Layout, trained: Layout, contexts: int, optimizer: OptimizerOptions) -> int:
-    """Returns a lower bound on the host's memory: the weights, each context's gradient and the optimizer's state."""
-    copies = contexts + len(OPTIMIZERS[optimizer.optimizer].slots) + bool(optimizer.ema_decay)
-    return _FLOAT_BYTES * (weights.size + copies * trained.size)
+def _activation_bytes(network: Network, softmax_samples: int | None) -> tuple[tuple[float, float], float]:
+    """Returns the bytes that a pass keeps for each source and target token, and those that it needs in any case."""
+    floats = {"encoder": 0, "decoder": 0}
+    for name, each in network.parameters.items():
+        if each.role is Role.MATRIX and not is_adapter(name):
+            floats[name.partition(".")[0]] += each.shape[0] + each.size // each.shape[0]  # its input and its output
+    ops, words = network.ops, network.config.data.target_vocab_size
+    words = min(words, softmax_samples + ops.tokens_per_pass) if softmax_samples else words
+    source, target = (ops.activation_copies * floats[side] for side in ("encoder", "decoder"))
+    row_bytes = _FLOAT_BYTES * source, _FLOAT_BYTES * (target + ops.logit_copies * words)
+    return row_bytes, _FLOAT_BYTES * ops.scratch_per_word * words
 
 
-def memory_limit() -> tuple[int, str]:
-    """Returns the most bytes that this process can have, and the words that name the limit in a message."""
-    limits = [(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "the machine has")]
+def _shared_limit(communicator: Communicator) -> tuple[int, str]:
+    """Returns the lowest `memory_limit` of all ranks. Those on one host share its memory."""
+    sharing = communicator.gather_json(socket.gethostname()).count(socket.gethostname())
+    limit, source = min(communicator.gather_json(memory_limit(sharing)))
+    return limit, source
+
+
+def memory_limit(processes: int = 1) -> tuple[int, str]:
+    """Returns the most bytes that each of so many processes can have, and the words that name the limit."""
+    each = f", for each of {processes} ranks," if processes > 1 else ""
+    limits = [(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // processes, f"the machine has{each}")]
     for limit in cgroup_memory_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")):
-        limits.append((limit, "the container or job may use"))
+        limits.append((limit // processes, f"the container or job may use{each}"))
     if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
-        limits.append((limit, "ulimit -v allows"))
+        limits.append((max(0, limit - _RESERVED_BYTES), "ulimit -v leaves it"))
     return min(limits)
+
+
+def _gigabytes(size: float) -> str:
+    return f"{size / 1e9:.2f} GB"

@@ -39,7 +39,7 @@ from sockeye_lite.ops import choose_operators
 from sockeye_lite.training.distributed.all_reduce import AllReduce
 from sockeye_lite.training.distributed.communicator import Communicator
 from sockeye_lite.training.distributed.compression import create_compressor
-from sockeye_lite.training.memory import require_room
+from sockeye_lite.training.memory import MemoryPlan
 from sockeye_lite.training.settings import TrainingSettings
 from sockeye_lite.training.weight_update import WeightUpdate
 
@@ -122,7 +122,10 @@ class TrainingModel(Stateful):
         parameters = self._network.parameters
         trained = Layout(sorted((each for each in parameters.values() if not each.frozen), key=lambda each: each.role))
         layout = Layout([*trained.parameters, *(each for each in parameters.values() if each.frozen)])
-        require_room(layout, trained, len(self.context), settings.optimizer)
+        compressor = create_compressor(gradient_compression_params)
+        self.memory = MemoryPlan(
+            self._network, self.context, train_iter, settings, self.communicator, compresses=compressor is not None
+        )
         self._weights = Weights(layout, self.context)
         self._initial = functools.partial(InitialValues, options=settings.init, seed=self._seeds.of("init"))
         self._unset = dict(parameters)  # these get their initial values on first use, unless they are loaded before
@@ -143,7 +146,7 @@ class TrainingModel(Stateful):
             trained,
             self._workers,
             self.communicator,
-            create_compressor(gradient_compression_params),
+            compressor,
             self._options.kvstore,
         )
         logger.info(
@@ -251,7 +254,7 @@ class TrainingModel(Stateful):
                 sampled=self._sampled(batch, seed),
             )
             for own, shard in zip(feeds, self._shards(batch), strict=True):
-                own += [functools.partial(collate, part) for part in self._micro_batches(batch, shard)]
+                own += [functools.partial(collate, part) for part in self.memory.passes(batch, shard)]
         return feeds
 
     def _noised(self, batch: Pairs, seed: int) -> Pairs | None:
@@ -267,12 +270,6 @@ class TrainingModel(Stateful):
         """Returns the numbers of the pairs that each of this rank's contexts trains on."""
         own = split_evenly(batch, np.arange(len(batch)), self.communicator.size)[self.communicator.rank]
         return split_evenly(batch, own, len(self._replicas))
-
-    def _micro_batches(self, batch: Pairs, shard: np.ndarray) -> list[np.ndarray]:
-        """Cuts a shard into parts that are small enough for one forward and backward pass."""
-        tokens = int(batch.target.lengths[shard].sum()) + len(shard)
-        parts = split_evenly(batch, shard, math.ceil(tokens / self._network.ops.tokens_per_pass))
-        return [part for part in parts if len(part)]
 
     def _note_skip(self, report: StepReport) -> None:
         self._skipped_in_a_row = self._skipped_in_a_row + 1 if report.skipped else 0
@@ -328,6 +325,7 @@ class TrainingModel(Stateful):
             "scheduler": self.lr_scheduler,
             "optimizer": self._weight_update,
             "compression": self._all_reduce,
+            "memory": self.memory,
         }
 
     def state_dict(self) -> State:
@@ -337,4 +335,5 @@ class TrainingModel(Stateful):
     def load_state_dict(self, state: State) -> None:
         self.updates = state["updates"]
         for name, part in self._parts().items():
-            part.load_state_dict(state[name])
+            if name in state or name != "memory":  # format 1 has none
+                part.load_state_dict(state[name])

@@ -110,7 +110,10 @@ def within(gigabytes):
 def test_running_out_of_memory_is_one_message(toy, tmp_path, kernels):
     sizes = {"transformer_feed_forward_num_hidden": 200000, "batch_size": 8000, "no_bucketing": True}
     environment = {**os.environ, "OMP_NUM_THREADS": "1"}  # each thread of a BLAS reserves address space
-    result = spawn("train", "-q", *toy.flags(tmp_path, **sizes, kernels=kernels), preexec_fn=within(2), env=environment)
+    plugin = tmp_path / "unaware.py"  # or the batch would be split to fit
+    plugin.write_text("from sockeye_lite.training import memory\nmemory.memory_limit = lambda _: (10**12, '')")
+    flags = toy.flags(tmp_path / "run", **sizes, kernels=kernels, plugin=plugin)
+    result = spawn("train", "-q", *flags, preexec_fn=within(2), env=environment)
     assert result.returncode == 1 and "Traceback" not in result.stderr, result.stderr
     assert "error: Out of memory. Lower --batch-size" in result.stderr.splitlines()[-1]
 
@@ -120,14 +123,16 @@ def test_more_weights_than_mxnet_can_hold_are_refused(toy, tmp_path):
     assert "MXNet's limit is 2,147,483,646" in message and "--transformer-model-size" in message
 
 
-@pytest.mark.parametrize("limit", ["ulimit -v allows", "the container or job may use", "the machine has"])
+@pytest.mark.parametrize("limit", ["ulimit -v leaves it", "the container or job may use", "the machine has"])
 def test_a_model_that_cannot_fit_is_refused(toy, tmp_path, monkeypatch, limit):
     if "ulimit" in limit:
-        monkeypatch.setattr(resource, "getrlimit", lambda _: (10**8, 10**8))
+        monkeypatch.setattr(resource, "getrlimit", lambda _: (7 * 10**8,) * 2)
     elif "container" in limit:
         monkeypatch.setattr(memory, "cgroup_memory_limits", lambda *_: [10**8])
     else:
         monkeypatch.setattr(os, "sysconf", lambda _: 10**4)
     message = refusal(call("train", *toy.flags(tmp_path / "run", transformer_model_size=1024)))
-    assert f"at least 0.2 GB, but {limit} 0.1 GB" in message  # 12.8 million weights, a gradient and Adam's two moments
+    # The program, and 12.8 million weights with a gradient and Adam's two moments.
+    assert f"about 0.47 GB, but {limit} 0.10 GB" in message
+    assert "--lora-rank" in message and "--optimizer" in message
     assert not (tmp_path / "run").exists()
