@@ -15,6 +15,7 @@ _BLOCK = regex.compile(r"[^\t\n\v\f\r\x85\u2028\u2029]+")  # a paragraph, or a c
 _BOUNDED = regex.compile(r"(?s).{1,2000}(?:\s|$)|.{2000}[^\s\ufffc]{0,100}\ufffc*")
 _LEAD = regex.compile(rf"\s*(?:\P{{L}}*:\s+|(?:[-*#>\u2022]+|{MASK}+[.)])\s+)?")  # "%s: ", "- " or "1. "
 _TAIL = regex.compile(rf"(?r)(?::\s+[^\p{{L}}{MASK}]*{MASK}\P{{L}}*)?\s*")  # ": %s"
+_SPACES, _SPACES_BEFORE = regex.compile(" *"), regex.compile("(?r) *")
 _LETTER = regex.compile(r"\p{L}")
 
 
@@ -29,7 +30,7 @@ def find_sentences(line: str, spans: Sequence[Span], language: str) -> list[tupl
         end = _TAIL.match(outline, start, end).start()
         if _LETTER.search(outline, start, end):
             sentences.append((start, end))
-    return _with_partners(sentences, spans, len(line)) if apart else sentences
+    return _with_partners(sentences, spans, outline) if apart else sentences
 
 
 def _as_prose(line: str, outline: str, spans: Sequence[Span]) -> str:
@@ -52,12 +53,13 @@ def _split(outline: str, prose: str, language: str) -> Iterator[tuple[int, int]]
             yield from (part.span() for part in _BOUNDED.finditer(outline, start, end))
 
 
-def _with_partners(sentences: list[tuple[int, int]], spans: Sequence[Span], length: int) -> list[tuple[int, int]]:
+def _with_partners(sentences: list[tuple[int, int]], spans: Sequence[Span], outline: str) -> list[tuple[int, int]]:
     """Widens each sentence by the tags at its edges whose partners are inside it, as in <b>A</b> dog."""
     pairs = pair_tags(spans)
     widened: list[tuple[int, int]] = []
-    for (start, end), (limit, _) in itertools.pairwise([*sentences, (length, length)]):
-        previous = widened[-1][1] if widened else 0
+    for (start, end), (limit, _) in itertools.pairwise([*sentences, (len(outline), 0)]):
+        previous = _SPACES_BEFORE.match(outline, widened[-1][1] if widened else 0, start).start()
+        limit = _SPACES.match(outline, end, limit).end()  # a line break must stay outside, where it is copied
         starts = [first.start for first, last in pairs.items() if previous <= first.start < start <= last.start < end]
         ends = [last.end for first, last in pairs.items() if start <= first.start < end <= last.start < limit]
         widened.append((min(starts, default=start), max(ends, default=end)))

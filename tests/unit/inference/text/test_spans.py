@@ -77,6 +77,7 @@ def test_only_placeholders_without_a_position_and_lone_tags_are_fixed_in_order()
         ("zh", "«有狗。»«有猫。»"),
         ("en", "%s: «cannot open %s»: %m\n- «try again»\n"),
         ("en", "<p><i>«A dog.» 🐕 «<b>A</b> cat»</i></p><p>«It is <b>big</b>»</p>"),
+        ("en", "<b>\n«A</b> dog <i>runs»\n</i>"),
         ("en", "2048 %s, <b>5</b> 🐕!"),
     ],
 )
