@@ -12,6 +12,7 @@ from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, log_to_stderr, results_stream
 from sockeye_lite.cli.output_types import ALIGNED_TYPES, OUTPUT_TYPES, TEXT_ONLY_TYPES
 from sockeye_lite.cli.progress import progress_bar
+from sockeye_lite.cli.translate_document import translate_document
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, flag_of, option, options_by_name, warn_of_idle_options
 from sockeye_lite.core.plugins import PluginOptions
@@ -23,6 +24,7 @@ from sockeye_lite.data_io.table import FormatOptions, TableOptions, read_column
 from sockeye_lite.data_io.text import TextFile
 from sockeye_lite.data_io.text_chunk import in_chunks
 from sockeye_lite.data_io.unknown_tokens import UnknownTokenCheck
+from sockeye_lite.documents import DOCUMENTS
 from sockeye_lite.inference import Translator
 from sockeye_lite.inference.options import SearchOptions, search_groups
 from sockeye_lite.inference.translator import FACTOR_SEPARATOR
@@ -32,7 +34,10 @@ from sockeye_lite.tokenization.tokenizer_set import require_parallel_factors
 
 logger = logging.getLogger("sockeye_lite.cli")
 
-DESCRIPTION = "Translates line by line. A model folder may bring its own beam size and length penalty."
+DESCRIPTION = (
+    "Translates line by line, or whole SRT, WebVTT, PO and XLIFF files. "
+    "A model folder may bring its own beam size and length penalty."
+)
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,7 @@ def groups() -> list[type[Options]]:
 
 def _chunks(options: TranslateOptions, file: TextFile, from_file: bool) -> Iterator[list[str]]:
     """Yields the input in chunks. A file fills each one, and any other input is passed on as it comes."""
-    require_plain_text(file, options.format_of(file), "Give the text to translate, one segment on each line.")
+    require_plain_text(file, options.format_of(file), "Give plain text, or an SRT, WebVTT, PO or XLIFF file.")
     pending: list[str] = []
     arriving = in_chunks(file.lines(), len) if from_file else file.line_groups()
     for chunk in read_column(file, arriving, options.input_column, "--input-column", options):
@@ -153,22 +158,25 @@ def _translate(arguments: Arguments) -> None:
         raise InputError("Only one of --input and --input-factors can be standard input.")
     from_file = not is_pipe(paths[0])
     open_input = functools.partial(TextFile, paths[0], options.encoding, warnings=set())
+    file = open_input()  # a pipe is not looked at until the model is loaded
     # Counting also finds a missing, unreadable or unfitting file before the output is touched.
-    counted = () if any(map(is_pipe, paths)) else _factored_chunks(options, open_input(), from_file)
-    total = sum(len(chunk[0]) for chunk in counted)
+    countable = not any(map(is_pipe, paths)) and options.format_of(file) not in DOCUMENTS
+    total = sum(len(chunk[0]) for chunk in _factored_chunks(options, open_input(), from_file)) if countable else 0
     translator, format_line = options.load(values), OUTPUT_TYPES[options.output_type]
     require_factor_count(translator, options.input_factors, "--input-factors")
     _warn_of_unseen_effects(values, options, translator.options)
-    shows_bar = total and sys.stderr.isatty() and not options.quiet and (options.output or not sys.stdout.isatty())
+    shows_bar = sys.stderr.isatty() and not options.quiet and bool(options.output or not sys.stdout.isatty())
+    if kind := DOCUMENTS.get(options.format_of(file) or ""):
+        translate_document(kind(file), translator, values, options.output, options.chunk_size, shows_bar)
+        return
+    file.verbatim = translator.tokenizers.source.pretrained
     unknown_tokens = UnknownTokenCheck(display_name(paths[0]), translator.tokenizers.source)
     done, started = 0, time.perf_counter()
     with (
         results_stream(options.output) as output,
-        progress_bar() if shows_bar else contextlib.nullcontext() as show,
+        progress_bar() if shows_bar and total else contextlib.nullcontext() as show,
     ):
-        for lines, *factors in _factored_chunks(
-            options, open_input(verbatim=translator.tokenizers.source.pretrained), from_file
-        ):
+        for lines, *factors in _factored_chunks(options, file, from_file):
             unknown_tokens.add(source_words(translator, lines, factors))
             began = time.perf_counter()
             results = translator.translate_nbest(

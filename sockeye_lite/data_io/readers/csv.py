@@ -10,6 +10,7 @@ from functools import cached_property
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.data_io.readers.reader import READERS, ChunkReader
+from sockeye_lite.data_io.readers.tsv import JSON_ARRAY
 from sockeye_lite.data_io.table import Table
 from sockeye_lite.data_io.table_header import find_header
 from sockeye_lite.data_io.text_chunk import TextChunk, in_chunks, one_line
@@ -27,6 +28,8 @@ class CsvReader(ChunkReader):
             return False
         if name := self.options.format_of(self.files[0]):
             return name == "csv"
+        if JSON_ARRAY.match(self.files[0].head):
+            return False
         has_tabs = ["\t" in line for line in self._sample if line.strip()]
         if sum(has_tabs) >= len(has_tabs) / 2 or not self._separators:
             return False

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sockeye_lite.core.errors import InputError, name_some
+from sockeye_lite.data_io.language_codes import matches
 from sockeye_lite.data_io.readers.reader import READERS
 from sockeye_lite.data_io.readers.units import Unit, UnitReader
 from sockeye_lite.data_io.sides import UNKNOWN, Codes, Languages
@@ -44,12 +45,14 @@ class JsonLinesReader(UnitReader):
             yield Unit(number, codes, texts)
 
     def _declare(self, codes: Codes) -> None:
-        if len(codes) == 2:
-            self.declared = codes
-            if all(codes) and not any(self.options.languages + self.languages):
+        """Takes English for the source. The order of keys means nothing in JSON, and datasets often sort them."""
+        english = [code for code in codes if matches("en", code)]
+        if len(codes) == 2 and len(english) == 1:
+            self.declared = english[0], codes[1 - codes.index(english[0])]
+            if not any(self.options.languages + self.languages):
                 self.files[0].warn(
-                    f"{self.name}: by the order of the keys, {codes[0]} is the source and {codes[1]} the target. "
-                    "--source-lang and --target-lang choose the direction."
+                    f"{self.name} names no direction, so {english[0]} is the source and {self.declared[1]} the target. "
+                    "--source-lang and --target-lang choose another."
                 )
 
 
@@ -76,11 +79,11 @@ def _parse(line: str) -> dict[str, Any]:
 def _texts(record: dict[str, Any], wanted: Languages) -> tuple[Codes, list[Any]]:
     """Returns the languages of a record and their texts. Hugging Face's datasets nest them under "translation"."""
     if isinstance(nested := record.get("translation"), dict):
-        codes, values = tuple(nested), list(nested.values())
-    else:
-        codes, keys = _chosen_keys(tuple(record), wanted)
-        values = [record[key] for key in keys]
-    return codes, ["" if value is None else value for value in values]
+        record = nested
+    codes, keys = _chosen_keys(tuple(record), wanted)
+    if record is nested and len(keys) < 2:  # here even a rare code is a language
+        codes = keys = tuple(record)
+    return codes, ["" if record[key] is None else record[key] for key in keys]
 
 
 @functools.lru_cache(256)
