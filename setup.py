@@ -133,6 +133,7 @@ setup(
         "backports.zstd>=1; python_version < '3.14'",
         "huggingface_hub>=0.34",
         "polib>=1.2",
+        "protobuf>=4.21",
         "regex>=2023.12.25",
         "rich>=13",
         "sacrebleu>=2.4",

@@ -2,8 +2,9 @@
 
 import functools
 import math
+import re
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,13 @@ import numpy as np
 Lines = Sequence[str]
 
 BLEU_TOKENIZERS = ("13a", "none", "intl", "char", "zh")  # those of sacreBLEU that need no download
+# Scripts that put no spaces between words.
+_HAN = re.compile("[\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af]")
+_KANA_AND_OTHERS = re.compile(  # Thai, Lao, Tibetan, Myanmar, Khmer and kana
+    "[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\uff66-\uff9f]"
+)
+_UNSPACED_SHARE = 0.25
+_CHARACTERS_PER_WORD = 6  # text in these scripts that has been split into words stays below this
 
 
 def perplexity(total_nll: float, tokens: float) -> float:
@@ -25,6 +33,23 @@ def sacrebleu_metric(name: str, tokenize: str = "13a") -> Any:
     return sacrebleu.BLEU(tokenize=tokenize, force=True) if name == "bleu" else sacrebleu.CHRF()
 
 
+def bleu_tokenizer_warning(references: Lines, tokenize: str, flag: str) -> str | None:
+    """Returns a warning if the references' script has no spaces, so that BLEU would count whole phrases as words."""
+    words = " ".join(references).split()
+    text = "".join(words)
+    han, others = (len(script.findall(text)) for script in (_HAN, _KANA_AND_OTHERS))
+    suitable = "zh" if han > 4 * others else "char"
+    unspaced = sum(
+        len(word) for word in words if len(_HAN.findall(word) + _KANA_AND_OTHERS.findall(word)) >= _CHARACTERS_PER_WORD
+    )
+    if tokenize in (suitable, "char") or unspaced <= _UNSPACED_SHARE * len(text):
+        return None
+    return (
+        "The references are in a script without spaces between words, which BLEU's tokenizer "
+        f"{tokenize} does not split, so BLEU means little. Use {flag} {suitable}."
+    )
+
+
 def bleu(hypotheses: Lines, references: Lines, tokenize: str = "13a") -> float:
     return float(sacrebleu_metric("bleu", tokenize).corpus_score(hypotheses, [references]).score)
 
@@ -33,18 +58,33 @@ def chrf(hypotheses: Lines, references: Lines) -> float:
     return float(sacrebleu_metric("chrf").corpus_score(hypotheses, [references]).score)
 
 
+def _with_references(hypotheses: Lines, references: Sequence[Lines]) -> Iterator[tuple[list[str], list[list[str]]]]:
+    """Yields the words of each line and of its references. A blank is no reference where another file has one."""
+    for line, *accepted in zip(hypotheses, *references, strict=True):
+        yield line.split(), [each.split() for each in accepted if each.strip()] or [[]]
+
+
+def _without_blanks(references: Sequence[Lines]) -> list[list[str | None]]:
+    """Returns the references as sacreBLEU takes them, with None for a blank where another file has a reference."""
+    filled = [any(map(str.strip, row)) for row in zip(*references, strict=True)]
+    return [
+        [None if has_one and not line.strip() else line for line, has_one in zip(lines, filled, strict=True)]
+        for lines in references
+    ]
+
+
 def exact_match(hypotheses: Lines, *references: Lines) -> float:
     """Returns the percentage of lines that equal one of their references. Runs of whitespace count as one space."""
-    lines = zip(hypotheses, *references, strict=True)
-    return 100 * sum(line.split() in map(str.split, accepted) for line, *accepted in lines) / len(hypotheses)
+    return (
+        100 * sum(words in accepted for words, accepted in _with_references(hypotheses, references)) / len(hypotheses)
+    )
 
 
 def token_error_rate(hypotheses: Lines, *references: Lines) -> float:
     """Returns the edits per 100 reference tokens. Each line is compared with its nearest reference."""
     edits = tokens = 0
-    for line, *accepted in zip(hypotheses, *references, strict=True):
-        candidates = [each.split() for each in accepted if each.strip()] or [[]]
-        distance, length = min((edit_distance(line.split(), each), len(each)) for each in candidates)
+    for words, accepted in _with_references(hypotheses, references):
+        distance, length = min((edit_distance(words, each), len(each)) for each in accepted)
         edits, tokens = edits + distance, tokens + length
     return 100 * edits / max(1, tokens)
 
@@ -76,8 +116,8 @@ def rouge_l(hypothesis: Sequence[str], reference: Sequence[str]) -> float:
 
 def _mean_over_lines(score: Callable[[Lines, Lines], float], hypotheses: Lines, *references: Lines) -> float:
     """Returns the mean, as a percentage, of each line's score against its best reference."""
-    lines = zip(hypotheses, *references, strict=True)
-    return 100 * statistics.fmean(max(score(line.split(), r.split()) for r in accepted) for line, *accepted in lines)
+    lines = _with_references(hypotheses, references)
+    return 100 * statistics.fmean(max(score(words, each) for each in accepted) for words, accepted in lines)
 
 
 _OWN_METRICS: dict[str, Callable[..., float]] = {
@@ -107,7 +147,8 @@ def text_scores(
             scores[name] = Score(_OWN_METRICS[name](hypotheses, *references))
         else:
             metric = sacrebleu_metric(name, tokenize)
-            scores[name] = Score(metric.corpus_score(hypotheses, references).score, str(metric.get_signature()))
+            value = metric.corpus_score(hypotheses, _without_blanks(references)).score
+            scores[name] = Score(value, str(metric.get_signature()))
     return scores
 
 

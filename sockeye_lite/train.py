@@ -201,6 +201,7 @@ class _Run:
             resumed=TokenizerSet.from_files(state.files, Path(plan.run.output or "")) if state else None,
             parent=parent.tokenizers if parent else None,
             extend=plan.model.pretrained.extend_vocab,
+            recipe=self._stored.get("data_recipe"),
         )
         if parent:
             require_parent_tokens(parent.tokenizers, data.tokenizers)
@@ -275,6 +276,7 @@ class _Run:
             "options": self.plan.recorded(),
             "inherited": self.plan.inherited,
             "data": self.data.fingerprints,
+            "data_recipe": self.data.recipe,
             "base": base_checksum(self._bundle.weights),
             **self._request.record(),
         }

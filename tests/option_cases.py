@@ -69,6 +69,7 @@ CASES = {
     "source_factors_num_embed": (8, {**FACTORS, "source_factors_combine": None, "source_factors_num_embed": 4}),
     "source_factors_combine": ("sum", {**FACTORS, "source_factors_combine": None}),
     "subwords": ("char", {}),
+    "byte_fallback": (True, {"subwords": "char"}),
     "max_seq_len": (4, {}),
     "num_words": (3, {}),
     "word_min_count": (22, {}),

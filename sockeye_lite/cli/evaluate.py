@@ -14,7 +14,14 @@ from sockeye_lite.data_io.readers.line_aligned import require_blank_ends
 from sockeye_lite.data_io.table import TableOptions, read_column
 from sockeye_lite.data_io.text import TextFile
 from sockeye_lite.data_io.text_chunk import in_chunks
-from sockeye_lite.metrics import BLEU_TOKENIZERS, DEFAULT_TEXT_METRICS, TEXT_METRICS, Score, text_scores
+from sockeye_lite.metrics import (
+    BLEU_TOKENIZERS,
+    DEFAULT_TEXT_METRICS,
+    TEXT_METRICS,
+    Score,
+    bleu_tokenizer_warning,
+    text_scores,
+)
 
 logger = logging.getLogger("sockeye_lite.cli")
 
@@ -69,6 +76,9 @@ def _score_systems(options: EvaluateOptions) -> list[tuple[str, dict[str, Score]
     references = [
         _read(path, options.reference_column, "--reference-column", options, pipes) for path in options.references
     ]
+    lines = [line for each in references for line in each]
+    if "bleu" in options.metrics and (warning := bleu_tokenizer_warning(lines, options.tokenize, "--tokenize")):
+        logger.warning("%s", warning)
     results = []
     for path in systems:
         hypotheses = _read(path, options.input_column, "--input-column", options, pipes)

@@ -58,7 +58,8 @@ def _prepare(arguments: Arguments) -> None:
     like, extend = values.get("like"), values.get("extend_vocab", False)
     if extend and not like:
         raise InputError("--extend-vocab needs --like, the folder whose vocabularies it extends.")
-    if like and (idle := values.keys() & ({"subwords"} if extend else {"subwords", "num_words", "word_min_count"})):
+    learning = {"subwords", "byte_fallback"}
+    if like and (idle := values.keys() & (learning if extend else {*learning, "num_words", "word_min_count"})):
         raise InputError(f"--like brings its own vocabularies, so leave out --{min(idle).replace('_', '-')}.")
     tokenizers, defaults = _read_like(Path(like)) if like else (None, {})
     options = CorpusOptions.pick(defaults | values)

@@ -169,7 +169,7 @@ def _translate(arguments: Arguments) -> None:
     if kind := DOCUMENTS.get(options.format_of(file) or ""):
         translate_document(kind(file), translator, values, options.output, options.chunk_size, shows_bar)
         return
-    file.verbatim = translator.tokenizers.source.pretrained
+    file.verbatim = translator.tokenizers.verbatim
     unknown_tokens = UnknownTokenCheck(display_name(paths[0]), translator.tokenizers.source)
     done, started = 0, time.perf_counter()
     with (

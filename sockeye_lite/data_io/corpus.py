@@ -71,25 +71,44 @@ class Corpus:
 
     def hold_out(self, count: int) -> tuple["Corpus", Pairs]:
         """Returns the corpus without `count` pairs, and those pairs. No seed changes which, so runs stay comparable."""
+        chosen = self.draw(count)
+        return self.without(chosen), self.take(chosen)
+
+    def draw(self, count: int) -> np.ndarray:
+        """Returns the sorted numbers of `count` pairs, which are always the same."""
         if not 0 < count <= len(self):
             raise InputError(f"Cannot hold out {count} of the {len(self)} pairs of {self.name}.")
         ranks = np.sort(generator(0, "validation").choice(len(self), count, replace=False))
         # Each rank among the remaining pairs moves past the pairs that are held out already.
-        chosen = ranks + np.searchsorted(self.held_out - np.arange(len(self.held_out)), ranks, side="right")
-        parts = [
-            self._stored_block(number).take(chosen[chosen // BLOCK_PAIRS == number] % BLOCK_PAIRS)
-            for number in np.unique(chosen // BLOCK_PAIRS)
-        ]
-        return dataclasses.replace(self, held_out=np.union1d(self.held_out, chosen)), Pairs.join(parts)
+        return ranks + np.searchsorted(self.held_out - np.arange(len(self.held_out)), ranks, side="right")
+
+    def take(self, numbers: np.ndarray) -> Pairs:
+        """Returns the stored pairs with these sorted numbers."""
+        blocks, places = np.divmod(numbers, BLOCK_PAIRS)
+        return Pairs.join([self._stored_block(each).take(places[blocks == each]) for each in np.unique(blocks)])
+
+    def without(self, numbers: np.ndarray) -> "Corpus":
+        """Returns the corpus with these stored pairs held out."""
+        return dataclasses.replace(self, held_out=np.union1d(self.held_out, numbers))
+
+    def stored_blocks(self, first: int, end: int) -> Pairs:
+        """Returns all pairs of a range of blocks, held out or not, without checking them."""
+        return self._as_pairs(self._read_blocks(first, end))
 
     def _held_out_in(self, block: int) -> np.ndarray:
         first, end = np.searchsorted(self.held_out, [block * BLOCK_PAIRS, (block + 1) * BLOCK_PAIRS])
         return self.held_out[first:end] - block * BLOCK_PAIRS
 
     def _stored_block(self, number: int) -> Pairs:
-        parts = [_read(self.buffers[name], *self.index[number : number + 2, i]) for i, name in enumerate(ARRAY_NAMES)]
+        parts = self._read_blocks(number, number + 1)
         if zlib.crc32(b"".join(parts)) != self.index[number, 3]:
             raise InputError(f"{self.name} is damaged near pair {number * BLOCK_PAIRS + 1}. Prepare the data again.")
+        return self._as_pairs(parts)
+
+    def _read_blocks(self, first: int, end: int) -> list[bytes]:
+        return [_read(self.buffers[name], *self.index[[first, end], i]) for i, name in enumerate(ARRAY_NAMES)]
+
+    def _as_pairs(self, parts: list[bytes]) -> Pairs:
         source, target, lengths = (np.frombuffer(part, "<i4") for part in parts)
         return Pairs(
             Sentences(source.reshape(-1, 1 + len(self.tokenizers.factor_vocabs)), lengths[0::2]),

@@ -23,10 +23,11 @@ from sockeye_lite.data_io.pipes import Pipes
 from sockeye_lite.data_io.readers.reader import ParallelOptions
 from sockeye_lite.data_io.statistics import CorpusStatistics
 from sockeye_lite.data_io.text_chunk import TextChunk
-from sockeye_lite.data_io.unknown_tokens import warn_of_rare_tokens, warn_of_unknown_tokens
+from sockeye_lite.data_io.unknown_tokens import require_known_script, warn_of_rare_tokens, warn_of_unknown_tokens
 from sockeye_lite.tokenization.counting_vocab import CountingVocab
 from sockeye_lite.tokenization.prompt import PromptOptions
-from sockeye_lite.tokenization.tokenizer import Subwords
+from sockeye_lite.tokenization.subwords import SentencePieceTokenizer
+from sockeye_lite.tokenization.tokenizer import Subwords, Tokenizer
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 from sockeye_lite.tokenization.vocab import Vocab
 from sockeye_lite.tokenization.words import WordTokenizer
@@ -53,6 +54,12 @@ class CorpusOptions(PromptOptions, ParallelOptions):
         common=True,
         adds_up=False,
     )
+    byte_fallback: bool = option(
+        False, "Learn subwords that spell unseen characters as bytes, and keep tags such as <2de> whole.", fixed=True
+    )
+    no_unicode_normalization: bool = option(
+        False, "Keep characters as they are written, without composing them (NFC). A model remembers it.", fixed=True
+    )
     max_seq_len: tuple[int, int] = option(99, "Longer pairs are dropped from training.", minimum=1, fixed=True)
     num_words: tuple[int, int] = option(0, "Keep only the most frequent words; 0 keeps all.", minimum=0, fixed=True)
     word_min_count: tuple[int, int] = option(1, "Keep only words that occur this often.", minimum=1, fixed=True)
@@ -71,7 +78,7 @@ class CorpusOptions(PromptOptions, ParallelOptions):
 
     def text(self, pipes: Pipes | None = None) -> ParallelText:
         corpora = corpus_paths(self.source, self.target, self.source_factors, self.parallel)
-        return ParallelText(corpora, self, pipes)
+        return ParallelText(corpora, self, pipes).verbatim_if(self.no_unicode_normalization)
 
     @property
     def learns_subwords(self) -> bool:
@@ -105,11 +112,16 @@ def read_corpus(
 
 
 def corpus_in_memory(
-    text: ParallelText, options: CorpusOptions, tokenizers: TokenizerSet | None = None, *, extend: bool = False
+    text: ParallelText,
+    options: CorpusOptions,
+    tokenizers: TokenizerSet | None = None,
+    *,
+    extend: bool = False,
+    again: bool = False,
 ) -> Corpus:
-    """Reads and encodes a text."""
+    """Reads and encodes a text. The arguments are those of `encode_text`."""
     files = {name: io.BytesIO() for name in ARRAY_NAMES}
-    encoded = encode_text(text, options, files, tokenizers, extend=extend, in_memory=True)
+    encoded = encode_text(text, options, files, tokenizers, extend=extend, again=again, in_memory=True)
     buffers = {name: file.getvalue() for name, file in files.items()}
     return Corpus(str(text), encoded.tokenizers, buffers, encoded.index, options.max_seq_len, encoded.length_ratio)
 
@@ -121,22 +133,31 @@ def encode_text(
     tokenizers: TokenizerSet | None = None,
     *,
     extend: bool = False,
+    again: bool = False,
     in_memory: bool = False,
 ) -> Encoded:
     """Fills `files` with the arrays of a corpus. Given `tokenizers` stay as they are, or gain tokens if `extend`.
 
     Learning subwords takes a second pass over the text, which is read only once if it may be kept `in_memory`.
+    A text that the model meets `again`, on resuming or in replay, is not refused for its script.
     """
     if tokenizers and len(tokenizers.factors) != text.factors:
         raise InputError(f"The model takes {len(tokenizers.factors)} --source-factors, but {text.factors} are given.")
     if tokenizers:
-        text, tokenizers = text.verbatim_if(tokenizers.source.pretrained), _adopt(tokenizers, options, extend=extend)
+        tokenizers = _adopt(tokenizers, options, extend=extend)
+    text = text.verbatim_if(tokenizers.verbatim if tokenizers else options.no_unicode_normalization)
     chunks = list(text) if in_memory and options.learns_subwords and not tokenizers else text
     initial = tokenizers or _learn_tokenizers(text, chunks, options)
     counters = [CountingVocab() for _ in initial.columns]
     counting, statistics = initial.with_vocabs(counters), CorpusStatistics()
+    fixed = initial.columns[:2] if tokenizers and not (extend or again) else ()
+    characters = {side: Counter[str]() for side, each in enumerate(fixed) if _may_lack_characters(each)}
     for chunk in chunks:
         _write_provisional_ids(chunk, counting, counters, options.max_seq_len, statistics, files)
+        for column, seen in characters.items():
+            seen.update("".join(chunk.columns[column]))
+    for column, seen in characters.items():
+        require_known_script(f"The {('source', 'target')[column]} of {text}", seen, fixed[column])
     if not statistics.kept:
         raise _nothing_left(text, statistics)
     statistics.log("Training data")
@@ -153,9 +174,18 @@ def encode_text(
     return Encoded(initial.with_vocabs(vocabs), _rewrite(files, [source, *factors], [target]), statistics.length_ratio)
 
 
+def _may_lack_characters(tokenizer: Tokenizer) -> bool:
+    """A vocabulary of words lacks words, whatever their characters, and gets a warning about those."""
+    return isinstance(tokenizer, SentencePieceTokenizer) or (tokenizer.pretrained and not tokenizer.knows_all_text)
+
+
 def _adopt(tokenizers: TokenizerSet, options: CorpusOptions, *, extend: bool) -> TokenizerSet:
     """Returns another model's tokenizers for this corpus, or refuses options that they cannot serve."""
-    tokenizers = tokenizers.with_prompt(options)
+    normalizes = tokenizers.normalizes and not options.no_unicode_normalization
+    tokenizers = replace(tokenizers, normalizes=normalizes).with_prompt(options)
+    if (options.source_vocab or options.target_vocab) and not extend:  # subwords must fit those from the start
+        nothing = [Counter[str]() for _ in tokenizers.columns]
+        tokenizers = tokenizers.with_vocabs(_choose_vocabs(nothing, options, tokenizers, grow=False, extend=False))
     tokenizers.frames()  # a missing language must not wait for the whole corpus
     for wanted, side in zip(options.max_seq_len, tokenizers.columns, strict=False):
         if side.max_tokens and wanted > side.max_tokens:
@@ -170,9 +200,15 @@ def _adopt(tokenizers: TokenizerSet, options: CorpusOptions, *, extend: bool) ->
 def _learn_tokenizers(text: ParallelText, chunks: Iterable[TextChunk], options: CorpusOptions) -> TokenizerSet:
     """Returns tokenizers as --subwords asks for them, whose vocabularies are still to be filled."""
 
-    words = TokenizerSet(
-        WordTokenizer(), WordTokenizer(), tuple(WordTokenizer() for _ in range(text.factors))
-    ).with_prompt(options)
+    factors, verbatim = tuple(WordTokenizer() for _ in range(text.factors)), options.no_unicode_normalization
+    words = TokenizerSet(WordTokenizer(), WordTokenizer(), factors, normalizes=not verbatim).with_prompt(options)
+    if options.byte_fallback and not any(each.tokenizer is SentencePieceTokenizer for each in options.subwords):
+        logger.warning("--byte-fallback has no effect without --subwords bpe:N, unigram:N or char.")
+
+    def learn(subwords: Subwords, lines: Iterable[str]) -> Tokenizer:
+        if subwords.tokenizer is not SentencePieceTokenizer:
+            return subwords.learn(lines)
+        return SentencePieceTokenizer.learn(subwords, lines, byte_fallback=options.byte_fallback, verbatim=verbatim)
 
     def lines(*sides: int) -> Iterator[str]:
         columns = ((words.prefixed(chunk.columns[0]), chunk.columns[1]) for chunk in chunks)
@@ -183,9 +219,9 @@ def _learn_tokenizers(text: ParallelText, chunks: Iterable[TextChunk], options: 
         yield from (pair[side] for pair in itertools.chain([first], pairs) for side in sides)
 
     if len(options.subwords) == 2:
-        source, target = options.subwords[0].learn(lines(0)), options.subwords[1].learn(lines(1))
+        source, target = learn(options.subwords[0], lines(0)), learn(options.subwords[1], lines(1))
     else:
-        source = target = options.subwords[0].learn(lines(0, 1))
+        source = target = learn(options.subwords[0], lines(0, 1))
     return replace(words, source=source, target=target)
 
 
@@ -226,6 +262,7 @@ def _choose_vocabs(
     """
     paths = ((options.source_vocab, initial.source), (options.target_vocab, initial.target))
     given = [Vocab.from_json(read_bytes(path), path, side.special) if path else None for path, side in paths]
+    own_counts = counts
     if options.shared_vocab:
         given = [given[0] or given[1], given[1] or given[0]]
         counts = [counts[0] + counts[1]] * 2 + counts[2:]
@@ -234,7 +271,12 @@ def _choose_vocabs(
         from_file = given[number] if number < 2 else None
         limits = (options.num_words[number], options.word_min_count[number]) if number < 2 else (0, 1)
         vocab = from_file or tokenizer.vocab
-        vocabs.append(vocab.extended(counts[number], *limits) if (extend if from_file else grow) else vocab)
+        if extend if from_file else grow:
+            vocab = vocab.extended(counts[number], *limits)
+            for side in (0, 1) if options.shared_vocab and number < 2 else (number,):
+                if isinstance(subwords := initial.columns[side], SentencePieceTokenizer):
+                    vocab = subwords.completed(vocab, +own_counts[side], limited=limits != (0, 1))
+        vocabs.append(vocab)
     if options.shared_vocab and vocabs[0] != vocabs[1]:
         raise InputError("A shared vocabulary is asked for, but the given source and target vocabularies differ.")
     return vocabs

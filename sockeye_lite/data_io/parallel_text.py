@@ -67,7 +67,7 @@ class ParallelText:
 
     def for_model(self, tokenizers: TokenizerSet) -> "ParallelText":
         """Returns the same text as a model reads it: with its normalisation, and in its direction."""
-        other = self.verbatim_if(tokenizers.source.pretrained)
+        other = self.verbatim_if(tokenizers.verbatim)
         other.languages = (tokenizers.prompt.source_lang or "", tokenizers.prompt.target_lang or "")
         return other
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from sockeye_lite.core.errors import name_some
+from sockeye_lite.core.errors import InputError, name_some
 from sockeye_lite.tokenization.tokenizer import Tokenizer
 from sockeye_lite.tokenization.vocab import Vocab
 
@@ -18,6 +18,8 @@ _HIGH_SHARE = 0.25
 _LOW_SHARE = 0.01
 _TELLING_TOKENS = 200  # fewer may lack a trait by chance
 _SAMPLE_TOKENS = 20_000
+# Of the characters. Accented letters seldom reach it, and a text in another script does.
+_OTHER_SCRIPT_SHARE = 0.2
 
 
 class _Trait(NamedTuple):
@@ -63,6 +65,31 @@ def warn_of_unknown_tokens(name: str, counts: Counter[str], vocab: Vocab, advice
             if causes
             else f"The text may be in another language or form than the vocabulary, or that is too small.{advice}",
         )
+
+
+def require_known_script(name: str, characters: Counter[str], tokenizer: Tokenizer) -> None:
+    """Refuses the text `name` if `tokenizer` lacks many of its counted characters, and warns if it lacks a few."""
+    vocab = tokenizer.vocab
+    known = set().union(*(entry for number, entry in enumerate(vocab.entries) if number not in vocab.special))
+    visible = Counter({each: count for each, count in characters.items() if not each.isspace()})
+    missing = Counter(
+        {
+            each: count
+            for each, count in visible.items()
+            if each not in known and vocab.special.unk in vocab.encode(tokenizer.tokenize(each))
+        }
+    )
+    if not missing:
+        return
+    share = missing.total() / visible.total()
+    message = (
+        f"{name}: the vocabulary lacks {missing.total():,} of its characters ({share:.1%}), most often "
+        f"{name_some([repr(each) for each, _ in missing.most_common()], 10)}. The model can neither read nor write "
+        "them. Give --extend-vocab to add them."
+    )
+    if share >= _OTHER_SCRIPT_SHARE:
+        raise InputError(message)
+    logger.warning("%s", message)
 
 
 def warn_of_rare_tokens(name: str, counts: Counter[str]) -> None:

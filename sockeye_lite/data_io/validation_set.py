@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.data_io.corpus import Corpus
 from sockeye_lite.data_io.pairs import Pairs
 from sockeye_lite.data_io.parallel_text import ParallelText
 from sockeye_lite.data_io.statistics import Dropped
@@ -32,7 +31,7 @@ def read_validation_set(text: ParallelText, tokenizers: TokenizerSet) -> Validat
     parts, blank, overlong = [], Dropped(), Dropped()
     sources: list[str] = []
     references: list[str] = []
-    for chunk in text.verbatim_if(tokenizers.source.pretrained):
+    for chunk in text.verbatim_if(tokenizers.verbatim):
         filled = np.array([all(map(str.strip, pair)) for pair in zip(*chunk.columns[:2], strict=True)])
         blank.add(~filled, chunk)
         pairs = _encode(tokenizers, chunk.origin, chunk.line_numbers, *chunk.columns)
@@ -102,21 +101,3 @@ def _require_scorable(pairs: Pairs, tokenizers: TokenizerSet, origin: str, line_
     overlong = np.flatnonzero(np.maximum(pairs.source.lengths, pairs.target.lengths) > limit)
     if len(overlong):
         raise InputError(f"{origin}, line {line_numbers[overlong[0]]}: longer than {limit:,} tokens, the limit here.")
-
-
-def split_off(corpus: Corpus, count: int | None) -> tuple[Corpus, ValidationSet]:
-    """Holds `count` pairs out of a corpus as its validation set. Default: the smaller of 1,000 pairs and 5%."""
-    count = count or max(1, min(1000, len(corpus) // 20))
-    if count >= len(corpus):
-        raise InputError(
-            f"Holding out {count} of the {len(corpus)} pairs for validation would leave none to train on. "
-            "Lower --validation-split, or give validation files."
-        )
-    rest, pairs = corpus.hold_out(count)
-    logger.info("Validation data: %d pairs, held out of the training data.", count)
-    sources = [corpus.tokenizers.decode_source(pairs.source.words(number)) for number in range(count)]
-    references = [corpus.tokenizers.decode_target(pairs.target.words(number)) for number in range(count)]
-    # A word that the vocabulary lost must not count as matched by the model's own <unk>.
-    return rest, ValidationSet(
-        pairs, sources, [line.replace(corpus.tokenizers.target_vocab.unk_token, "\ufffd") for line in references]
-    )

@@ -20,6 +20,8 @@ from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.transformer import ROTARY_BASE
+from sockeye_lite.tokenization.fitted_model import stand_ins
+from sockeye_lite.tokenization.subwords import SentencePieceTokenizer
 
 _POSITIONS = 1024  # CTranslate2 cuts its input there by default
 _ACTIVATIONS = {"relu": "RELU", "gelu": "GELUTanh", "gelu_exact": "GELU", "swish1": "SWISH"}
@@ -106,6 +108,9 @@ class _Converter:
         self._config, self._tokenizers, self._weights = model.config, model.tokenizers, model.weights
         self._network, self._options = Network(model.config), model.config.encoder_options
         self._adds_eos = model.config.data.source_with_eos and not _is_from_hugging_face(model)
+        source = model.tokenizers.source
+        # Each becomes a source entry of its own, with a copy of its stand-in's row.
+        self._stand_ins = stand_ins(source.vocab) if isinstance(source, SentencePieceTokenizer) else {}
 
     def convert(self) -> Any:
         spec, tokenizers = self._specs.TransformerSpec(self._encoder(), self._decoder()), self._tokenizers
@@ -116,7 +121,8 @@ class _Converter:
         conventions = getattr(tokenizers.target, "conventions", None)
         starts_from_code = conventions and conventions.language_place == "after"  # mBART's is the target's prefix
         spec.config.decoder_start_token = None if starts_from_code else target.entries[target.special.bos]
-        for vocab in (tokenizers.source_vocab, *tokenizers.factor_vocabs):
+        spec.register_source_vocabulary([*tokenizers.source_vocab.entries, *self._stand_ins])
+        for vocab in tokenizers.factor_vocabs:
             spec.register_source_vocabulary(vocab.entries)
         spec.register_target_vocabulary(tokenizers.target_vocab.entries)
         return spec
@@ -131,6 +137,10 @@ class _Converter:
         )
         for embeddings, table in zip(spec.embeddings, tables, strict=True):
             self._fill_matrix(embeddings, table.name)
+        if self._stand_ins:
+            vocab = self._tokenizers.source_vocab
+            rows = [*range(len(vocab)), *vocab.encode(self._stand_ins.values())]
+            self._fill_matrix(spec.embeddings[0], tables[0].name, rows)
         return spec
 
     def _decoder(self) -> Any:
@@ -220,7 +230,7 @@ class _Converter:
         if hasattr(spec, "beta"):
             spec.beta = self._weights[f"{scope}.beta"]
 
-    def _fill_matrix(self, spec: Any, name: str, rows: slice = slice(None)) -> None:
+    def _fill_matrix(self, spec: Any, name: str, rows: slice | list[int] = slice(None)) -> None:
         spec.weight = weight = self._weights[name][rows]
         if self._quantized:
             spec.weight_scale = _INT8_LIMIT / np.abs(weight).max(axis=1).clip(min=1e-20)

@@ -16,7 +16,8 @@ from sockeye_lite import constants as C
 from sockeye_lite.core import files, safe_yaml
 from sockeye_lite.core.errors import InputError, name_some
 from sockeye_lite.model.bundle import originals_among
-from sockeye_lite.tokenization.subwords import WORD_START, SentencePieceTokenizer
+from sockeye_lite.tokenization.fitted_model import WORD_START
+from sockeye_lite.tokenization.subwords import SentencePieceTokenizer
 from sockeye_lite.tokenization.tokenizer import Tokenizer
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 

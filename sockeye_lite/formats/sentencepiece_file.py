@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.tokenization.pretrained_pieces import PretrainedSentencePiece
-from sockeye_lite.tokenization.subwords import load_sentencepiece
+from sockeye_lite.tokenization.subwords import SentencePieceTokenizer, load_sentencepiece
 from sockeye_lite.tokenization.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -16,6 +16,8 @@ UNKNOWN_PENALTY = 10  # SentencePiece scores an unknown character by this much b
 
 def subword_model(tokenizer: Tokenizer) -> bytes:
     """Returns a tokenizer's SentencePiece model, with a piece for each character that only its vocabulary has."""
+    if isinstance(tokenizer, SentencePieceTokenizer):
+        return tokenizer.fitted_model
     model = tokenizer.model or b""
     if not (isinstance(tokenizer, PretrainedSentencePiece) and tokenizer.conventions.splits_unknown):
         return model

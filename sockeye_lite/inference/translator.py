@@ -317,7 +317,7 @@ class Translator:
     def _clean(self, lines: Iterable[str]) -> list[str]:
         if isinstance(lines, str):
             raise TypeError("Give a list of lines, not one string.")
-        return [normalize(line, self.tokenizers.source.pretrained) for line in lines]
+        return [normalize(line, self.tokenizers.verbatim) for line in lines]
 
     def _source_columns(
         self, lines: Iterable[str], factors: Sequence[Iterable[str]], first_line: int

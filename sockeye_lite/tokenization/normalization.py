@@ -1,4 +1,4 @@
-"""The Unicode normalisation that all text goes through, unless a pretrained tokenizer reads it."""
+"""The Unicode normalisation that all text goes through, unless its model reads it verbatim."""
 
 import unicodedata
 

@@ -5,8 +5,9 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
+from sockeye_lite.tokenization.fitted_model import WORD_START
 from sockeye_lite.tokenization.pretrained import PretrainedTokenizer
-from sockeye_lite.tokenization.subwords import WORD_START, load_sentencepiece
+from sockeye_lite.tokenization.subwords import load_sentencepiece
 from sockeye_lite.tokenization.tokenizer import TOKENIZERS
 from sockeye_lite.tokenization.vocab import Vocab
 

@@ -1,12 +1,19 @@
 """Subword tokenization with SentencePiece: BPE, unigram or single characters."""
 
+import copy
 import io
+import itertools
 import logging
-from collections.abc import Iterable, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.seeds import generator
+from sockeye_lite.tokenization.counting_vocab import CountingVocab
+from sockeye_lite.tokenization.fitted_model import NO_BREAK_SPACES, WORD_START, fit_model, stand_ins
 from sockeye_lite.tokenization.sentences import Sentences
 from sockeye_lite.tokenization.tokenizer import TOKENIZERS, Subwords, Tokenizer
 from sockeye_lite.tokenization.vocab import Vocab
@@ -14,37 +21,123 @@ from sockeye_lite.tokenization.vocab import Vocab
 logger = logging.getLogger(__name__)
 
 SAMPLE_LINES = 400_000
-WORD_START = "\u2581"
 # A merge is worth an embedding only if training will see it often enough.
 _WORDS_PER_PIECE = 20
+# A no-break space in fewer of the lines is an accident of typing, and would only split its words' statistics.
+_NO_BREAK_SHARE = 0.01
+_BYTE_PIECES = tuple(f"<0x{byte:02X}>" for byte in range(256))
+_BYTES = {piece: bytes([byte]) for byte, piece in enumerate(_BYTE_PIECES)}
+_LEADING_TAG = re.compile(r"(<2[\w-]{1,20}>|>>[\w-]{1,20}<<) ")
+_MAX_TAGS = 1000
+
+
+class _Splitter:
+    """Splits lines with one SentencePiece model, and keeps the no-break spaces that this model has pieces for."""
+
+    def __init__(self, processor: Any, replacements: Mapping[str, str] | None = None, *, spells: bool = False) -> None:
+        """If it `spells`, each character that the model does not know is a token of its own."""
+        self._processor, self._replacements, self._spells = processor, replacements, spells
+        self._unk = processor.unk_id()
+        self.kept_spaces = "".join(each for each in NO_BREAK_SPACES if processor.piece_to_id(each) != self._unk)
+        self._has_bytes = processor.piece_to_id(_BYTE_PIECES[0]) != self._unk
+        self._pieces = frozenset(processor.id_to_piece(list(range(len(processor))))).difference(_BYTES)
+
+    def __call__(self, line: str) -> list[str]:
+        pieces: list[str] = self._processor.encode(_single_spaced(line, self.kept_spaces), out_type=str)
+        if self._spells and not self._pieces.issuperset(pieces):
+            groups = itertools.groupby(pieces, self._pieces.__contains__)
+            return [each for known, group in groups for each in (group if known else self._join(list(group)))]
+        return list(map(self._replacements.get, pieces, pieces)) if self._replacements else pieces
+
+    def _join(self, pieces: list[str]) -> str:
+        return _decode_bytes(pieces) if self._has_bytes else "".join(pieces)
 
 
 @TOKENIZERS.register("sentencepiece")
 class SentencePieceTokenizer(Tokenizer):
+    """It splits text into pieces that its vocabulary has, wherever that is possible."""
+
     subwords_values = ("bpe:N", "unigram:N", "char")
 
     def __init__(self, vocab: Vocab | None = None, model: bytes | None = None) -> None:
         super().__init__(vocab, model)
         self.processor = load_sentencepiece(model)
+        self.has_bytes = self.processor.piece_to_id(_BYTE_PIECES[0]) != self.processor.unk_id()
+        self._kept_spaces = "".join(
+            each for each in NO_BREAK_SPACES if self.processor.piece_to_id(each) != self.processor.unk_id()
+        )
 
     @classmethod
-    def learn(cls, subwords: Subwords, lines: Iterable[str]) -> Tokenizer:
-        tokenizer = cls(model=_train(subwords, _sample(lines)))
+    def learn(
+        cls, subwords: Subwords, lines: Iterable[str], *, byte_fallback: bool = False, verbatim: bool = False
+    ) -> Tokenizer:
+        """`byte_fallback` also keeps language tags whole. With `verbatim`, even a rare no-break space is kept."""
+        tokenizer = cls(model=_train(subwords, _without_rare_spaces(_sample(lines), verbatim), byte_fallback))
         pieces = len(tokenizer.processor)
-        note = f", which suits this text better than {subwords.size}" if subwords.size not in (0, pieces) else ""
+        note = f", which suits this text better than {subwords.size}" if pieces < subwords.size else ""
         logger.info("Subwords: %d pieces%s.", pieces, note)
-        return tokenizer
+        return tokenizer.extensible()
+
+    @cached_property
+    def fitted_model(self) -> bytes:
+        """The SentencePiece model that this tokenizer splits with. `stand_ins` then replace a few pieces."""
+        return fit_model(self.model or b"", self.vocab)
+
+    @cached_property
+    def _split(self) -> _Splitter:
+        return _Splitter(load_sentencepiece(self.fitted_model), stand_ins(self.vocab))
 
     def tokenize(self, line: str) -> list[str]:
-        pieces: list[str] = self.processor.encode(" ".join(line.split()), out_type=str)
-        return pieces
+        return self._split(line)
 
     def encode(self, lines: Sequence[str]) -> Sentences:
-        """No piece holds whitespace, so pieces can take the path of words, which is faster for a corpus."""
+        """Pieces without whitespace can take the path of words, which is faster for a corpus."""
+        if self._kept_spaces:
+            return super().encode(lines)
         return self.vocab.encode_words([" ".join(self.tokenize(line)) for line in lines])
 
     def detokenize(self, tokens: Sequence[str]) -> str:
-        return " ".join("".join(tokens).replace(WORD_START, " ").split())
+        text = _decode_bytes(tokens) if self.has_bytes else "".join(tokens)
+        return _single_spaced(text.replace(WORD_START, " "), self._kept_spaces)
+
+    def extensible(self) -> Tokenizer:
+        return self._splitting_with(_Splitter(self.processor, spells=True))
+
+    def unfitted(self) -> Tokenizer:
+        """Returns a copy that splits without regard to the vocabulary, as release 0.1 did."""
+        return self._splitting_with(_Splitter(self.processor))
+
+    def _splitting_with(self, splitter: _Splitter) -> "SentencePieceTokenizer":
+        other = copy.copy(self)
+        other._split = splitter
+        return other
+
+    def with_vocab(self, vocab: Vocab) -> Tokenizer:
+        """A vocabulary that is still being counted leaves the splitting as it is. Any other gets its own."""
+        if not isinstance(vocab, CountingVocab):
+            return type(self)(vocab, self.model)
+        other = self._splitting_with(self._split)
+        other.vocab = vocab
+        return other
+
+    def completed(self, vocab: Vocab, tokens: Iterable[str], *, limited: bool) -> Vocab:
+        """Returns `vocab` with what it needs to spell any text of the characters in `tokens`.
+
+        A `limited` vocabulary gains only the bytes, if the model falls back to them.
+        """
+        characters = set() if limited else set("".join(tokens))
+        if self.has_bytes:
+            return vocab.extended(dict.fromkeys([*characters, WORD_START, *_BYTE_PIECES], 1))
+        return vocab.extended(dict.fromkeys(characters.difference(stand_ins(vocab)), 1))
+
+
+def _single_spaced(text: str, kept: str) -> str:
+    """Turns each run of whitespace into one space, apart from the no-break spaces in `kept`."""
+    return re.sub(f"[^\\S{kept}]+", " ", text.strip()) if kept else " ".join(text.split())
+
+
+def _decode_bytes(pieces: Iterable[str]) -> str:
+    return b"".join(_BYTES.get(each) or each.encode() for each in pieces).decode(errors="replace")
 
 
 def load_sentencepiece(model: bytes | None) -> Any:
@@ -59,20 +152,25 @@ def load_sentencepiece(model: bytes | None) -> Any:
     return processor
 
 
-def _train(subwords: Subwords, sample: list[str]) -> bytes:
+def _train(subwords: Subwords, sample: list[str], byte_fallback: bool) -> bytes:
     """Returns a SentencePiece model. A small text gets fewer pieces than were asked for."""
     import sentencepiece
 
     alphabet = len(set().union(*sample)) + 2  # with the unknown symbol and the word boundary
     words = sum(max(line.count(" ") + 1, len(line) // 8) for line in sample)  # some scripts have no spaces
     size = max(alphabet, min(subwords.size, alphabet + words // _WORDS_PER_PIECE))
+    fallback: dict[str, Any] = {}
+    if byte_fallback:
+        tags = Counter(WORD_START + tag[1] for tag in map(_LEADING_TAG.match, sample) if tag)
+        fallback = {"byte_fallback": True, "user_defined_symbols": [tag for tag, _ in tags.most_common(_MAX_TAGS)]}
+    reserved = len(_BYTE_PIECES) + len(fallback["user_defined_symbols"]) if fallback else 0
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(sample),
             model_writer=model,
             model_type=subwords.name if size > alphabet else "char",
-            vocab_size=size,
+            vocab_size=size + reserved,
             hard_vocab_limit=False,
             character_coverage=1.0,
             normalization_rule_name="identity",  # the reader has normalised all that should be
@@ -80,6 +178,7 @@ def _train(subwords: Subwords, sample: list[str]) -> bytes:
             eos_id=-1,
             num_threads=1,  # the result must not depend on the machine
             minloglevel=2,
+            **fallback,
         )
     except (RuntimeError, ValueError) as error:
         raise InputError(f"--subwords {subwords} cannot be learned from this text: {error}") from None
@@ -93,5 +192,12 @@ def _sample(lines: Iterable[str]) -> list[str]:
     for seen, line in enumerate(lines):
         place = seen if seen < SAMPLE_LINES else int(random.random() * (seen + 1))
         if place < SAMPLE_LINES:
-            sample[place : place + 1] = [" ".join(line[:1000].split())]
+            sample[place : place + 1] = [line[:1000]]
     return sample
+
+
+def _without_rare_spaces(sample: list[str], keep_all: bool) -> list[str]:
+    """Returns the lines with single spaces, and with only those no-break spaces that the text uses as a rule."""
+    least = 1 if keep_all else max(1, _NO_BREAK_SHARE * len(sample))
+    kept = "".join(each for each in NO_BREAK_SPACES if sum(each in line.strip() for line in sample) >= least)
+    return [_single_spaced(line, kept) for line in sample]

@@ -118,7 +118,7 @@ class Subwords(str):
         if value not in known or (colon and not re.fullmatch("[1-9][0-9]{0,6}", size)):
             *first, last = known
             raise ValueError(f"{', '.join(first)} or {last}")
-        self.size, self._tokenizer = int(size or 0), known[value]
+        self.size, self.tokenizer = int(size or 0), known[value]
 
     def learn(self, lines: Iterable[str]) -> Tokenizer:
-        return self._tokenizer.learn(self, lines)
+        return self.tokenizer.learn(self, lines)

@@ -34,6 +34,7 @@ class TokenizerSet:
     target: Tokenizer
     factors: tuple[Tokenizer, ...] = ()
     prompt: PromptOptions = PromptOptions()
+    normalizes: bool = True  # false after --no-unicode-normalization
 
     def __post_init__(self) -> None:
         if self.factors and self.prompt.source_prefix:
@@ -49,15 +50,20 @@ class TokenizerSet:
         """The tokenizers in the order of a corpus's columns: source, target, then the factors."""
         return self.source, self.target, *self.factors
 
+    @property
+    def verbatim(self) -> bool:
+        """True if text must reach the tokenizers without Unicode normalisation. A pretrained one has its own."""
+        return self.source.pretrained or not self.normalizes
+
     def with_vocabs(self, vocabs: Sequence[Vocab]) -> "TokenizerSet":
         """Returns a copy with other vocabularies, which come in the order of `columns`."""
         source, target, *factors = (each.with_vocab(vocab) for each, vocab in zip(self.columns, vocabs, strict=True))
-        return TokenizerSet(source, target, tuple(factors), self.prompt)
+        return dataclasses.replace(self, source=source, target=target, factors=tuple(factors))
 
     def with_prompt(self, options: PromptOptions) -> "TokenizerSet":
         """Returns a copy with the prefix and languages that `options` give. An empty value removes one."""
         values = self.prompt.given() | {
-            name: normalize(value, self.source.pretrained).strip() for name, value in options.given().items()
+            name: normalize(value, self.verbatim).strip() for name, value in options.given().items()
         }
         return dataclasses.replace(self, prompt=PromptOptions(**{name: each or None for name, each in values.items()}))
 
@@ -149,7 +155,10 @@ class TokenizerSet:
         """Returns the content of each file by name: vocabularies, subword models, and a description of both sides."""
         sides = {"source": self.source, "target": self.target}
         sources = enumerate((self.source, *self.factors))
-        description = {side: _describe(tokenizer) for side, tokenizer in sides.items()} | self.prompt.given()
+        description: dict[str, Any] = {
+            side: _describe(tokenizer) for side, tokenizer in sides.items()
+        } | self.prompt.given()
+        description |= {} if self.normalizes else {"normalizes": False}
         return {
             **{C.SOURCE_VOCAB_NAME.format(number): tokenizer.vocab.to_json() for number, tokenizer in sources},
             C.TARGET_VOCAB_NAME: self.target.vocab.to_json(),
@@ -164,7 +173,8 @@ class TokenizerSet:
         while (name := C.SOURCE_VOCAB_NAME.format(len(factors) + 1)) in files:
             factors.append(WordTokenizer(Vocab.from_json(files[name], str(folder / name))))
         source, target = _read_side("source", files, folder), _read_side("target", files, folder)
-        return cls(source, target, tuple(factors), PromptOptions.pick(json.loads(files.get(C.TOKENIZERS_NAME, "{}"))))
+        description = json.loads(files.get(C.TOKENIZERS_NAME, "{}"))
+        return cls(source, target, tuple(factors), PromptOptions.pick(description), description.get("normalizes", True))
 
     @classmethod
     def load(cls, folder: Path) -> "TokenizerSet":

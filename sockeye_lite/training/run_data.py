@@ -3,8 +3,10 @@
 import dataclasses
 import logging
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import flag_of, option
@@ -13,14 +15,21 @@ from sockeye_lite.data_io.corpus_builder import CorpusOptions, corpus_in_memory
 from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths, warn_of_idle_table_flags
 from sockeye_lite.data_io.pipes import Pipes
 from sockeye_lite.data_io.prepared import open_prepared
-from sockeye_lite.data_io.validation_set import ValidationSet, read_validation_set, split_off
+from sockeye_lite.data_io.validation_set import ValidationSet, read_validation_set
+from sockeye_lite.data_io.validation_split import Split, split_off, warn_of_overlap
 from sockeye_lite.tokenization.prompt import PromptOptions
+from sockeye_lite.tokenization.subwords import SentencePieceTokenizer
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 from sockeye_lite.training.fine_tuning.replay import ReplayText, read_replay
 
 logger = logging.getLogger(__name__)
 
-_VOCABULARY_FLAGS = {"--subwords", "--num-words", "--word-min-count"}
+_SUBWORD_FLAGS = {"--subwords", "--byte-fallback"}
+_VOCABULARY_FLAGS = {*_SUBWORD_FLAGS, "--num-words", "--word-min-count"}
+_MAX_RECORDED_PAIRS = 100_000  # a split with more copies is searched for again on resuming
+# How the subwords of a run split its training text: into any of their pieces and new characters, into those of
+# a given vocabulary, or, in a run that release 0.1 began, into any pieces even when validating.
+_EXTENSIBLE, _FITTED, _UNFITTED = "extensible", "fitted", "unfitted"
 
 
 class _Monitor(str):
@@ -69,7 +78,9 @@ class RunDataOptions(CorpusOptions):
             return None
         if self.validation_split:
             raise InputError("--validation-split is for runs without validation files. Leave out one or the other.")
-        return ParallelText(corpus_paths(*paths, prefix="--validation-"), self, pipes)
+        return ParallelText(corpus_paths(*paths, prefix="--validation-"), self, pipes).verbatim_if(
+            self.no_unicode_normalization
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +88,7 @@ class RunData:
     corpora: list[Corpus]  # any replayed one comes last
     weights: list[float]  # how often a pair of each is seen per epoch
     validation_sets: dict[str, ValidationSet]  # `val` first
+    recipe: dict[str, Any]  # what a resumed run needs to make the same data, as JSON values
 
     @property
     def tokenizers(self) -> TokenizerSet:
@@ -91,9 +103,21 @@ class RunData:
 
 
 def load_run_data(
-    options: RunDataOptions, *, resumed: TokenizerSet | None, parent: TokenizerSet | None, extend: bool
+    options: RunDataOptions,
+    *,
+    resumed: TokenizerSet | None,
+    parent: TokenizerSet | None,
+    extend: bool,
+    recipe: Mapping[str, Any] | None = None,
 ) -> RunData:
-    """Reads and encodes the data. A resumed run keeps its tokenizers, and a fine-tuned one starts from its parent's."""
+    """Reads and encodes the data. A resumed run keeps its tokenizers, and a fine-tuned one starts from its parent's.
+
+    `recipe` is that of the resumed run's data. A run of release 0.1 has none.
+    """
+    if resumed:
+        recipe = recipe or {"subwords": _UNFITTED, "split": Split()}
+    else:
+        recipe = {"subwords": _FITTED if parent and not extend else _EXTENSIBLE, "split": None}
     pipes = Pipes()
     validation_text = options.validation_text(pipes)
     monitored = {each.name: ParallelText(each.paths, options, pipes) for each in options.monitor}
@@ -111,26 +135,39 @@ def load_run_data(
             _check_prepared_for(parent, corpora, extend=extend)
     elif resumed:
         without_vocabs = dataclasses.replace(options, source_vocab=None, target_vocab=None)
-        corpora = [corpus_in_memory(text, without_vocabs, resumed)]
+        corpora = [corpus_in_memory(text, without_vocabs, _splitting(resumed, recipe["subwords"]), again=True)]
     else:
-        if parent and (unused := set(options.changed_flags()) & ({"--subwords"} if extend else _VOCABULARY_FLAGS)):
+        if parent and (unused := set(options.changed_flags()) & (_SUBWORD_FLAGS if extend else _VOCABULARY_FLAGS)):
             logger.warning(
                 "%s: no effect, as the parent's vocabularies and subwords are used.", ", ".join(sorted(unused))
             )
         corpora = [corpus_in_memory(text, options, parent, extend=extend)]
     if options.data_weights and len(options.data_weights) != len(corpora):
         raise InputError(f"--data-weights needs one weight for each of the {len(corpora)} corpora.")
-    tokenizers = corpora[0].tokenizers
+    tokenizers = _splitting(corpora[0].tokenizers, _UNFITTED if recipe["subwords"] == _UNFITTED else _FITTED)
     if validation_text:
         validation = read_validation_set(validation_text, tokenizers)
+        if not resumed:
+            warn_of_overlap(str(validation_text), validation, corpora)
     else:
-        corpora[0], validation = split_off(corpora[0], options.validation_split)
+        known = None if recipe["split"] is None else Split(*recipe["split"])
+        corpora, validation, split = split_off(corpora, options.validation_split, known)
+        recipe = {**recipe, "split": list(split) if sum(map(len, split.copies)) <= _MAX_RECORDED_PAIRS else None}
     monitors = {name: read_validation_set(text, tokenizers) for name, text in monitored.items()}
     weights = list(options.data_weights or [1] * len(corpora))
     if replay:
         replayed, weight = read_replay(replay, options, corpora, options.replay_share)
         corpora, weights = [*corpora, replayed], [*weights, weight]
-    return RunData(corpora, weights, {"val": validation, **monitors})
+    return RunData(corpora, weights, {"val": validation, **monitors}, dict(recipe))
+
+
+def _splitting(tokenizers: TokenizerSet, manner: str) -> TokenizerSet:
+    """Returns the tokenizers with their learned subwords set to one of the three manners of splitting."""
+    sides = [tokenizers.source, tokenizers.target]
+    for number, side in enumerate(sides):
+        if isinstance(side, SentencePieceTokenizer) and manner != _FITTED:
+            sides[number] = side.extensible() if manner == _EXTENSIBLE else side.unfitted()
+    return dataclasses.replace(tokenizers, source=sides[0], target=sides[1])
 
 
 def _check_prepared_for(parent: TokenizerSet, corpora: list[Corpus], *, extend: bool) -> None:
@@ -175,6 +212,7 @@ def _open_prepared(options: RunDataOptions, resumed: TokenizerSet | None) -> lis
     if unused := set(options.changed_flags()) & {
         *_VOCABULARY_FLAGS,
         *other_lengths,
+        *["--no-unicode-normalization"] * (not corpora[0].tokenizers.verbatim),
         "--source-vocab",
         "--target-vocab",
     }:

@@ -131,10 +131,11 @@ def test_validation_takes_long_pairs_and_ignores_the_batch_size(toy, tmp_path):
 
 
 def test_held_out_pairs_are_not_trained_on(toy, tmp_path):
+    distinct = [" ".join(f"{number:04}") for number in range(1500)]
     for name, split, pairs in (("default", None, 1425), ("chosen", 300, 1200)):
         toy.train(
             tmp_path / name,
-            **NO_VALIDATION,
+            **files(tmp_path, distinct, distinct[::-1]) | NO_VALIDATION,
             validation_split=split,
             max_updates=None,
             max_num_epochs=1,

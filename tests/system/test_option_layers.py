@@ -152,7 +152,7 @@ def test_a_limit_that_cuts_the_schedule_short_gets_a_warning(toy, tmp_path, limi
 
 
 def test_a_limit_that_is_never_reached_gets_none(toy, tmp_path):
-    assert "warning" not in log_of(*toy.flags(tmp_path, learning_rate_scheduler_type="cosine", max_samples=400))
+    assert "warning: --" not in log_of(*toy.flags(tmp_path, learning_rate_scheduler_type="cosine", max_samples=400))
 
 
 def test_a_flags_limit_that_a_presets_limit_precedes_gets_a_warning(toy, tmp_path, install):

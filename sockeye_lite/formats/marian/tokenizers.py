@@ -6,9 +6,10 @@ from collections.abc import Mapping
 import yaml
 
 from sockeye_lite.core.errors import InputError
+from sockeye_lite.tokenization.fitted_model import WORD_START
 from sockeye_lite.tokenization.pretrained import Conventions, fill_rows, language_tags
 from sockeye_lite.tokenization.pretrained_pieces import PretrainedSentencePiece
-from sockeye_lite.tokenization.subwords import WORD_START, load_sentencepiece
+from sockeye_lite.tokenization.subwords import load_sentencepiece
 from sockeye_lite.tokenization.tokenizer import Tokenizer
 from sockeye_lite.tokenization.vocab import SpecialIds, Vocab
 from sockeye_lite.tokenization.words import WordTokenizer

@@ -13,7 +13,8 @@ from sockeye_lite.core.options import Options, option
 from sockeye_lite.core.seeds import generator
 from sockeye_lite.data_io.validation_set import ValidationSet
 from sockeye_lite.inference import Translator
-from sockeye_lite.metrics import BLEU_TOKENIZERS, METRICS, bleu, chrf, exact_match
+from sockeye_lite.inference.options import MAX_ALPHA, MAX_BEAM_SIZE
+from sockeye_lite.metrics import BLEU_TOKENIZERS, METRICS, bleu, bleu_tokenizer_warning, chrf, exact_match
 from sockeye_lite.training.extension import Extension
 from sockeye_lite.training.trainer_state import TrainerState
 from sockeye_lite.training.triggers import Interval, Trigger, at_checkpoint
@@ -45,8 +46,12 @@ class ValidationOptions(Options):
         500, "Validation sentences to translate for BLEU, chrF and exact match; -1 is all.", minimum=-1
     )
     bleu_tokenizer: str = option("13a", "sacreBLEU's tokenizer.", choices=BLEU_TOKENIZERS, needs="decode_and_evaluate")
-    decode_beam_size: int = option(5, "For validation, and the model's default in translate.", minimum=1)
-    decode_length_penalty_alpha: float = option(1.0, "For validation, and the model's default in translate.", minimum=0)
+    decode_beam_size: int = option(
+        5, "For validation, and the model's default in translate.", minimum=1, maximum=MAX_BEAM_SIZE
+    )
+    decode_length_penalty_alpha: float = option(
+        1.0, "For validation, and the model's default in translate.", minimum=0, maximum=MAX_ALPHA
+    )
     decode_text_handling: bool | None = option(
         None,
         "The model's default for --text-handling in translate. Default: its parent's, or no.",
@@ -75,6 +80,9 @@ class Validation(Extension):
         self._name, self._data, self._translator = name, data, translator
         count = len(data.pairs) if options.decode_and_evaluate < 0 else options.decode_and_evaluate
         self._decoded = np.sort(generator(0, "decoded").permutation(len(data.pairs))[:count])
+        self._references = [data.references[number] for number in self._decoded]
+        if warning := bleu_tokenizer_warning(self._references, options.bleu_tokenizer, "--bleu-tokenizer"):
+            logger.warning("Validation set %s: %s", name, warning)
 
     @property
     def trigger(self) -> Trigger:
@@ -103,11 +111,10 @@ class Validation(Extension):
         return [line for part in communicator.gather_json(outputs) for line in part]
 
     def _text_metrics(self, outputs: Sequence[str]) -> dict[str, float]:
-        references = [self._data.references[number] for number in self._decoded]
         return {
-            "bleu": bleu(outputs, references, self.options.bleu_tokenizer),
-            "chrf": chrf(outputs, references),
-            "exact-match": exact_match(outputs, references),
+            "bleu": bleu(outputs, self._references, self.options.bleu_tokenizer),
+            "chrf": chrf(outputs, self._references),
+            "exact-match": exact_match(outputs, self._references),
         }
 
     def _show_samples(self, trainer: TrainerState, outputs: Sequence[str]) -> None:

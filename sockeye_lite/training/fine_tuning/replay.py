@@ -41,5 +41,5 @@ def read_replay(text: ReplayText, options: CorpusOptions, new: list[Corpus], sha
     ratio = share / (1 - share)
     text.pairs = min(MAX_PAIRS, max(1, round(_EPOCHS * ratio * sum(map(len, new)))))
     own = dataclasses.replace(options, source_vocab=None, target_vocab=None, max_seq_len=new[0].max_lengths)
-    corpus = corpus_in_memory(text, own, new[0].tokenizers)
+    corpus = corpus_in_memory(text, own, new[0].tokenizers, again=True)
     return corpus, ratio * sum(each.target_tokens for each in new) / corpus.target_tokens

@@ -1,0 +1,58 @@
+"""Finds the pairs of a corpus that equal one of a few other pairs, such as those for validation."""
+
+import numpy as np
+
+from sockeye_lite.data_io.corpus import BLOCK_PAIRS, Corpus
+from sockeye_lite.data_io.pairs import Pairs
+from sockeye_lite.tokenization.sentences import Sentences
+
+_BLOCKS_AT_ONCE = 64
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+def pair_hashes(pairs: Pairs) -> np.ndarray:
+    """Returns a 64-bit hash of each pair's words, (pairs,). Source factors do not count."""
+    hashes: np.ndarray = _mix(_hashes(pairs.source)) + _hashes(pairs.target)
+    return hashes
+
+
+def find_copies(corpus: Corpus, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the numbers of the corpus's stored pairs that equal one of `pairs`, and their hashes."""
+    outlines, wanted = np.unique(_outlines(pairs)), np.unique(pair_hashes(pairs))
+    numbers, hashes = [], []
+    for first in range(0, corpus.blocks, _BLOCKS_AT_ONCE):
+        part = corpus.stored_blocks(first, min(first + _BLOCKS_AT_ONCE, corpus.blocks))
+        similar = np.flatnonzero(_are_among(_outlines(part), outlines))
+        found = pair_hashes(part.take(similar))
+        equal = _are_among(found, wanted)
+        numbers.append(first * BLOCK_PAIRS + similar[equal])
+        hashes.append(found[equal])
+    return np.concatenate(numbers), np.concatenate(hashes)
+
+
+def _are_among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    found: np.ndarray = ordered.take(ordered.searchsorted(values), mode="clip") == values
+    return found
+
+
+def _outlines(pairs: Pairs) -> np.ndarray:
+    """Returns a hash of each pair's lengths and middle words, which rules most pairs out without reading them."""
+    result = np.zeros(len(pairs), np.uint64)
+    for side in (pairs.source, pairs.target):
+        middle = side.ids[:, 0].take(side.starts + side.lengths // 2, mode="clip") if len(side.ids) else side.lengths
+        result = (result * _ODD + side.lengths.astype(np.uint64)) * _ODD + middle.astype(np.uint64)
+    return result
+
+
+def _hashes(side: Sentences) -> np.ndarray:
+    positions = np.arange(len(side.ids)) - side.starts.repeat(side.lengths)
+    terms = _mix(((positions + 1) << 32 | side.ids[:, 0]).astype(np.uint64))
+    sums = np.concatenate([np.zeros(1, np.uint64), terms.cumsum()])
+    hashes: np.ndarray = sums[side.starts + side.lengths] - sums[side.starts]
+    return hashes
+
+
+def _mix(values: np.ndarray) -> np.ndarray:
+    for _ in range(3):
+        values = (values ^ (values >> np.uint64(31))) * _ODD
+    return values

@@ -1,0 +1,64 @@
+"""Scores of real text: blank references, and scripts without spaces."""
+
+import json
+
+import pytest
+
+from tests.toy import call, refusal, write_lines
+
+
+def evaluate(folder, output, *references, flags=()):
+    paths = [write_lines(folder / f"r{number}", lines) for number, lines in enumerate(references)]
+    result = call("evaluate", "-i", write_lines(folder / "out", output), "-r", *paths, "--json", *flags)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout), result.stderr
+
+
+@pytest.mark.parametrize("blank", ["", " \t"])
+def test_a_blank_is_no_reference_where_another_file_has_one(tmp_path, blank):
+    first = ["the red boat sails across the wide and quiet lake", "we eat warm bread here"]
+    second = [blank, "we are eating warm bread"]
+    scores, _ = evaluate(tmp_path, ["the red boat sails", "we eat warm bread here"], first, second)
+    assert round(scores["bleu"], 2) == 51.34 and "nrefs:var" in scores["bleu-signature"]
+    scores, _ = evaluate(tmp_path, ["", "we eat warm bread here"], second, first)
+    assert (round(scores["bleu"], 2), scores["exact-match"]) == (13.53, 50)
+    assert scores["chrf"] == evaluate(tmp_path, ["", "we eat warm bread here"], first)[0]["chrf"]
+
+
+def test_a_line_without_any_reference_wants_a_blank(tmp_path):
+    scores, _ = evaluate(tmp_path, ["", "a b c d"], ["", "a b c d"], ["", "a b"])
+    assert scores["exact-match"] == 100 and "nrefs:2" in scores["bleu-signature"]
+
+
+def test_chinese_needs_its_tokenizer(tmp_path):
+    texts = ["我们明天早上去公园散步。"], ["我们明天下午去公园散步。"]
+    assert "--tokenize zh" in evaluate(tmp_path, *texts)[1]
+    assert not evaluate(tmp_path, *texts, flags=["--metrics", "chrf"])[1]
+    scores, log = evaluate(tmp_path, *texts, flags=["--tokenize", "zh"])
+    assert round(scores["bleu"], 2) == 63.40 and not log
+
+
+@pytest.mark.parametrize("line", ["犬が公園を走っています。", "สุนัขกำลังวิ่งอยู่ในสวน", "ឆ្កែកំពុងរត់ក្នុងសួន"])
+def test_other_scripts_without_spaces_need_characters(tmp_path, line):
+    assert "--tokenize char" in evaluate(tmp_path, [line], [line])[1]
+    assert not evaluate(tmp_path, [line], [line], flags=["--tokenize", "char"])[1]
+
+
+@pytest.mark.parametrize(
+    "line", ["我们 明天 下午 去 公园 散步 。", "개가 공원에서 달린다.", "The sign says 北京 in red."]
+)
+def test_text_with_spaces_gets_no_warning(tmp_path, line):
+    assert not evaluate(tmp_path, [line], [line])[1]
+
+
+def test_training_names_its_own_flag(toy, tmp_path):
+    references = write_lines(tmp_path / "zh", ["我们明天下午去公园散步。"] * 40)
+    options = {"validation_target": references, "decode_and_evaluate": 5, "optimized_metric": "bleu", "max_updates": 0}
+    assert "--bleu-tokenizer zh" in call("train", *toy.flags(tmp_path / "a", **options)).stderr
+    result = call("train", *toy.flags(tmp_path / "b", **options, bleu_tokenizer="zh"))
+    assert result.returncode == 0 and "--bleu-tokenizer" not in result.stderr
+
+
+@pytest.mark.parametrize("flag", ["--decode-beam-size", "--decode-length-penalty-alpha"])
+def test_decoding_defaults_have_the_limits_of_translate(toy, tmp_path, flag):
+    assert flag in refusal(call("train", *toy.flags(tmp_path / "a"), flag, 5000))
