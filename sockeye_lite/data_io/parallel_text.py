@@ -11,7 +11,7 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath
 from sockeye_lite.data_io.pipes import Pipes, display_name
 from sockeye_lite.data_io.readers.reader import READERS, ParallelOptions
-from sockeye_lite.data_io.sides import UNKNOWN
+from sockeye_lite.data_io.sides import UNKNOWN, Languages
 from sockeye_lite.data_io.text import TextFile
 from sockeye_lite.data_io.text_chunk import TextChunk
 from sockeye_lite.tokenization.prompt import PromptOptions
@@ -41,8 +41,8 @@ class ParallelText:
         self.paths = [path for corpus in self.corpora for path in corpus]
         self._warnings: set[str] = set()
         self._verbatim = False
-        # The languages of the model, or else of the first corpus that names any. Other corpora follow them if they can.
-        self.languages = UNKNOWN
+        self._model_languages = UNKNOWN
+        self._named: list[Languages] = []  # the languages of the first corpus that names any; copies share the list
         for path in self.paths:
             self.pipes.add(path)
 
@@ -59,6 +59,11 @@ class ParallelText:
         """The number of source factors."""
         return max(0, len(self.corpora[0]) - 2)
 
+    @property
+    def _languages(self) -> Languages:
+        """The direction that each corpus follows if it can: that of the model, or else that of an earlier corpus."""
+        return next(filter(any, [self._model_languages, *self._named]), UNKNOWN)
+
     def verbatim_if(self, verbatim: bool) -> "ParallelText":
         """Returns the same text, with or without Unicode normalisation. A pretrained tokenizer has its own."""
         other = copy.copy(self)
@@ -68,13 +73,13 @@ class ParallelText:
     def for_model(self, tokenizers: TokenizerSet) -> "ParallelText":
         """Returns the same text as a model reads it: with its normalisation, and in its direction."""
         other = self.verbatim_if(tokenizers.verbatim)
-        other.languages = (tokenizers.prompt.source_lang or "", tokenizers.prompt.target_lang or "")
+        other._model_languages = (tokenizers.prompt.source_lang or "", tokenizers.prompt.target_lang or "")
         return other
 
     def with_languages(self, tokenizers: TokenizerSet) -> TokenizerSet:
         """Returns new tokenizers that remember the languages which the files named, where no flag has."""
         source, target = (
-            given or read or None for given, read in zip(self.options.languages, self.languages, strict=True)
+            given or read or None for given, read in zip(self.options.languages, self._languages, strict=True)
         )
         return tokenizers.with_prompt(PromptOptions(source_lang=source, target_lang=target))
 
@@ -86,10 +91,10 @@ class ParallelText:
         ]
         readers = (reader(files, self.options) for reader in reversed(list(READERS.values())))
         reader = next(reader for reader in readers if reader.recognizes())
-        reader.languages = self.languages
+        reader.languages = self._languages
         yield from reader.chunks()
-        if not any(self.languages):
-            self.languages = reader.languages
+        if any(reader.languages) and not any(self._languages):
+            self._named.append(reader.languages)
 
     def columns(self) -> list[list[str]]:
         """Returns all lines at once, column by column."""

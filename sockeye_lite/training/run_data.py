@@ -135,25 +135,30 @@ def load_run_data(
             _check_prepared_for(parent, corpora, extend=extend)
     elif resumed:
         without_vocabs = dataclasses.replace(options, source_vocab=None, target_vocab=None)
-        corpora = [corpus_in_memory(text, without_vocabs, _splitting(resumed, recipe["subwords"]), again=True)]
+        corpora = [
+            corpus_in_memory(
+                text.for_model(resumed), without_vocabs, _splitting(resumed, recipe["subwords"]), again=True
+            )
+        ]
     else:
         if parent and (unused := set(options.changed_flags()) & (_SUBWORD_FLAGS if extend else _VOCABULARY_FLAGS)):
             logger.warning(
                 "%s: no effect, as the parent's vocabularies and subwords are used.", ", ".join(sorted(unused))
             )
-        corpora = [corpus_in_memory(text, options, parent, extend=extend)]
+        corpus = corpus_in_memory(text.for_model(parent) if parent else text, options, parent, extend=extend)
+        corpora = [corpus if parent else dataclasses.replace(corpus, tokenizers=text.with_languages(corpus.tokenizers))]
     if options.data_weights and len(options.data_weights) != len(corpora):
         raise InputError(f"--data-weights needs one weight for each of the {len(corpora)} corpora.")
     tokenizers = _splitting(corpora[0].tokenizers, _UNFITTED if recipe["subwords"] == _UNFITTED else _FITTED)
     if validation_text:
-        validation = read_validation_set(validation_text, tokenizers)
+        validation = read_validation_set(validation_text.for_model(tokenizers), tokenizers)
         if not resumed:
             warn_of_overlap(str(validation_text), validation, corpora)
     else:
         known = None if recipe["split"] is None else Split(*recipe["split"])
         corpora, validation, split = split_off(corpora, options.validation_split, known)
         recipe = {**recipe, "split": list(split) if sum(map(len, split.copies)) <= _MAX_RECORDED_PAIRS else None}
-    monitors = {name: read_validation_set(text, tokenizers) for name, text in monitored.items()}
+    monitors = {name: read_validation_set(text.for_model(tokenizers), tokenizers) for name, text in monitored.items()}
     weights = list(options.data_weights or [1] * len(corpora))
     if replay:
         replayed, weight = read_replay(replay, options, corpora, options.replay_share)

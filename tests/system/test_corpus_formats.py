@@ -51,6 +51,16 @@ def test_the_flags_choose_the_sides_and_the_model_remembers_them(toy, tmp_path):
     assert scores[0] == scores[1] != ""
 
 
+def test_a_files_own_languages_are_remembered_and_turn_the_validation_data(toy, tmp_path):
+    memory = write_lines(tmp_path / "m", [tmx(PAIRS)])
+    turned = write_lines(tmp_path / "v", [tmx(PAIRS).replace('srclang="en"', 'srclang="de"')])
+    expected = train(toy, tmp_path / "a", memory, validation_parallel=memory, max_updates=8)
+    for updates in (4, 8):  # the second run resumes the first
+        model = train(toy, tmp_path / "b", memory, validation_parallel=turned, max_updates=updates)
+    assert outcome(model) == outcome(expected)
+    assert load_model(model).tokenizers.prompt.given() == {"source_lang": "en", "target_lang": "de"}
+
+
 @pytest.mark.parametrize("name", ["tmx", "xliff-1", "po", "jsonl"])
 def test_markup_is_no_source_or_target(tmp_path, name):
     corpus = write_lines(tmp_path / "corpus", [WRITERS[name](PAIRS)])
