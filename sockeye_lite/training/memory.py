@@ -30,7 +30,7 @@ from sockeye_lite.training.settings import TrainingSettings
 logger = logging.getLogger(__name__)
 
 _FLOAT_BYTES = 4
-_PROGRAM_BYTES = 250_000_000  # Python, MXNet, the tokenizers and a window of the corpus
+_PROGRAM_BYTES = 300_000_000  # Python, MXNet, the tokenizers and a window of the corpus
 _RESERVED_BYTES = 600_000_000  # address space that libraries and stacks take without using it
 _SMALLER_MODEL = (
     "For a smaller model, lower --num-layers, the widths (such as --transformer-model-size and "

@@ -133,6 +133,6 @@ def test_a_model_that_cannot_fit_is_refused(toy, tmp_path, monkeypatch, limit):
         monkeypatch.setattr(os, "sysconf", lambda _: 10**4)
     message = refusal(call("train", *toy.flags(tmp_path / "run", transformer_model_size=1024)))
     # The program, and 12.8 million weights with a gradient and Adam's two moments.
-    assert f"about 0.47 GB, but {limit} 0.10 GB" in message
+    assert f"about 0.52 GB, but {limit} 0.10 GB" in message
     assert "--lora-rank" in message and "--optimizer" in message
     assert not (tmp_path / "run").exists()
