@@ -14,6 +14,10 @@ adam-beta2: 0.98
 gradient-clipping-type: norm
 learning-rate-scheduler-type: linear-decay
 
+# With a full softmax, Adam pushes down every token that the new corpus lacks at each update, and the model forgets them.
+softmax-samples: 768
+word-dropout: 0.08
+
 decode-and-evaluate: 0
 # A large model's checkpoints fill a disk quickly.
 keep-last-params: 1
