@@ -6,17 +6,14 @@ memory that happens to be free, and the training state keeps that limit.
 
 import logging
 import math
-import os
-import resource
 import socket
-from pathlib import Path
 
 import numpy as np
 
 from sockeye_lite.core.backend import MAX_ARRAY_SIZE, Context
 from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.memory_limit import memory_limit
 from sockeye_lite.core.stateful import State, Stateful
-from sockeye_lite.core.workers import cgroup_memory_limits
 from sockeye_lite.data_io.batching import split_evenly
 from sockeye_lite.data_io.iterator import BaseParallelSampleIter
 from sockeye_lite.data_io.pairs import Pairs
@@ -31,7 +28,6 @@ logger = logging.getLogger(__name__)
 
 _FLOAT_BYTES = 4
 _PROGRAM_BYTES = 300_000_000  # Python, MXNet, the tokenizers and a window of the corpus
-_RESERVED_BYTES = 600_000_000  # address space that libraries and stacks take without using it
 _SMALLER_MODEL = (
     "For a smaller model, lower --num-layers, the widths (such as --transformer-model-size and "
     "--transformer-feed-forward-num-hidden) or the vocabulary (--num-words, --subwords)."
@@ -170,17 +166,6 @@ def _shared_limit(communicator: Communicator) -> tuple[int, str]:
     sharing = communicator.gather_json(socket.gethostname()).count(socket.gethostname())
     limit, source = min(communicator.gather_json(memory_limit(sharing)))
     return limit, source
-
-
-def memory_limit(processes: int = 1) -> tuple[int, str]:
-    """Returns the most bytes that each of so many processes can have, and the words that name the limit."""
-    each = f", for each of {processes} ranks," if processes > 1 else ""
-    limits = [(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // processes, f"the machine has{each}")]
-    for limit in cgroup_memory_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")):
-        limits.append((limit // processes, f"the container or job may use{each}"))
-    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
-        limits.append((max(0, limit - _RESERVED_BYTES), "ulimit -v leaves it"))
-    return min(limits)
 
 
 def _gigabytes(size: float) -> str:

@@ -12,7 +12,6 @@ import time
 import numpy as np
 import pytest
 
-from sockeye_lite.training import memory
 from tests.toy import call, command_line, read_lines, refusal, spawn, write_lines
 
 
@@ -128,7 +127,7 @@ def test_a_model_that_cannot_fit_is_refused(toy, tmp_path, monkeypatch, limit):
     if "ulimit" in limit:
         monkeypatch.setattr(resource, "getrlimit", lambda _: (7 * 10**8,) * 2)
     elif "container" in limit:
-        monkeypatch.setattr(memory, "cgroup_memory_limits", lambda *_: [10**8])
+        monkeypatch.setattr("sockeye_lite.core.memory_limit.cgroup_memory_limits", lambda *_: [10**8])
     else:
         monkeypatch.setattr(os, "sysconf", lambda _: 10**4)
     message = refusal(call("train", *toy.flags(tmp_path / "run", transformer_model_size=1024)))
