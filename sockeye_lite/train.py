@@ -27,6 +27,7 @@ from sockeye_lite.data_io import BaseParallelSampleIter, ParallelSampleIter
 from sockeye_lite.formats.base_file import base_checksum, require_base, split_base
 from sockeye_lite.formats.model_folder import describing_files
 from sockeye_lite.inference import Translator
+from sockeye_lite.inference.options import parse_generation
 from sockeye_lite.lr_scheduler import SCHEDULERS, LearningRateScheduler
 from sockeye_lite.model import ModelBundle, ModelConfig
 from sockeye_lite.model.bundle import originals_among
@@ -187,6 +188,8 @@ class _Run:
         adapt.require_parent(self._request)
         given = self._request.values()
         parent = None if self._state else load_parent(given.get("params"))
+        if parent:  # the child would inherit a setting with which it cannot translate
+            parse_generation(parent.generation, parent.generation_origin)
         self.plan = Plan.resolve(given, inherited_options(parent) if parent else self._stored.get("inherited", {}))
         if self._state:
             consistency.check_resumed_options(self._stored["options"], self.plan)

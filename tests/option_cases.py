@@ -147,6 +147,7 @@ CASES = {
     # Other commands
     "models": (["../in/model", "../in/model/params.00001"], {}),
     "model": ("../in/model/params.00001", {}),
+    "base_model": ("other/base", {"model": "../in/adapted", "format": "peft"}),
     "checkpoints": (1, {}),
     "checkpoint": (1, {}),
     "input": ("../in/a.src", {}),
@@ -163,6 +164,10 @@ CASES = {
         {**TWO_TABLES, "hypotheses": "../in/quoted.tsv", "references": "../in/quoted.tsv"},
     ),
     **{f"{command} source_lang": ("fra_Latn", MULTILINGUAL) for command in ("translate", "score")},
+    **{
+        f"export {name}": ("fra_Latn", {"model": FOLDER / "nllb", "format": "transformers"})
+        for name in ("source_lang", "target_lang")
+    },
     **{f"{command} target_lang": ("fra_Latn", MULTILINGUAL) for command in ("translate", "score")},
     "no_repeat_ngram_size": (1, {}),
     "chunk_size": (2, {}),

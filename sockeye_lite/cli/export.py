@@ -52,7 +52,7 @@ def _export(arguments: Arguments) -> None:
     elif prompt.given():
         model = prompted(model, prompt)
     if kind.keeps_generation:
-        search = SearchOptions.pick(parse_generation(model.generation, f"The generation settings of {options.model}"))
+        search = SearchOptions.pick(parse_generation(model.generation, model.generation_origin))
         require_known_ids(search, len(model.tokenizers.target_vocab))
     export_model(model, Path(values["output"]), writer)
     logger.info("Wrote %s.", options.output)

@@ -34,7 +34,7 @@ class ScoreOptions(ModelChoice, ParallelOptions):
 
     source: tuple[str, ...] = option((), "Source text. Several files add up.", aliases=("-s",), path=True, common=True)
     target: tuple[str, ...] = option((), "The translations to score.", aliases=("-t",), path=True, common=True)
-    parallel: tuple[str, ...] = option((), "Tab-separated files with both sides.", path=True, common=True)
+    parallel: tuple[str, ...] = option((), "Files with both sides, such as TSV or TMX.", path=True, common=True)
     source_factors: tuple[str, ...] = option(
         (), "Files with one feature per source word, unless words come as word|factor.", aliases=("-sf",), path=True
     )

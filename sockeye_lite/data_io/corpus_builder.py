@@ -43,7 +43,7 @@ class CorpusOptions(PromptOptions, ParallelOptions):
         (), "Source text, plain or compressed. Several corpora add up.", aliases=("-s",), path=True, common=True
     )
     target: tuple[str, ...] = option((), "Target text, line by line.", aliases=("-t",), path=True, common=True)
-    parallel: tuple[str, ...] = option((), "Tab-separated files with both sides.", path=True, common=True)
+    parallel: tuple[str, ...] = option((), "Files with both sides, such as TSV or TMX.", path=True, common=True)
     source_factors: tuple[str, ...] = option(
         (), "Files with one feature per source word, corpus after corpus.", aliases=("-sf",), path=True
     )

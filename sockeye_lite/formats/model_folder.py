@@ -53,7 +53,7 @@ class ModelFolder(ModelFormat):
         if base := base_checksum(weights):
             require_base(folder, base, stored.get(_BASE_KEY))
         tokenizers, originals = load_small_files(folder)
-        return ModelBundle(config, tokenizers, weights, generation, originals)
+        return ModelBundle(config, tokenizers, weights, generation, originals, f"{config_path}, under 'decoding'")
 
     def write(self, model: ModelBundle, folder: Path) -> None:
         for name, content in describing_files(model).items():

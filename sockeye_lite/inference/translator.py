@@ -6,12 +6,10 @@ import itertools
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sockeye_lite import constants as C
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath
 from sockeye_lite.core.options import Options, flag_of, options_by_name, parse_values, warn_of_idle_options
@@ -19,7 +17,6 @@ from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.batching import BatchOptions
 from sockeye_lite.data_io.validation_set import encode_pairs
 from sockeye_lite.formats import load_model
-from sockeye_lite.formats.params_folder import folder_of, has_config
 from sockeye_lite.inference.builtin_processors import builtin_processors, require_known_ids
 from sockeye_lite.inference.engine import Engine
 from sockeye_lite.inference.hypotheses import Hypothesis
@@ -65,7 +62,7 @@ class Translator:
                 "The models of an ensemble need the same target vocabulary, subwords and source factors, "
                 "and the same prefix and languages."
             )
-        self._stored, self._given = parse_generation(models[0].generation, "The model's generation settings"), values
+        self._stored, self._given = parse_generation(models[0].generation, models[0].generation_origin), values
         if self.num_source_factors:  # they belong to the words as they are written
             self._stored.pop("text_handling", None)
         self._options = SearchOptions.pick(override(self._stored, values))
@@ -108,8 +105,6 @@ class Translator:
             raise InputError(f"--checkpoints needs one number for each of the {len(folders)} models.")
         chosen: Sequence[int | None] = checkpoints or [None] * len(folders)
         models = [load_model(*each) for each in zip(folders, chosen, strict=True)]
-        if models:
-            parse_generation(models[0].generation, _generation_origin(Path(folders[0])))  # a bundle knows no file
         return cls(models, **options)
 
     def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
@@ -350,11 +345,6 @@ class Translator:
 
 def _whole_lines(first_line: int, count: int) -> list[Key]:
     return [(line, 0) for line in range(first_line, first_line + count)]
-
-
-def _generation_origin(path: Path) -> str:
-    folder = folder_of(path)
-    return f"{folder / C.CONFIG_NAME}, under 'decoding'" if has_config(folder) else f"The generation settings of {path}"
 
 
 def _can_be_ensembled(first: TokenizerSet, other: TokenizerSet) -> bool:

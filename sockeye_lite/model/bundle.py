@@ -23,6 +23,7 @@ class ModelBundle:
     generation: Mapping[str, Any] = field(default_factory=dict)  # its defaults for the search flags of translate
     # The small files of the model that this one descends from, by name, which an export back to its format needs.
     originals: Mapping[str, bytes] = field(default_factory=dict)
+    generation_origin: str = "The model's generation settings"  # where `generation` is stored, for messages
 
     def small_files(self) -> dict[str, bytes]:
         """Returns the tokenizers and the originals, as files of a model folder or a training state."""

@@ -1,4 +1,4 @@
-"""The values of the preset `adapt` that depend on the parent and on the data: its learning rate and its length."""
+"""The values of the preset `adapt` that depend on the parent and on the data: its step size and its length."""
 
 import dataclasses
 import logging
@@ -22,6 +22,9 @@ PRESET = "adapt"
 # Measured on a parent of width 128. Wider ones get 0.0004 at 512 and 0.0001 at 1,024, as is usual for T5 and BART.
 _RATE, _RATE_WIDTH, _RATE_EXPONENT = 0.003, 128, 1.5
 _LORA_RATE_FACTOR = 3
+# A large epsilon spares the weights that the new corpus hardly touches, so less is forgotten. In a wider parent, all
+# gradients are that small.
+_EPSILON, _EPSILON_MAX_WIDTH = 1e-4, 256
 # A corpus of 10,000 target tokens is trained on for this many epochs, and one of 500,000 for three.
 _EPOCHS, _EPOCHS_TOKENS, _EPOCHS_EXPONENT = 15, 10_000, 0.4
 _WARMUP_SHARE = 1 / 15
@@ -39,6 +42,7 @@ def fit(request: Request, plan: Plan, config: ModelConfig, data: RunData, per_ep
         return request, plan
     width = Network(config).decoder.width
     rate = _RATE * min(1, _RATE_WIDTH / width) ** _RATE_EXPONENT * (_LORA_RATE_FACTOR if plan.adapters.lora_rank else 1)
+    spares_weights = width <= _EPSILON_MAX_WIDTH and not plan.adapters.lora_rank
     tokens = sum(corpus.target_tokens for corpus in data.corpora[: -1 if plan.data.replay else None])
     fitted = math.ceil(_EPOCHS * (_EPOCHS_TOKENS / tokens) ** _EPOCHS_EXPONENT * per_epoch)
     given = run_length(plan, data, per_epoch).total
@@ -47,6 +51,7 @@ def fit(request: Request, plan: Plan, config: ModelConfig, data: RunData, per_ep
         PRESET,
         {
             "initial-learning-rate": f"{rate:.2g}",
+            "adam-epsilon": _EPSILON if spares_weights else None,
             "learning-rate-warmup": int(updates * _WARMUP_SHARE),
             "checkpoint-interval": max(1, math.ceil(updates / _CHECKPOINTS)),
             "max-updates": fitted if given is None else None,
@@ -54,7 +59,11 @@ def fit(request: Request, plan: Plan, config: ModelConfig, data: RunData, per_ep
     )
     values = request.values()
     plan = dataclasses.replace(
-        plan, rate=RateOptions.pick(values), limits=Limits.pick(values), validation=ValidationOptions.pick(values)
+        plan,
+        model=dataclasses.replace(plan.model, update_rule=type(plan.model.update_rule).pick(values)),
+        rate=RateOptions.pick(values),
+        limits=Limits.pick(values),
+        validation=ValidationOptions.pick(values),
     )
     logger.info(
         "Adapting a model of width %d to %s target tokens: %d updates (%.1f epochs) at a learning rate of %g.",

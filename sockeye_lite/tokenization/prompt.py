@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from sockeye_lite.core.options import Options, option
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.options import Options, flag_of, option
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,14 @@ class PromptOptions(Options):
     )
     source_lang: str | None = option(None, "The source language of a multilingual model, such as en.", fixed=True)
     target_lang: str | None = option(None, "The target language of a multilingual model, such as de.", fixed=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, value in self.given().items():
+            try:
+                value.encode()
+            except UnicodeError:
+                raise InputError(f"{flag_of(name)} is not valid UTF-8.") from None
 
     def given(self) -> dict[str, str]:
         """Returns those of the three values that are set."""

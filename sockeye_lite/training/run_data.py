@@ -54,7 +54,7 @@ class RunDataOptions(CorpusOptions):
         (), "Validation source text. Several files add up.", aliases=("-vs",), path=True, common=True
     )
     validation_target: tuple[str, ...] = option((), "Validation target text.", aliases=("-vt",), path=True, common=True)
-    validation_parallel: tuple[str, ...] = option((), "Tab-separated files with both sides.", path=True)
+    validation_parallel: tuple[str, ...] = option((), "Files with both sides, such as TSV or TMX.", path=True)
     validation_source_factors: tuple[str, ...] = option((), "Their factors.", aliases=("-vsf",), path=True)
     validation_split: int | None = option(
         None,
@@ -69,7 +69,7 @@ class RunDataOptions(CorpusOptions):
         (), "General text to mix in when fine-tuning: a source and a target file, or one with both.", path=True
     )
     replay_share: float = option(
-        0.5, "Its share of the target tokens.", minimum=0.01, maximum=0.99, needs="replay", fixed=True
+        0.67, "Its share of the target tokens.", minimum=0.01, maximum=0.99, needs="replay", fixed=True
     )
 
     def validation_text(self, pipes: Pipes | None = None) -> ParallelText | None:

@@ -76,7 +76,9 @@ def test_a_wider_parent_gets_a_lower_rate_and_adapters_a_higher_one(tune, tmp_pa
 
     narrow, with_adapters = rate("narrow"), rate("adapters", lora_rank=2)
     monkeypatch.setattr(adapt, "_RATE_WIDTH", 2)
+    monkeypatch.setattr(adapt, "_EPSILON_MAX_WIDTH", 2)
     assert rate("wide") < narrow < with_adapters
+    assert [recorded(tmp_path / name)["adam-epsilon"] for name in ("narrow", "adapters", "wide")] == [1e-4, 1e-8, 1e-8]
 
 
 def test_each_fold_of_a_cross_validation_is_fitted(tune, tmp_path, monkeypatch):

@@ -25,6 +25,7 @@ from sockeye_lite.planning.request import Request
 from sockeye_lite.recipes import configs
 from sockeye_lite.training import EXTENSIONS, OPTIMIZERS
 from tests.option_cases import BASES, CASES, DORMANT, POSITIONAL, REFUSED, TRAIN
+from tests.pretrained import FOLDER
 from tests.toy import SIZES, as_flags, call, isolate_plugins, metrics_of, reversal_pairs, write_lines
 
 DECLARED = {
@@ -81,6 +82,8 @@ def root(tmp_path_factory, toy, reverser):
     factors = {"source_factors": toy.target, "validation_source_factors": toy.val_target}
     toy.train(folder / "factored", **factors, source_factors_combine="sum", max_updates=0)
     call("prepare-data", "-s", folder / "b.src", "-t", folder / "b.trg", "-o", folder / "prepared")
+    text = ("-s", folder / "a.src", "-t", folder / "a.trg")
+    call("train", *text, "--params", FOLDER / "t5", "--lora-rank", 2, "--max-updates", 0, "-o", folder / "adapted")
     return folder.parent
 
 

@@ -28,7 +28,13 @@ def test_training_with_a_prefix_equals_training_on_prefixed_files(toy, tmp_path,
     assert Translator.load(tmp_path / "flag", source_prefix="", threads=1).score(lines, targets) != wanted
     assert load_model(tmp_path / "flag").tokenizers.prompt.source_lang == "en"
     assert "--source-prefix was" in refusal(
-        call("train", *toy.flags(tmp_path / "flag", subwords=subwords, source_lang="en", source_prefix="x"))
+        call("train", *toy.flags(tmp_path / "flag", subwords=subwords, source_prefix="x", source_lang="en"))
+    )
+
+
+def test_a_prefix_of_invalid_bytes_is_refused():
+    assert "--source-prefix is not valid UTF-8" in refusal(
+        call("translate", "-m", FOLDER / "t5", "--source-prefix", "\udcff")
     )
 
 

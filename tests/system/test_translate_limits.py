@@ -68,6 +68,8 @@ def test_a_bad_stored_setting_is_traced_to_its_file(reverser, tmp_path, setting,
     config.write_text(config.read_text().replace("beam_size: 5", setting))
     message = refusal(call("translate", "-m", config.parent / "params.best", "-i", config))
     assert f"{config}, under 'decoding'" in message and cause in message
+    training = ("-s", config, "-t", config, "-o", tmp_path / "child", "--params", config.parent)
+    assert f"{config}, under 'decoding'" in refusal(call("train", *training))
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,8 @@ class HuggingFaceFolder(ModelFormat):
         values |= _vocab_sizes(rows) | {"max_seq_len": _max_lengths(config, tokenizers), "length_ratio": LENGTH_RATIO}
         generation = _generation(settings, str(folder / settings_name), tokenizers)
         generation |= {"text_handling": True} if _only_translates(config, tokenizers) else {}
-        return ModelBundle(ModelConfig.imported(values, config.origin), tokenizers, weights, generation, files)
+        spec = ModelConfig.imported(values, config.origin)
+        return ModelBundle(spec, tokenizers, weights, generation, files, str(folder / settings_name))
 
     def write(self, model: ModelBundle, folder: Path) -> None:
         write_folder(model, folder)

@@ -41,8 +41,7 @@ class PretrainedOptions(TextOptions):
 
     params: str | None = option(
         None,
-        "Start from a params file or a model: a folder of ours, Sockeye, Hugging Face or Marian, an OPUS-MT zip, or "
-        "hf:ORG/NAME. A model's architecture, vocabularies and search settings become the defaults.",
+        "Start from a model folder, an OPUS-MT zip, hf:ORG/NAME or a params file. A model's settings are inherited.",
         aliases=("-p",),
         path=True,
         common=True,
