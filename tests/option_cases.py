@@ -165,7 +165,7 @@ CASES = {
     ),
     **{f"{command} source_lang": ("fra_Latn", MULTILINGUAL) for command in ("translate", "score")},
     **{
-        f"export {name}": ("fra_Latn", {"model": FOLDER / "nllb", "format": "transformers"})
+        f"export {name}": ("fra_Latn", {"model": FOLDER / "nllb", **languages("nllb")})
         for name in ("source_lang", "target_lang")
     },
     **{f"{command} target_lang": ("fra_Latn", MULTILINGUAL) for command in ("translate", "score")},

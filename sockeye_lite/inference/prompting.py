@@ -31,7 +31,7 @@ def _warn_of_idle_options(options: PromptOptions, stored: TokenizerSet, tokenize
         given, own = getattr(options, name), getattr(stored.prompt, name)
         if given and not used and not (own and subtags(own)[0] == subtags(given)[0]):
             reason = f"was trained for {own}" if own else "has no language codes"
-            logger.warning("%s %s has no effect: the model %s.", flag_of(name), given, reason)
+            logger.warning("%s %s has no effect on the translation: the model %s.", flag_of(name), given, reason)
     tokens = tokenizers.source.tokenize(options.source_prefix or "")
     if tokenizers.source.special.unk in tokenizers.source_vocab.encode(tokens):
         logger.warning("The model does not know all tokens of --source-prefix '%s'.", options.source_prefix)

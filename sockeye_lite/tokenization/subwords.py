@@ -27,7 +27,7 @@ _WORDS_PER_PIECE = 20
 _NO_BREAK_SHARE = 0.01
 _BYTE_PIECES = tuple(f"<0x{byte:02X}>" for byte in range(256))
 _BYTES = {piece: bytes([byte]) for byte, piece in enumerate(_BYTE_PIECES)}
-_LEADING_TAG = re.compile(r"(<2[\w-]{1,20}>|>>[\w-]{1,20}<<) ")
+_TAG = re.compile(r"(?<!\S)(?:<[^\s<>]{1,21}>|>>[\w-]{1,20}<<)(?!\S)")  # a word such as <2de> or <PST>
 _MAX_TAGS = 1000
 
 
@@ -71,7 +71,7 @@ class SentencePieceTokenizer(Tokenizer):
     def learn(
         cls, subwords: Subwords, lines: Iterable[str], *, byte_fallback: bool = False, verbatim: bool = False
     ) -> Tokenizer:
-        """`byte_fallback` also keeps language tags whole. With `verbatim`, even a rare no-break space is kept."""
+        """`byte_fallback` also keeps tags whole. With `verbatim`, even a rare no-break space is kept."""
         tokenizer = cls(model=_train(subwords, _without_rare_spaces(_sample(lines), verbatim), byte_fallback))
         pieces = len(tokenizer.processor)
         note = f", which suits this text better than {subwords.size}" if pieces < subwords.size else ""
@@ -161,7 +161,7 @@ def _train(subwords: Subwords, sample: list[str], byte_fallback: bool) -> bytes:
     size = max(alphabet, min(subwords.size, alphabet + words // _WORDS_PER_PIECE))
     fallback: dict[str, Any] = {}
     if byte_fallback:
-        tags = Counter(WORD_START + tag[1] for tag in map(_LEADING_TAG.match, sample) if tag)
+        tags = Counter(WORD_START + tag for line in sample for tag in _TAG.findall(line))
         fallback = {"byte_fallback": True, "user_defined_symbols": [tag for tag, _ in tags.most_common(_MAX_TAGS)]}
     reserved = len(_BYTE_PIECES) + len(fallback["user_defined_symbols"]) if fallback else 0
     model = io.BytesIO()

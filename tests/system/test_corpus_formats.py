@@ -80,9 +80,10 @@ def test_cross_validation_reads_a_memory(toy, tmp_path):
     assert result.returncode == 0 and f"Pairs kept: {len(PAIRS)}" in result.stderr
 
 
-def test_features_are_tokens_in_training_and_translating_alike(toy, tmp_path):
+@pytest.mark.parametrize(("mark", "subwords"), [("", {}), ("▁", {"subwords": "char", "byte_fallback": True})])
+def test_features_are_tokens_in_training_and_translating_alike(toy, tmp_path, mark, subwords):
     table = write_lines(tmp_path / "verbs", ["walk\twalked\tV;PST", "walk\twalks\tV;PRS;3;SG"] * 20)
-    model = train(toy, tmp_path / "model", table, parallel_columns="1+3:2")
-    assert {"<V>", "<PST>", "<3>"} < set(load_model(model).tokenizers.source_vocab.entries)
+    model = train(toy, tmp_path / "model", table, parallel_columns="1+3:2", **subwords)
+    assert {f"{mark}<V>", f"{mark}<PST>", f"{mark}<3>"} < set(load_model(model).tokenizers.source_vocab.entries)
     flags = ["-i", table, "--input-column", "1+3", "--output-type", "json_with_attention", "--threads", 1]
-    assert '"<V>", "<PST>"' in call("translate", "-m", model, *flags).stdout
+    assert f'"{mark}<V>", "{mark}<PST>"' in call("translate", "-m", model, *flags).stdout
