@@ -151,7 +151,9 @@ def test_sockeyes_args_train_what_its_command_line_does(toy, tmp_path, monkeypat
     monkeypatch.chdir(toy.source.parent)
     for name, given in {"flags": flags.split(), "args": ["--config", FIXTURES / "args-1.18.106.yaml"]}.items():
         result = call("train", *given, "-o", tmp_path / name, "--threads", 1)
-        assert result.returncode == 0 and "warning" not in result.stderr, result.stderr
+        warnings = [line for line in result.stderr.splitlines() if "warning" in line]
+        assert result.returncode == 0 and len(warnings) == 1, result.stderr
+        assert "in the training data too" in warnings[0]  # the toy task has few distinct pairs
     assert outcome(tmp_path / "args") == outcome(tmp_path / "flags")
 
 
