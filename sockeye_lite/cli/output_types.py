@@ -1,7 +1,7 @@
 """The forms in which translate writes a result. Each takes one line per input, whatever the text holds."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from sockeye_lite.inference import Translation
 
@@ -17,7 +17,7 @@ def _each(form: Callable[[Translation], str]) -> OutputType:
 def _alignments(translation: Translation) -> str:
     """Returns source-target links: for each target token, the source token that it attends to most."""
     attention = translation.attention
-    links = [] if attention is None or not attention.size else attention.argmax(axis=1)
+    links: Iterable[int] = [] if attention is None or not attention.size else attention.argmax(axis=1)
     return " ".join(f"{source}-{target}" for target, source in enumerate(links))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[attr-defined]
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[attr-defined, unused-ignore]
 
 from sockeye_lite.core.aliases import keyword_aliases
 from sockeye_lite.core.backend import Symbol, extension_operator, load_extension, mx
