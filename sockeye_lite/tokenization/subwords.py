@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.core.seeds import generator
+from sockeye_lite.core.sampling import fixed_sample
 from sockeye_lite.tokenization.counting_vocab import CountingVocab
 from sockeye_lite.tokenization.fitted_model import NO_BREAK_SPACES, WORD_START, fit_model, stand_ins
 from sockeye_lite.tokenization.sentences import Sentences
@@ -187,13 +187,7 @@ def _train(subwords: Subwords, sample: list[str], byte_fallback: bool) -> bytes:
 
 def _sample(lines: Iterable[str]) -> list[str]:
     """Returns a fixed, uniform sample of the lines, so that memory does not follow the size of the corpus."""
-    random = generator(0, "subwords")
-    sample: list[str] = []
-    for seen, line in enumerate(lines):
-        place = seen if seen < SAMPLE_LINES else int(random.random() * (seen + 1))
-        if place < SAMPLE_LINES:
-            sample[place : place + 1] = [line[:1000]]
-    return sample
+    return fixed_sample((line[:1000] for line in lines), SAMPLE_LINES, "subwords")
 
 
 def _without_rare_spaces(sample: list[str], keep_all: bool) -> list[str]:

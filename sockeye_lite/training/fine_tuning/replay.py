@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 
-from sockeye_lite.core.seeds import generator
+from sockeye_lite.core.sampling import fixed_sample
 from sockeye_lite.data_io.corpus import Corpus
 from sockeye_lite.data_io.corpus_builder import CorpusOptions, corpus_in_memory
 from sockeye_lite.data_io.parallel_text import ParallelText
@@ -20,17 +20,12 @@ class ReplayText(ParallelText):
     pairs = MAX_PAIRS
 
     def __iter__(self) -> Iterator[TextChunk]:
-        random = generator(0, "replay")
-        sample: list[tuple[int, tuple[str, ...]]] = []
         rows = (
             row
             for chunk in super().__iter__()
             for row in zip(chunk.line_numbers, zip(*chunk.columns, strict=True), strict=True)
         )
-        for seen, row in enumerate(rows):
-            place = seen if seen < self.pairs else int(random.random() * (seen + 1))
-            if place < self.pairs:
-                sample[place : place + 1] = [row]
+        sample = fixed_sample(rows, self.pairs, "replay")
         for rows_of_chunk in in_chunks(sorted(sample), lambda row: sum(map(len, row[1]))):
             line_numbers, texts = zip(*rows_of_chunk, strict=True)
             yield TextChunk(str(self), line_numbers, [list(column) for column in zip(*texts, strict=True)])
