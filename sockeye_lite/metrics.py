@@ -80,6 +80,12 @@ def exact_match(hypotheses: Lines, *references: Lines) -> float:
     )
 
 
+def word_error(hypotheses: Lines, *references: Lines) -> float:
+    """Returns the percentage of lines that equal none of their references. In a lexicon, each line is a word."""
+    wrong = sum(words not in accepted for words, accepted in _with_references(hypotheses, references))
+    return 100 * wrong / len(hypotheses)
+
+
 def token_error_rate(hypotheses: Lines, *references: Lines) -> float:
     """Returns the edits per 100 reference tokens. Each line is compared with its nearest reference."""
     edits = tokens = 0
@@ -123,12 +129,15 @@ def _mean_over_lines(score: Callable[[Lines, Lines], float], hypotheses: Lines, 
 _OWN_METRICS: dict[str, Callable[..., float]] = {
     "exact-match": exact_match,
     "token-error-rate": token_error_rate,
+    "word-error": word_error,
+    "phone-error": token_error_rate,
     "rouge1": functools.partial(_mean_over_lines, functools.partial(rouge_n, order=1)),
     "rouge2": functools.partial(_mean_over_lines, functools.partial(rouge_n, order=2)),
     "rougel": functools.partial(_mean_over_lines, rouge_l),
 }
 TEXT_METRICS = ("bleu", "chrf", *_OWN_METRICS)
 DEFAULT_TEXT_METRICS = ("bleu", "chrf", "exact-match", "token-error-rate")
+LEXICON_METRICS = ("word-error", "phone-error")
 
 
 @dataclass(frozen=True)

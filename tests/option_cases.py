@@ -188,6 +188,7 @@ CASES = {
     "glossary": ("../in/terms.tsv", {}),
     "score_processors": ("nothing", {"plugin": "../in/plugin.py"}),
     "references": ("../in/b.src", {}),
+    "lexicon": ("../in/b.tsv", {"references": None}),
     "hypotheses": ("../in/b.src", {}),
     "strategy": ("last", {"count": 2}),
     "metric": ("bleu", {}),

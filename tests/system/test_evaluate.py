@@ -118,6 +118,17 @@ def test_metrics_chooses_the_measures(tmp_path):
     assert found == pytest.approx({"rougel": 50 * longest, "rouge1": 50 * 6 / 9, "rouge2": 50 * 2 / 8})
 
 
+def test_a_lexicon_counts_each_word_once_and_accepts_any_of_its_pronunciations(tmp_path):
+    rows = ["read\tr i d", "cat\tk a t", "", "read\tr e d", "often\to f t e n", "often\to f n", "a\te"]
+    lexicon = write_lines(tmp_path / "lexicon", rows)
+    output = write_lines(tmp_path / "output", ["r e d", "k a t s", "", "r e d", "o v n", "o v n", "e"])
+    # Two of four words are wrong, each by one edit. Their nearest pronunciations have 3, 3, 3 and 1 phones.
+    assert scores("--lexicon", lexicon, "-i", output) == {"word-error": 50, "phone-error": 20}
+    assert scores("--lexicon", lexicon, "-i", output, "--metrics", "exact-match") == {"exact-match": 50}
+    assert "not both" in refusal(call("evaluate", "--lexicon", lexicon, "-r", lexicon, "-i", output))
+    assert "column 2 is missing" in refusal(call("evaluate", "--lexicon", output, "-i", output))
+
+
 @given(st.text("abc", max_size=8), st.text("abc", max_size=8))
 def test_edit_distance_follows_its_definition(left, right):
     @functools.cache
