@@ -228,8 +228,10 @@ class NativeOperators(Operators):
         *,
         frozen: Collection[str] = (),
         weight_gradient: Symbol | None = None,
+        rivals: Symbol | None = None,
     ) -> tuple[Symbol, Symbol]:
         inputs = {"x": x, "weight": weight, "bias": bias, "labels": labels, "weight_gradient": weight_gradient}
+        inputs["rivals"] = None if rivals is None else mx.sym.BlockGrad(rivals)
         if weight_gradient is not None:
             frozen = {*frozen, "weight"}  # for the backward pass
         outputs = _node("output_loss", inputs, frozen=frozen, smoothing=smoothing, training=int(training))

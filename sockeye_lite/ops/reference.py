@@ -290,6 +290,7 @@ class Operators:
         *,
         frozen: Collection[str] = (),
         weight_gradient: Symbol | None = None,
+        rivals: Symbol | None = None,
     ) -> tuple[Symbol, Symbol]:
         """Returns the summed cross-entropy of an output layer on x (T, D), and scores without a gradient.
 
@@ -297,6 +298,8 @@ class Operators:
         The scores (T, 3) are the smoothed loss, -ln p(label), and 1 where no word outranks the label.
         `weight_gradient` is the memory of the weight's gradient, if the loss is the graph's result and nothing else in
         it reads the weight. The native operator then writes there at once, and keeps no matrix for the backward pass.
+        `rivals` (T, 1) serve a mixture, in which another part gives each label a weight of exp(rival) beside p(label).
+        The gradient of the label's term is then weighted by this layer's share of the two. No value changes.
         """
         logits = self.linear(x, weight, bias, words)
         label_logit, largest = mx.sym.pick(logits, labels, keepdims=True), _row_maxima(mx.sym.BlockGrad(logits))
@@ -307,6 +310,9 @@ class Operators:
         # The sum of a row's logits comes from the summed weights, which saves two passes over (T, V).
         logit_sum = self.linear(x, mx.sym.dot(ones, weight), None if bias is None else mx.sym.sum(bias), 1)
         loss = nll + smoothing / (words - 1) * (words * label_logit - logit_sum)
+        if rivals is not None:
+            yielded = label_weight(smoothing, words) * mx.sym.BlockGrad(mx.sym.sigmoid(rivals + nll))
+            loss = loss - yielded * (nll - mx.sym.BlockGrad(nll))
         return mx.sym.sum(loss), mx.sym.BlockGrad(mx.sym.concat(loss, nll, label_logit >= largest, dim=1))
 
     # Names that plugins of release 0.1 use.
@@ -315,6 +321,11 @@ class Operators:
     best_tokens = alias("top_k")
     best_and_watched = alias("top_k_and_eos")
     best_outputs = alias("output_top_k")
+
+
+def label_weight(smoothing: float, words: int) -> float:
+    """Returns the weight of -ln p(label) in a smoothed loss, beyond the weight that every word has."""
+    return 1 - smoothing - smoothing / (words - 1)
 
 
 def _adapted(x: Symbol, adapter: Adapter, outputs: int) -> Symbol:

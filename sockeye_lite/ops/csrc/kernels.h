@@ -126,7 +126,9 @@ void output_top_k(const OutputLayer&, int eos_id, const TopK&, float* eos_log_pr
 
 // Fills `scores` (T, 3) with the smoothed loss, -ln p(label) and whether the label ranks first.
 // Also fills `gradient`, unless absent, for the sum of the smoothed losses.
-void output_loss(const OutputLayer&, const int32_t* labels, float smoothing, View scores, const OutputLayer& gradient);
+// With `rivals` (T, 1), it weights the gradient of each label's term by p(label) / (p(label) + exp(rival)).
+void output_loss(const OutputLayer&, const int32_t* labels, View rivals, float smoothing, View scores,
+                 const OutputLayer& gradient);
 
 void scale(View x, float factor, View y);
 

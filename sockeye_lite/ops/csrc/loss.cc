@@ -14,9 +14,10 @@ constexpr int kBlockWords = 128;
 
 class Chunk {
  public:
-  Chunk(const OutputLayer& layer, const int32_t* labels, float smoothing)
+  Chunk(const OutputLayer& layer, const int32_t* labels, View rivals, float smoothing)
       : layer_(layer),
         labels_(labels),
+        rivals_(rivals),
         rows_(layer.x.rows),
         words_(layer.weight.rows),
         blocks_(divide_up(words_, kBlockWords)),
@@ -24,12 +25,13 @@ class Chunk {
         label_probability_(1 - smoothing - smoothing_probability_) {
     thread_local Scratch exponentials, statistics;
     exponentials_ = exponentials.matrix(blocks_ * rows_, kBlockWords);
-    const View all = statistics.matrix(3 * blocks_ + 2, rows_);
+    const View all = statistics.matrix(3 * blocks_ + 3, rows_);
     largest_ = all.row_slice(0, blocks_);
     totals_ = all.row_slice(blocks_, blocks_);
     logit_sums_ = all.row_slice(2 * blocks_, blocks_);
     label_logits_ = all[3 * blocks_];
     normalizers_ = all[3 * blocks_ + 1];
+    yielded_ = all[3 * blocks_ + 2];
   }
 
   void score(View scores) {
@@ -48,6 +50,7 @@ class Chunk {
             normalizers_[i] - label_probability_ * label_logits_[i] - smoothing_probability_ * logit_sum[lane];
         scores[i][1] = normalizers_[i] - label_logits_[i];
         scores[i][2] = label_logits_[i] >= largest[lane];
+        yielded_[i] = rivals_ ? label_probability_ / (1 + std::exp(-rivals_[i][0] - scores[i][1])) : 0;
       }
     });
   }
@@ -121,7 +124,7 @@ class Chunk {
     });
     const float smoothing_probability = smoothing_probability_;
     for (int i = 0; i < rows_; ++i) {
-      const float *from = exponentials_[block * rows_ + i], factor = factors[i];
+      const float *from = exponentials_[block * rows_ + i], factor = factors[i] * (1 - yielded_[i]);
       float* to = dlogits[i];
       for_each_vector(dlogits.columns, [&](int j, int lanes) {
         Vec value = load(from + j) * factor - smoothing_probability;
@@ -129,30 +132,33 @@ class Chunk {
         if (dbias) store(dbias + j, load(dbias + j, lanes) + value, lanes);
       });
       if (labels_[i] / kBlockWords == block) {
-        to[labels_[i] % kBlockWords] -= label_probability_;
-        if (dbias) dbias[labels_[i] % kBlockWords] -= label_probability_;
+        to[labels_[i] % kBlockWords] -= label_probability_ - yielded_[i];
+        if (dbias) dbias[labels_[i] % kBlockWords] -= label_probability_ - yielded_[i];
       }
     }
   }
 
   const OutputLayer layer_;
   const int32_t* labels_;
+  const View rivals_;
   const int rows_, words_, blocks_;
   const float smoothing_probability_;  // what the target distribution gives every word
   const float label_probability_;      // what it gives the label in addition
   View exponentials_;
   View largest_, totals_, logit_sums_;  // (blocks, rows)
   float *label_logits_, *normalizers_;
+  float* yielded_;  // how much of `label_probability_` each row leaves to its rival
 };
 
 }  // namespace
 
-void output_loss(const OutputLayer& layer, const int32_t* labels, float smoothing, View scores,
+void output_loss(const OutputLayer& layer, const int32_t* labels, View rivals, float smoothing, View scores,
                  const OutputLayer& gradient) {
   // Chunks of equal size, because a small last one would still stream all the weights.
   const int size = divide_up(layer.x.rows, divide_up(layer.x.rows, kChunkRows));
   for (int row = 0; row < layer.x.rows; row += size) {
-    Chunk chunk({layer.x.row_slice(row, size), layer.weight, layer.bias}, labels + row, smoothing);
+    Chunk chunk({layer.x.row_slice(row, size), layer.weight, layer.bias}, labels + row,
+                rivals.row_slice(row, size), smoothing);
     chunk.score(scores.row_slice(row, size));
     if (gradient.x) chunk.backpropagate({gradient.x.row_slice(row, size), gradient.weight, gradient.bias}, row > 0);
   }

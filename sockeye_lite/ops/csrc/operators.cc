@@ -258,7 +258,7 @@ struct OutputLossOp : Operator {
     require(std::all_of(labels, labels + scores.rows, [&](int id) { return id >= 0 && id < weight.rows; }),
             "output layer: a label lies outside the vocabulary");
     const View dweight = t.in("weight_gradient") ? t.in("weight_gradient") : gradient(t, "weight");
-    output_loss({t.in("x"), weight, t.in("bias")}, labels, t.real("smoothing"), scores,
+    output_loss({t.in("x"), weight, t.in("bias")}, labels, t.in("rivals"), t.real("smoothing"), scores,
                 {gradient(t, "x"), dweight, gradient(t, "bias")});
     double total = 0;
     for (int row = 0; row < scores.rows; ++row) total += scores[row][0];

@@ -166,6 +166,16 @@ def test_output_loss(native, rows, words, smoothing):
     assert_twins(native, build, normal(x=(rows, 24), weight=(words, 24), bias=words), labels=labels)
 
 
+def test_output_loss_with_rivals(native):
+    def build(ops, x, weight, bias):
+        return ops.output_loss(x, weight, bias, mx.sym.var("labels"), 391, 0.1, True, rivals=mx.sym.var("rivals"))[0]
+
+    random = np.random.default_rng(2)
+    rivals = np.vstack([random.normal(-10, 5, (598, 1)), [[1e9], [-1e9]]]).astype(np.float32)
+    labels = random.integers(391, size=600, dtype=np.int32)
+    assert_twins(native, build, normal(x=(600, 24), weight=(391, 24), bias=391), labels=labels, rivals=rivals)
+
+
 def test_an_output_layer_without_a_bias_equals_one_with_zeros(native):
     x, weight, labels = map(mx.sym.var, ("x", "weight", "labels"))
     values = normal(x=(300, 24), weight=(391, 24))
