@@ -205,6 +205,7 @@ class _Run:
             parent=parent.tokenizers if parent else None,
             extend=plan.model.pretrained.extend_vocab,
             recipe=self._stored.get("data_recipe"),
+            copying=plan.architecture.copy,
         )
         if parent:
             require_parent_tokens(parent.tokenizers, data.tokenizers)

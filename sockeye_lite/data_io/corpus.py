@@ -13,6 +13,7 @@ from sockeye_lite.core.aliases import alias, keyword_aliases
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.seeds import generator
 from sockeye_lite.data_io.pairs import Pairs
+from sockeye_lite.data_io.spellings import Spellings
 from sockeye_lite.tokenization.sentences import Sentences
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
@@ -35,6 +36,7 @@ class Corpus:
     max_lengths: tuple[int, int]
     length_ratio: tuple[float, float]
     held_out: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    spellings: Spellings = field(default_factory=Spellings)
 
     codec = alias("tokenizers")
 
@@ -103,7 +105,14 @@ class Corpus:
         parts = self._read_blocks(number, number + 1)
         if zlib.crc32(b"".join(parts)) != self.index[number, 3]:
             raise InputError(f"{self.name} is damaged near pair {number * BLOCK_PAIRS + 1}. Prepare the data again.")
-        return self._as_pairs(parts)
+        return self._with_spellings(self._as_pairs(parts), number)
+
+    def _with_spellings(self, pairs: Pairs, block: int) -> Pairs:
+        source = np.flatnonzero(pairs.source.ids[:, 0] == self.tokenizers.source.special.unk)
+        target = np.flatnonzero(pairs.target.ids[:, 0] == self.tokenizers.target.special.unk)
+        if texts := self.spellings.of_block(block, (len(source), len(target))):
+            return Pairs(pairs.source.spelled(source, texts[0]), pairs.target.spelled(target, texts[1]))
+        return pairs
 
     def _read_blocks(self, first: int, end: int) -> list[bytes]:
         return [_read(self.buffers[name], *self.index[[first, end], i]) for i, name in enumerate(ARRAY_NAMES)]

@@ -21,6 +21,7 @@ from sockeye_lite.data_io.corpus import ARRAY_NAMES, BLOCK_PAIRS, LENGTHS, SOURC
 from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths
 from sockeye_lite.data_io.pipes import Pipes
 from sockeye_lite.data_io.readers.reader import ParallelOptions
+from sockeye_lite.data_io.spellings import SPELLINGS, Spellings, spellings_line
 from sockeye_lite.data_io.statistics import CorpusStatistics
 from sockeye_lite.data_io.text_chunk import TextChunk
 from sockeye_lite.data_io.unknown_tokens import require_known_script, warn_of_rare_tokens, warn_of_unknown_tokens
@@ -33,6 +34,8 @@ from sockeye_lite.tokenization.vocab import Vocab
 from sockeye_lite.tokenization.words import WordTokenizer
 
 logger = logging.getLogger(__name__)
+
+FILE_NAMES = (*ARRAY_NAMES, SPELLINGS)  # what `encode_text` writes
 
 
 @dataclass(frozen=True)
@@ -120,10 +123,11 @@ def corpus_in_memory(
     again: bool = False,
 ) -> Corpus:
     """Reads and encodes a text. The arguments are those of `encode_text`."""
-    files = {name: io.BytesIO() for name in ARRAY_NAMES}
+    files = {name: io.BytesIO() for name in FILE_NAMES}
     encoded = encode_text(text, options, files, tokenizers, extend=extend, again=again, in_memory=True)
     buffers = {name: file.getvalue() for name, file in files.items()}
-    return Corpus(str(text), encoded.tokenizers, buffers, encoded.index, options.max_seq_len, encoded.length_ratio)
+    corpus = Corpus(str(text), encoded.tokenizers, buffers, encoded.index, options.max_seq_len, encoded.length_ratio)
+    return replace(corpus, spellings=Spellings(buffers[SPELLINGS]))
 
 
 def encode_text(
@@ -171,7 +175,14 @@ def encode_text(
         warn_of_unknown_tokens(f"The {side} of the training data", counter, vocab, advice)
         if not (tokenizers or options.source_vocab or options.target_vocab):
             warn_of_rare_tokens(f"The {side} of the training data", counter)
-    return Encoded(initial.with_vocabs(vocabs), _rewrite(files, [source, *factors], [target]), statistics.length_ratio)
+    unknown = [_unknown_tokens(*side) for side in zip(counts, (source, target), vocabs, strict=False)]
+    index = _rewrite(files, [source, *factors], [target], unknown)
+    return Encoded(initial.with_vocabs(vocabs), index, statistics.length_ratio)
+
+
+def _unknown_tokens(counts: Counter[str], table: np.ndarray, vocab: Vocab) -> np.ndarray:
+    """Returns for each provisional id its token if `vocab` lacks it, or else None."""
+    return np.where(table == vocab.special.unk, np.array(list(counts), object), np.array(None))
 
 
 def _may_lack_characters(tokenizer: Tokenizer) -> bool:
@@ -290,24 +301,30 @@ def _log_vocabs(vocabs: list[Vocab], counts: list[Counter[str]], tables: list[np
 
 
 def _rewrite(
-    files: Mapping[str, BinaryIO], source_tables: list[np.ndarray], target_tables: list[np.ndarray]
+    files: Mapping[str, BinaryIO],
+    source_tables: list[np.ndarray],
+    target_tables: list[np.ndarray],
+    unknown: list[np.ndarray],
 ) -> np.ndarray:
-    """Puts the final ids in place, block by block, and returns the corpus's index."""
+    """Puts the final ids in place, block by block, and returns the corpus's index. The `unknown` tokens are kept."""
+    is_unknown = [np.not_equal(each, np.array(None)) for each in unknown]
 
-    def rewrite_next(file: BinaryIO, tokens: int, tables: list[np.ndarray]) -> bytes:
+    def rewrite_next(file: BinaryIO, tokens: int, tables: list[np.ndarray], side: int) -> tuple[bytes, list[str]]:
         provisional = np.frombuffer(file.read(4 * tokens * len(tables)), "<i4").reshape(tokens, len(tables))
         final = np.stack([table[provisional[:, column]] for column, table in enumerate(tables)], axis=1).tobytes()
         file.seek(-len(final), io.SEEK_CUR)
         file.write(final)
-        return final
+        words = provisional[:, 0]
+        return final, unknown[side][words[is_unknown[side][words]]].tolist()
 
     for file in files.values():
         file.seek(0)
     index = [[0, 0, 0, 0]]
     while lengths := files[LENGTHS].read(8 * BLOCK_PAIRS):
         source_tokens, target_tokens = np.frombuffer(lengths, "<i4").reshape(-1, 2).sum(axis=0).tolist()
-        source = rewrite_next(files[SOURCE_IDS], source_tokens, source_tables)
-        target = rewrite_next(files[TARGET_IDS], target_tokens, target_tables)
+        source, source_unknown = rewrite_next(files[SOURCE_IDS], source_tokens, source_tables, 0)
+        target, target_unknown = rewrite_next(files[TARGET_IDS], target_tokens, target_tables, 1)
+        files[SPELLINGS].write(spellings_line(len(index) - 1, source_unknown, target_unknown))
         index[-1][3] = zlib.crc32(source + target + lengths)
         index.append([*(files[name].tell() for name in ARRAY_NAMES), 0])
     return np.array(index, "<i8")

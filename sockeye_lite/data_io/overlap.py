@@ -1,5 +1,7 @@
 """Finds the pairs of a corpus that equal one of a few other pairs, such as those for validation."""
 
+import zlib
+
 import numpy as np
 
 from sockeye_lite.data_io.corpus import BLOCK_PAIRS, Corpus
@@ -11,7 +13,7 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def pair_hashes(pairs: Pairs) -> np.ndarray:
-    """Returns a 64-bit hash of each pair's words, (pairs,). Source factors do not count."""
+    """Returns a 64-bit hash of each pair's words, (pairs,). Spellings count, and source factors do not."""
     hashes: np.ndarray = _mix(_hashes(pairs.source)) + _hashes(pairs.target)
     return hashes
 
@@ -23,7 +25,8 @@ def find_copies(corpus: Corpus, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
     for first in range(0, corpus.blocks, _BLOCKS_AT_ONCE):
         part = corpus.stored_blocks(first, min(first + _BLOCKS_AT_ONCE, corpus.blocks))
         similar = np.flatnonzero(_are_among(_outlines(part), outlines))
-        found = pair_hashes(part.take(similar))
+        spelled = corpus.spellings and len(similar)
+        found = pair_hashes(corpus.take(first * BLOCK_PAIRS + similar) if spelled else part.take(similar))
         equal = _are_among(found, wanted)
         numbers.append(first * BLOCK_PAIRS + similar[equal])
         hashes.append(found[equal])
@@ -47,6 +50,10 @@ def _outlines(pairs: Pairs) -> np.ndarray:
 def _hashes(side: Sentences) -> np.ndarray:
     positions = np.arange(len(side.ids)) - side.starts.repeat(side.lengths)
     terms = _mix(((positions + 1) << 32 | side.ids[:, 0]).astype(np.uint64))
+    if side.spellings is not None:
+        rows = np.flatnonzero(side.spellings)
+        checksums = [zlib.crc32(text.encode(errors="surrogatepass")) for text in side.spellings[rows]]
+        terms[rows] = _mix(terms[rows] + np.array(checksums, np.uint64))
     sums = np.concatenate([np.zeros(1, np.uint64), terms.cumsum()])
     hashes: np.ndarray = sums[side.starts + side.lengths] - sums[side.starts]
     return hashes

@@ -15,9 +15,10 @@ from sockeye_lite.core import files, safe_yaml
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.data_io.corpus import ARRAY_NAMES, Corpus
-from sockeye_lite.data_io.corpus_builder import CorpusOptions, encode_text
+from sockeye_lite.data_io.corpus_builder import FILE_NAMES, CorpusOptions, encode_text
 from sockeye_lite.data_io.parallel_text import warn_of_idle_table_flags
 from sockeye_lite.data_io.pipes import Pipes
+from sockeye_lite.data_io.spellings import SPELLINGS, Spellings
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
 FORMAT = 2
@@ -26,6 +27,7 @@ _UNFINISHED_NAME = _SUMMARY_NAME + files.PARTIAL_SUFFIX  # marks an interrupted 
 _INDEX_NAME = "index"
 _OWN_NAMES = re.compile(
     r"data\.yaml\.partial|index|lengths|(source|target)\.ids|tokenizers\.json|vocab\..+\.json|subwords\..+\.model"
+    f"|{SPELLINGS}"
 )
 
 
@@ -54,15 +56,17 @@ def prepare(
         files.remove(folder / name)
     try:
         with files.writing(folder), contextlib.ExitStack() as stack:
-            arrays = {name: stack.enter_context(open(folder / name, "w+b")) for name in ARRAY_NAMES}
+            arrays = {name: stack.enter_context(open(folder / name, "w+b")) for name in FILE_NAMES}
             encoded = encode_text(text, options, arrays, tokenizers, extend=extend)
             for array in arrays.values():
                 array.flush()
                 os.fsync(array.fileno())
     except InputError:
-        for name in (*ARRAY_NAMES, _UNFINISHED_NAME):
+        for name in (*FILE_NAMES, _UNFINISHED_NAME):
             files.remove(folder / name)
         raise
+    if not (folder / SPELLINGS).stat().st_size:
+        files.remove(folder / SPELLINGS)
     for name, content in {_INDEX_NAME: encoded.index.tobytes(), **encoded.tokenizers.to_files()}.items():
         files.write_flushed(folder / name, content)
     checksum = _checksum(encoded.index.tobytes(), encoded.tokenizers, FORMAT)
@@ -80,7 +84,11 @@ def open_prepared(folder: Path) -> Corpus:
         )
     index = np.frombuffer(index_bytes, "<i8").reshape(-1, 4)
     buffers = {name: _map(folder / name, size) for name, size in zip(ARRAY_NAMES, index[-1], strict=False)}
-    return Corpus(str(folder), tokenizers, buffers, index, summary.max_seq_len, summary.length_ratio)
+    path = folder / SPELLINGS
+    spellings = Spellings(_map(path, max(1, path.stat().st_size)), str(path)) if path.exists() else Spellings()
+    return Corpus(
+        str(folder), tokenizers, buffers, index, summary.max_seq_len, summary.length_ratio, spellings=spellings
+    )
 
 
 def _read_summary(folder: Path) -> _Summary:

@@ -48,8 +48,10 @@ def split_off(
     logger.info("Validation data: %d pairs%s, held out of the training data.", len(held), note)
 
     pairs, tokenizers = first.take(held), first.tokenizers
-    sources = [tokenizers.decode_source(pairs.source.words(number)) for number in range(len(pairs))]
-    references = [tokenizers.decode_target(pairs.target.words(number)) for number in range(len(pairs))]
+    sources, references = (
+        [tokenizer.detokenize(side.tokens(number, tokenizer.vocab.decode)) for number in range(len(pairs))]
+        for side, tokenizer in ((pairs.source, tokenizers.source), (pairs.target, tokenizers.target))
+    )
     # A word that the vocabulary lost must not count as matched by the model's own <unk>.
     references = [line.replace(tokenizers.target_vocab.unk_token, "\ufffd") for line in references]
     return rest, ValidationSet(pairs, sources, references), split

@@ -31,6 +31,8 @@ WRITABLE_FORMATS = _WritableFormats()
 
 def export_model(model: ModelBundle, output: Path, writer: ModelFormat) -> None:
     """Writes a model with `writer`. `output` is a new or empty folder, or a new file with the format's suffix."""
+    if model.config.options.copy and not writer.keeps_pointer:
+        raise InputError(f"The format {FORMATS.name_of(type(writer))} has no place for the pointer of a --copy model.")
     with files.reading(output):
         is_file = output.suffix.lower() == writer.suffix and not output.is_dir()
         if is_file and os.path.lexists(output):

@@ -17,6 +17,7 @@ class ModelFormat:
     # If it writes a single file: that file's suffix. An output with this suffix names the file, not a folder for it.
     suffix: ClassVar[str | None] = None
     keeps_adapters: ClassVar[bool] = False  # `write` gets a model's adapters unmerged
+    keeps_pointer: ClassVar[bool] = False  # it can hold a model that was trained with --copy
     keeps_generation: ClassVar[bool] = False  # it writes the defaults of the search, so they are checked first
     keeps_languages: ClassVar[bool] = False  # it names the languages even of a model without language codes
     source: Path | None = None  # where sockeye-lite-export read the model that it writes

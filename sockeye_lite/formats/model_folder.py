@@ -27,7 +27,7 @@ _BASE_KEY = "base"
 @FORMATS.register("sockeye-lite")
 class ModelFolder(ModelFormat):
     main_file = C.CONFIG_NAME
-    keeps_generation = keeps_languages = True
+    keeps_generation = keeps_languages = keeps_pointer = True
 
     def recognizes(self, path: Path) -> bool:
         return has_config(folder_of(path))

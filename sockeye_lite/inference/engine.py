@@ -10,11 +10,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from sockeye_lite.core.errors import RunError
+from sockeye_lite.core.errors import InputError, RunError
 from sockeye_lite.core.seeds import derive_seed
 from sockeye_lite.core.workers import DeviceOptions, Workers
 from sockeye_lite.data_io.batching import BatchOptions, by_length
 from sockeye_lite.data_io.pairs import Pairs
+from sockeye_lite.inference.copying import CopyingDecoder
 from sockeye_lite.inference.hypotheses import Hypothesis
 from sockeye_lite.inference.incremental import IncrementalDecoder
 from sockeye_lite.inference.options import UNLIMITED, SearchOptions
@@ -38,6 +39,9 @@ class Engine:
     """Holds one model or an ensemble. Any number of threads may call it at once."""
 
     def __init__(self, models: Sequence[ModelBundle], devices: DeviceOptions) -> None:
+        self.copies = models[0].config.options.copy
+        if any(model.config.options.copy != self.copies for model in models):
+            raise InputError("Either all models of an ensemble are trained with --copy, or none.")
         contexts = devices.contexts()
         operators = choose_operators(devices.kernels, contexts[0])
         networks = [Network(model.config, operators) for model in models]
@@ -93,7 +97,7 @@ class Engine:
         def decode_batch(batch: np.ndarray) -> list[list[Hypothesis]]:
             seeds = [derive_seed(options.seed, keys[number]) for number in batch] if options.sample is not None else []
             with self._replicas() as replicas:
-                decoder = IncrementalDecoder(
+                decoder = (CopyingDecoder if self.copies else IncrementalDecoder)(
                     replicas,
                     [each.source(source.take(batch)) for each, source in zip(self._collators, sources, strict=True)],
                     self._collators[0].target_special,
@@ -102,7 +106,8 @@ class Engine:
                     aligned=aligned,
                     excluded=excluded,
                 )
-                return search(decoder, processors, self._max_output_lengths(lengths[batch], options), options, seeds)
+                limits = self._max_output_lengths(lengths[batch], options)
+                return decoder.completed(search(decoder, processors, limits, options, seeds))
 
         return self._in_order(decode_batch, batches)
 

@@ -1,6 +1,7 @@
 """Hypotheses during and after a search. Shapes: H active hypotheses, S the sentences that still have any."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -33,3 +34,4 @@ class Hypothesis:
     length: int  # for the length penalty: with </s>, unless the limit cut the hypothesis off
     nll: float  # -ln p, with </s>
     alignment: np.ndarray | None  # attention weights, (len(ids), at least the source's length)
+    copied: Mapping[int, str] = field(default_factory=dict)  # the tokens of the ids beyond the vocabulary

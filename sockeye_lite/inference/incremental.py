@@ -11,9 +11,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from sockeye_lite.core.backend import NDArray, Symbol, mx
-from sockeye_lite.inference.hypotheses import ActiveHypotheses
+from sockeye_lite.inference.hypotheses import ActiveHypotheses, Hypothesis
 from sockeye_lite.model.collator import Feed
-from sockeye_lite.model.interfaces import Step
+from sockeye_lite.model.interfaces import Step, StepOutput
 from sockeye_lite.model.replica import Replica
 from sockeye_lite.ops import Packing, Rows
 from sockeye_lite.tokenization.vocab import SpecialIds
@@ -21,13 +21,15 @@ from sockeye_lite.tokenization.vocab import SpecialIds
 _EXCLUDED_LOGIT = -1e9
 
 
-class _Member:
+class Member:
     """One model's encoder output and decoder state for a batch."""
 
-    def __init__(self, replica: Replica, source: Feed, eos_id: int, aligned: bool, offsets: np.ndarray | None) -> None:
+    def __init__(
+        self, replica: Replica, source: Feed, special: SpecialIds, aligned: bool, offsets: np.ndarray | None
+    ) -> None:
         """`offsets` (V,) are added to the logits."""
         self._offsets = offsets
-        self._replica, self._network, self._eos_id, self._aligned = replica, replica.network, eos_id, aligned
+        self._replica, self._network, self._eos_id, self._aligned = replica, replica.network, special.eos, aligned
         self._source: Packing = source["source"]
         self._active_source = self._source
         self._longest = self._network.unrolled_lengths(source)[0]
@@ -36,9 +38,15 @@ class _Member:
 
     def step(self, active: ActiveHypotheses, top_k: int | None = None) -> list[NDArray]:
         """Returns the next token's logits (H, V) or, with `top_k`, the results of `Logits.top_k`."""
+        key, build = ("step", self._aligned, self._offsets is None, top_k), functools.partial(self._build_step, top_k)
+        scores, self._state, alignment = self._replica.run_groups(key, build, self._feed(active))
+        self.alignment = alignment[0].asnumpy() if alignment else None
+        return scores
+
+    def _feed(self, active: ActiveHypotheses) -> Feed:
         if len(active.sentences) < len(self._active_source.lengths):
             self._active_source = self._source.select(active.sentences)
-        feed: Feed = {
+        return {
             "source": self._active_source,
             "hypotheses": Packing(active.counts, step=active.length),
             "parents": active.parents.astype(np.int32),
@@ -48,36 +56,40 @@ class _Member:
             **{f"constant.{number}": array for number, array in enumerate(self._constants)},
             **{f"state.{number}": array for number, array in enumerate(self._state)},
         }
-        key, build = ("step", self._aligned, self._offsets is None, top_k), functools.partial(self._build_step, top_k)
-        scores, self._state, alignment = self._replica.run_groups(key, build, feed)
-        self.alignment = alignment[0].asnumpy() if alignment else None
-        return scores
 
     def _build_start(self) -> Sequence[list[Symbol]]:
         source = Rows("source", longest=self._longest)
-        return self._network.decoder.start(self._network.encode(source), source)
+        memory = self._network.encode(source)
+        constants, state = self._network.decoder.start(memory, source)
+        return [*constants, *self._more_constants(memory)], state
+
+    def _more_constants(self, memory: Symbol) -> list[Symbol]:
+        return []
 
     def _build_step(self, top_k: int | None) -> Sequence[list[Symbol]]:
         var = mx.sym.var
         step = Step(Rows("source"), Rows("hypotheses"), var("parents"), var("position"), self._aligned)
-        output = self._network.decoder.step(
-            self._network.embed_target(var("last_ids"), step.hypotheses),
-            [var(f"constant.{number}") for number in range(len(self._constants))],
-            [var(f"state.{number}") for number in range(len(self._state))],
-            step,
-        )
+        constants = [var(f"constant.{number}") for number in range(len(self._constants))]
+        embedded = self._network.embed_target(var("last_ids"), step.hypotheses)
+        scores, output = self._decode(embedded, constants, step, top_k)
+        return scores, output.state, [] if output.alignment is None else [output.alignment]
+
+    def _decode(
+        self, embedded: Symbol, constants: list[Symbol], step: Step, top_k: int | None
+    ) -> tuple[list[Symbol], StepOutput]:
+        """Returns the scores that `step` returns, and the decoder's output."""
+        state = [mx.sym.var(f"state.{number}") for number in range(len(self._state))]
+        output = self._network.decoder.step(embedded, constants, state, step)
         logits = self._network.head(output.hidden)
         if self._offsets is not None:
-            logits = dataclasses.replace(logits, bias=logits.bias + var("logit_offsets"))
-        return (
-            logits.top_k(top_k, self._eos_id) if top_k else [logits.values()],
-            output.state,
-            [] if output.alignment is None else [output.alignment],
-        )
+            logits = dataclasses.replace(logits, bias=logits.bias + mx.sym.var("logit_offsets"))
+        return logits.top_k(top_k, self._eos_id) if top_k else [logits.values()], output
 
 
 class IncrementalDecoder:
     """Encodes a batch of sources once. Each call then scores the next token, and moves the decoder's state on."""
+
+    member_type = Member
 
     def __init__(
         self,
@@ -101,7 +113,10 @@ class IncrementalDecoder:
         if excluded:
             offsets = np.zeros(self.vocab_size, np.float32)
             offsets[list(excluded)] = _EXCLUDED_LOGIT
-        self._members = [_Member(*each, special.eos, aligned, offsets) for each in zip(replicas, sources, strict=True)]
+        self._members = [
+            self.member_type(*each, special, aligned, offsets) for each in zip(replicas, sources, strict=True)
+        ]
+        self._ranks_in_graph = len(replicas) == 1 and temperature == 1
 
     @property
     def alignment(self) -> np.ndarray | None:
@@ -114,7 +129,7 @@ class IncrementalDecoder:
         def build() -> Symbol:
             return mx.sym.Group(self._replica.network.ops.top_k_and_eos(mx.sym.var("logits"), k, self.special.eos))
 
-        if len(self._members) == 1 and self._temperature == 1:
+        if self._ranks_in_graph:
             results = self._members[0].step(active, k)
         else:
             results = self._replica.run(("top_k", k), build, {"logits": self._logits(active)})
@@ -130,6 +145,10 @@ class IncrementalDecoder:
         """Returns the logits of all tokens, (H, V)."""
         values: np.ndarray = self._logits(active).asnumpy()
         return values
+
+    def completed(self, results: list[list[Hypothesis]]) -> list[list[Hypothesis]]:
+        """Returns the results of a search, with anything that only the decoder knows of them."""
+        return results
 
     def _logits(self, active: ActiveHypotheses) -> NDArray:
         members = [member.step(active)[0] for member in self._members]

@@ -1,6 +1,7 @@
 """Score processors, which change the next token's log-probabilities at each step of a search.
 
 Shapes: H active hypotheses, C candidates for each, V vocabulary size.
+In a model that copies, the ids from V on stand for the tokens of a hypothesis's source that the vocabulary lacks.
 """
 
 from abc import ABC, abstractmethod

@@ -47,14 +47,14 @@ class Segments:
     def cut(self, lines: Sentences) -> Sentences:
         """Returns the segments of all lines."""
         if not any(self.prefix_lengths):
-            return Sentences(lines.ids, np.fromiter(itertools.chain.from_iterable(self.lengths), np.int32))
+            return lines.regrouped(slice(None), np.fromiter(itertools.chain.from_iterable(self.lengths), np.int32))
         rows = [
             [*range(first, first + prefix), *range(end - length, end)]
             for first, prefix, lengths in zip(lines.starts.tolist(), self.prefix_lengths, self.lengths, strict=True)
             for length, end in zip(lengths, (first + prefix + np.cumsum(lengths, dtype=int)).tolist(), strict=True)
         ]
         taken = Sentences.from_lists(rows)
-        return Sentences(lines.ids[taken.ids[:, 0]], taken.lengths)
+        return lines.regrouped(taken.ids[:, 0], taken.lengths)
 
 
 def _segment_lengths(tokens: Sequence[str], tokenizer: Tokenizer, limit: int) -> list[int]:

@@ -137,7 +137,7 @@ class Translator:
 
         if pipeline := self._pipeline(values):
             return pipeline.translate(columns[0], decode, search, attention, first_line)
-        if "characters" not in self._warned:
+        if "characters" not in self._warned and not self._engine.copies:
             self._warn_once("characters", self._alphabet.loss_warning(columns[0], first_line))
         return decode(columns[0], _whole_lines(first_line, len(columns[0])), attention, False)
 
@@ -201,8 +201,10 @@ class Translator:
             )
         )
         results, markers = [], len(self._tokenizers[0].frames()[0].before)
+        decode = self._tokenizers[0].source_vocab.decode
         for number, (line, prefix) in enumerate(zip(segments.lengths, segments.prefix_lengths, strict=True)):
-            source_tokens = self._tokenizers[0].source_vocab.decode(sources[0].words(number)[prefix:])
+            tokens = sources[0].tokens(number, decode) if self._engine.copies else decode(sources[0].words(number))
+            source_tokens = tokens[prefix:]
             ranks = list(zip(*itertools.islice(hypotheses, len(line)), strict=False)) or [()]
             joined = [self._join(parts, line, markers + prefix, source_tokens, search, attention) for parts in ranks]
             results.append(ranked(joined, search))
@@ -255,9 +257,10 @@ class Translator:
         """
         target, ids = self._tokenizers[0].target, np.array([each for part in parts for each in part.ids], int)
         hidden = {*target.special.never_generated, *[target.special.unk] * search.strip_unknown_words}
-        hidden |= {each for each in ids.tolist() if target.is_control(target.vocab.entries[each])}
+        known = ids[ids < len(target.vocab)].tolist()
+        hidden |= {each for each in known if target.is_control(target.vocab.entries[each])}
         if search.strip_sentinels and not any(map(SENTINEL.fullmatch, source_tokens)):
-            hidden |= {each for each in ids.tolist() if SENTINEL.fullmatch(target.vocab.entries[each])}
+            hidden |= {each for each in known if SENTINEL.fullmatch(target.vocab.entries[each])}
         forced = len(search.forced_tokens)
         shown = np.array(
             [place >= forced and each not in hidden for part in parts for place, each in enumerate(part.ids)], bool
@@ -268,7 +271,8 @@ class Translator:
             if weights is not None and part.alignment is not None:
                 weights[row : row + len(part.ids), column : column + length] = part.alignment[:, skipped:][:, :length]
             row, column = row + len(part.ids), column + length
-        tokens = target.vocab.decode(ids[shown].tolist())
+        written = (part.copied.get(each) or target.vocab.decode([each])[0] for part in parts for each in part.ids)
+        tokens = list(itertools.compress(written, shown))
         output_length = 1 + sum(part.length - 1 for part in parts)  # </s> counts once
         score = sum(part.nll for part in parts) / float(search.penalty(output_length))
         # A token of bytes marks no word's start, so the texts of such segments need a space between them.

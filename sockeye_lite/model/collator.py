@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.seeds import derive_seed
 from sockeye_lite.data_io.pairs import Pairs
 from sockeye_lite.model.config import ModelConfig
+from sockeye_lite.model.copy_ids import CopyIds
 from sockeye_lite.model.sampled_softmax import SampledVocab
 from sockeye_lite.ops import Packing
 from sockeye_lite.tokenization.sentences import Sentences
@@ -32,6 +34,10 @@ class Collator:
         self._source_eos = np.array([each.eos for each in (source, *factors)], np.int32)
         self._source_unk = np.array([each.unk for each in (source, *factors)], np.int32)
         self._source_with_eos = config.data.source_with_eos
+        if config.options.copy and not tokenizers:
+            raise InputError("--copy needs an iterator that knows its vocabularies.")
+        copies = config.options.copy and tokenizers
+        self._copy_ids = CopyIds(copies.source_vocab, copies.target_vocab) if copies else None
 
     @property
     def added_labels(self) -> list[int]:
@@ -50,7 +56,10 @@ class Collator:
         if frame.size:
             ids = _framed(Sentences(ids, lengths), frame.before, frame.after)[:, None]
         packing = Packing(lengths + frame.size, seed=derive_seed(seed, "source"), first_row=first_row)
-        return {"source": packing, **{f"source_ids.{number}": column for number, column in enumerate(ids.T)}}
+        feed: Feed = {"source": packing, **{f"source_ids.{number}": column for number, column in enumerate(ids.T)}}
+        if self._copy_ids:
+            feed["copyable"] = self._copy_ids.offered(source, ids[:, 0], packing, len(frame.before))
+        return feed
 
     def pairs(
         self,
@@ -67,17 +76,37 @@ class Collator:
         """
         inputs, target, first = (noised or batch).take(numbers), batch.target.take(numbers), int(numbers[0])
         source_row = batch.source.starts[first] + first * (self._source_with_eos + self._source_frame.size)
-        before, ending = self._target_frame.before, (self.target_special.eos, *self._target_frame.after)
-        labels, added = _framed(target, before, ending), len(before) + len(ending)
+        labels, added = self._labels(target), len(self.added_labels)
         feed = {
             **self.source(inputs.source, seed=seed, first_row=source_row),
             "target": Packing(target.lengths + added, seed=seed, first_row=batch.target.starts[first] + first * added),
-            "previous_ids": _framed(inputs.target, (self.target_special.bos, *before), ending[:-1]),
+            "previous_ids": self._previous_ids(inputs.target),
             "labels": labels,
         }
+        if self._copy_ids:
+            feed |= self._copy_inputs(batch.source.take(numbers), target, inputs.target, feed["target"].sentences)
         if sampled:
             feed.update(labels=sampled.index_of(labels), sampled_ids=sampled.ids, log_weights=sampled.log_weights)
         return feed
+
+    def _labels(self, target: Sentences) -> np.ndarray:
+        return _framed(target, self._target_frame.before, (self.target_special.eos, *self._target_frame.after))
+
+    def _previous_ids(self, target: Sentences) -> np.ndarray:
+        ending = (self.target_special.eos, *self._target_frame.after)
+        return _framed(target, (self.target_special.bos, *self._target_frame.before), ending[:-1])
+
+    def _copy_inputs(self, source: Sentences, target: Sentences, noised: Sentences, sentences: np.ndarray) -> Feed:
+        """Returns where in the source each label and each previous token stand, and which labels can be generated."""
+        copyable = self.source(source)["copyable"]
+        extended = copyable.extend(target, self.target_special.unk)
+        labels = self._labels(extended)
+        read = Sentences(np.where(noised.ids == target.ids, extended.ids, noised.ids), target.lengths)
+        return {
+            "copy_places": copyable.places(sentences, labels),
+            "copy_previous": copyable.shares(sentences, self._previous_ids(read)),
+            "copy_generable": (labels == self._labels(target)).astype(np.float32)[:, None],
+        }
 
     def word_dropout(self, batch: Pairs, rates: tuple[float, float], random: np.random.Generator) -> Pairs:
         """Returns a copy in which about these shares of the source and target tokens, with their factors, are <unk>."""

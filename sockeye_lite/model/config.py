@@ -53,6 +53,8 @@ class ModelOptions(Options):
         fixed=True,
     )
     embed_dropout: tuple[float, float] = option(0.0, "Dropout on the embeddings.", minimum=0, below=1)
+    copy: bool = option(False, "Let the decoder copy source tokens, unknown ones too (pointer-generator).", fixed=True)
+    coverage_loss: float = option(0.0, "Weight of a penalty for attending to a source token twice.", minimum=0)
 
     # Only imported models need these, so they have no flags.
     output_bias: bool = option(True, "A bias in the output layer.", fixed=True, flag=False)
@@ -130,6 +132,8 @@ class ModelConfig:
             raise InputError(f"--source-factors-num-embed needs one width for each of the {factors} source factors.")
         if options.source_factors_combine == "sum" and options.source_factors_num_embed:
             raise InputError("Summed factors are as wide as the words, so leave out --source-factors-num-embed.")
+        if options.coverage_loss and not (options.copy or DECODERS[options.decoder].taps_alignment):
+            raise InputError(f"--coverage-loss needs --copy, since the {options.decoder} decoder shows no attention.")
         sizes = (self.data.source_vocab_size, self.data.target_vocab_size)
         if options.ties_embeddings and (sizes[0] != sizes[1] or len(set(self.word_widths)) > 1):
             raise InputError("Tied source and target embeddings need one vocabulary and one --num-embed.")

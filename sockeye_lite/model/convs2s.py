@@ -1,12 +1,23 @@
 """ConvS2S (Gehring et al., 2017), in Sockeye's form. On packed rows, a convolution is a gather and a product."""
 
+import functools
 import math
 from dataclasses import dataclass
 
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
-from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Decoder, Encoder, Stack, StackConfig, Step, StepOutput
+from sockeye_lite.model.interfaces import (
+    ALIGNMENT,
+    DECODERS,
+    ENCODERS,
+    Decoder,
+    Encoder,
+    Stack,
+    StackConfig,
+    Step,
+    StepOutput,
+)
 from sockeye_lite.model.layers import Linear, zeros_per_sentence
 from sockeye_lite.model.parameters import Scope
 from sockeye_lite.model.positions import Positions
@@ -85,6 +96,7 @@ class CnnEncoder(_ConvolutionStack, Encoder):
 class CnnDecoder(_ConvolutionStack, Decoder):
     options_type = CnnDecoderOptions
     main_dropouts = ("cnn_hidden_dropout",)
+    taps_alignment = True
 
     def __init__(self, scope: Scope, side: StackConfig, memory_width: int) -> None:
         super().__init__(scope, side, side.options.cnn_kernel_width[1])
@@ -99,7 +111,9 @@ class CnnDecoder(_ConvolutionStack, Decoder):
         x, key_values = self._input(self._positions(embedded, target)), mx.sym.concat(memory, memory)
         for convolution in self._convolutions:
             windows = self._windows(self._ops.dropout(x, target.dropout(self._rate)), target, self._kernel_width - 1)
-            x = self._attend(x, convolution(windows, activation=self._activation), target, key_values, source)
+            queries = convolution(windows, activation=self._activation)
+            x = self._attend(x, queries, target, key_values, source)
+        target.taps[ALIGNMENT] = functools.partial(self._ops.alignment, queries, target, key_values, source, 1, 1.0)
         return x
 
     def start(self, memory: Symbol, source: Rows) -> tuple[list[Symbol], list[Symbol]]:

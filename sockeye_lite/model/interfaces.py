@@ -10,6 +10,8 @@ from sockeye_lite.core.registry import Registry
 from sockeye_lite.model.parameters import Scope
 from sockeye_lite.ops import Rows
 
+ALIGNMENT = "alignment"  # see `Decoder.taps_alignment`
+
 
 @dataclass(frozen=True)
 class StackConfig:
@@ -74,6 +76,9 @@ class StepOutput:
 
 class Decoder(Stack):
     """A decoder runs on whole targets in training, and incrementally in a search. Both give the same result."""
+
+    # Whether a call leaves in `target.taps[ALIGNMENT]` the weights (T, longest source) that its steps give one by one.
+    taps_alignment: ClassVar[bool] = False
 
     @abstractmethod
     def __init__(self, scope: Scope, side: StackConfig, memory_width: int) -> None: ...

@@ -4,7 +4,7 @@ import numpy as np
 
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.model.adapters import A_NAME, B_NAME
-from sockeye_lite.model.parameters import Scope, frozen_among
+from sockeye_lite.model.parameters import Fill, Scope, frozen_among
 from sockeye_lite.ops import Dropout, Rows
 from sockeye_lite.ops.reference import DEFAULT_EPSILON, Adapter
 
@@ -12,10 +12,12 @@ from sockeye_lite.ops.reference import DEFAULT_EPSILON, Adapter
 class Linear:
     """A dense layer, with a weight of (outputs, inputs), and an adapter if the model has them."""
 
-    def __init__(self, scope: Scope, inputs: int, outputs: int, *, bias: bool = True, parts: int = 1) -> None:
+    def __init__(
+        self, scope: Scope, inputs: int, outputs: int, *, bias: bool = True, parts: int = 1, fill: Fill | None = None
+    ) -> None:
         """The outputs may be those of several projections of one size, the `parts`. Each is adapted by itself."""
         self._ops = scope.ops
-        self._weight = scope.matrix("weight", outputs, inputs)
+        self._weight = scope.matrix("weight", outputs, inputs, fill=fill)
         self._bias = scope.vector("bias", outputs) if bias else None
         self._rank, self._parts, self._lora_scale = scope.adapters.lora_rank or 0, parts, scope.adapters.scale
         self._lora_a = scope.matrix(A_NAME, parts * self._rank, inputs) if self._rank else None

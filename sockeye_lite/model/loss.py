@@ -1,12 +1,15 @@
-"""The training loss: cross-entropy with label smoothing."""
+"""The training loss: cross-entropy with label smoothing, and any penalty on attention."""
 
 from dataclasses import dataclass, replace
 
 from sockeye_lite.core.backend import Symbol, mx
+from sockeye_lite.model.interfaces import ALIGNMENT
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.parameters import frozen_among
+from sockeye_lite.model.pointer import Mixture
 from sockeye_lite.model.sparse_gradient import frozen_input, gradient_input
 from sockeye_lite.ops import Rows
+from sockeye_lite.ops.reference import label_weight
 
 
 @dataclass(frozen=True)
@@ -23,9 +26,8 @@ class LossGraph:
         var = mx.sym.var
         source = Rows("source", training=self.training, longest=self.longest[0])
         target = Rows("target", training=self.training, longest=self.longest[1])
-        hidden = network.decoder(
-            network.embed_target(var("previous_ids"), target), target, network.encode(source), source
-        )
+        hidden, pointed = network.decode(target, source)
+        mixture = Mixture(*pointed) if pointed else None
         head, weight_gradient = network.head, None
         if self.sampled_tokens:
             ids = var("sampled_ids")
@@ -37,7 +39,7 @@ class LossGraph:
                 weight_gradient = gradient_input(head.weight)
             elif self.training and network.ops.sparse_tables:
                 logits = replace(logits, weight=frozen_input(head.weight))
-        outputs = network.ops.output_loss(
+        total, scores = network.ops.output_loss(
             logits.hidden,
             logits.weight,
             logits.bias,
@@ -47,5 +49,23 @@ class LossGraph:
             self.training,
             frozen=frozen_among(weight=head.weight, bias=head.bias),
             weight_gradient=weight_gradient,
+            rivals=mixture.rivals if mixture else None,
         )
-        return mx.sym.Group(outputs)
+        loss, nll, correct = mx.sym.split(scores, 3)
+        additions = []  # to each token's loss
+        if mixture:
+            generated_nll, nll, correct = nll, mixture.nll(nll), mixture.correct(correct)
+            additions.append((nll - generated_nll) * label_weight(self.label_smoothing, logits.vocab_size))
+        if self.training and (coverage := network.config.options.coverage_loss):
+            attention = mx.sym.exp(pointed[1]) if pointed else target.taps[ALIGNMENT]()
+            additions.append(_repeated_attention(attention, target) * coverage)
+        if additions:
+            added = mx.sym.add_n(*additions)
+            total, scores = total + mx.sym.sum(added), mx.sym.BlockGrad(mx.sym.concat(loss + added, nll, correct))
+        return mx.sym.Group([total, scores])
+
+
+def _repeated_attention(attention: Symbol, target: Rows) -> Symbol:
+    """Returns the coverage loss (See et al., 2017): the part of each row's `attention` that is repeated, (T, 1)."""
+    covered = target.unpad(mx.sym.cumsum(target.pad(attention), axis=1)) - attention
+    return mx.sym.sum(mx.sym.minimum(attention, covered), axis=1, keepdims=True)

@@ -10,6 +10,7 @@ from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.heads import OutputHead
 from sockeye_lite.model.interfaces import DECODERS, ENCODERS
 from sockeye_lite.model.parameters import Parameter, Scope
+from sockeye_lite.model.pointer import Pointer
 from sockeye_lite.model.sparse_gradient import rows_input
 from sockeye_lite.ops import Operators, Rows
 
@@ -48,6 +49,9 @@ class Network:
         self.head = OutputHead(
             scope / "output", data.target_vocab_size, self.decoder.width, tied_to=tied_to, bias=options.output_bias
         )
+        self.pointer = None
+        if options.copy:
+            self.pointer = Pointer(scope / "decoder" / "pointer", self.encoder.width, self.decoder.width, widths[1])
         by_token = (self.source_table, self.target_table, *self.factor_tables, self.head.weight)
         # The names of the tables whose gradients a `SparseGradient` completes.
         self.sparse_tables = {each.name for each in by_token if self.ops.sparse_tables and not each.frozen}
@@ -71,6 +75,15 @@ class Network:
             is_token = mx.sym.cast(ids, "float32") != options.zero_start_id
             embedded = mx.sym.broadcast_mul(embedded, mx.sym.BlockGrad(mx.sym.expand_dims(is_token, 1)))
         return self.ops.dropout(embedded, target.dropout(options.embed_dropout[1]))
+
+    def decode(self, target: Rows, source: Rows) -> tuple[Symbol, tuple[Symbol, Symbol] | None]:
+        """Returns the decoder's output (target rows, width) for the inputs of `Collator.pairs`, and the pointer's."""
+        embedded, memory = self.embed_target(mx.sym.var("previous_ids"), target), self.encode(source)
+        if not self.pointer:
+            return self.decoder(embedded, target, memory, source), None
+        keys, values = self.pointer.start(memory)
+        hidden = self.decoder(self.pointer.read(embedded, target, values, source), target, memory, source)
+        return hidden, self.pointer(hidden, target, keys, source)
 
     def unrolled_lengths(self, feed: Feed) -> tuple[int | None, int | None]:
         """Returns the longest source and target of a feed, or None for a side whose graph does not depend on it."""

@@ -8,7 +8,7 @@ import numpy as np
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
-from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Decoder, Encoder, StackConfig, Step, StepOutput
+from sockeye_lite.model.interfaces import ALIGNMENT, DECODERS, ENCODERS, Decoder, Encoder, StackConfig, Step, StepOutput
 from sockeye_lite.model.layers import Linear, zeros_per_sentence
 from sockeye_lite.model.parameters import Scope, frozen_among
 from sockeye_lite.ops import Dropout, Rows
@@ -181,7 +181,7 @@ class RnnDecoder(Decoder):
 
     options_type = RnnDecoderOptions
     main_dropouts = ("rnn_decoder_hidden_dropout",)
-    unrolled = True
+    unrolled = taps_alignment = True
 
     def __init__(self, scope: Scope, side: StackConfig, memory_width: int) -> None:
         self._ops, self._options = scope.ops, side.options
@@ -198,14 +198,23 @@ class RnnDecoder(Decoder):
 
     def __call__(self, embedded: Symbol, target: Rows, memory: Symbol, source: Rows) -> Symbol:
         constants, state = self.start(memory, source)
-        masks, outputs = [layer.masks(target) for layer in self._layers], []
+        masks, outputs, queries = [layer.masks(target) for layer in self._layers], [], []
         for position, words in enumerate(target.steps(embedded)):
             sentences, parents = target.input("live", position), target.input("live_parents", position)
             dropout = target.dropout(self._options.rnn_decoder_hidden_dropout, target.input("live_rows", position))
             state = [mx.sym.take(part, parents) for part in state]
-            state, _ = self._advance(mx.sym.take(words, sentences), state, constants, source, sentences, masks, dropout)
+            word = mx.sym.take(words, sentences)
+            state, query = self._advance(word, state, constants, source, sentences, masks, dropout)
             outputs.append(state[0])
-        return mx.sym.take(mx.sym.concat(*outputs, dim=0), target.input("from_steps"))
+            queries.append(query)
+
+        def packed(steps: list[Symbol]) -> Symbol:
+            return mx.sym.take(mx.sym.concat(*steps, dim=0), target.input("from_steps"))
+
+        target.taps[ALIGNMENT] = lambda: self._ops.single_query_attention_weights(
+            packed(queries), target.input("sentences"), constants[0], source, self._attention.scorer
+        )
+        return packed(outputs)
 
     def start(self, memory: Symbol, source: Rows) -> tuple[list[Symbol], list[Symbol]]:
         zeros, summary = zeros_per_sentence(source, self.width), self._summary(memory, source)

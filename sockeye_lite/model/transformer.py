@@ -1,9 +1,20 @@
 """The Transformer (Vaswani et al., 2017), on packed rows."""
 
+import functools
 import math
 
 from sockeye_lite.core.backend import Symbol
-from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Decoder, Encoder, Stack, StackConfig, Step, StepOutput
+from sockeye_lite.model.interfaces import (
+    ALIGNMENT,
+    DECODERS,
+    ENCODERS,
+    Decoder,
+    Encoder,
+    Stack,
+    StackConfig,
+    Step,
+    StepOutput,
+)
 from sockeye_lite.model.layers import LayerNorm, Linear, RMSNorm, zeros_per_sentence
 from sockeye_lite.model.parameters import Scope, frozen_among
 from sockeye_lite.model.positions import Positions, RelativePositionBias, scaled
@@ -189,6 +200,8 @@ class TransformerEncoder(_Stack, Encoder):
 
 @DECODERS.register("transformer")
 class TransformerDecoder(_Stack, Decoder):
+    taps_alignment = True
+
     def __init__(self, scope: Scope, side: StackConfig, memory_width: int) -> None:
         spec = StackSpec.of(side.options, 1, side.embedding_width)
         super().__init__(scope, side, spec)
@@ -208,8 +221,9 @@ class TransformerDecoder(_Stack, Decoder):
         position_bias = self._position_bias(target, causal=True) if self._position_bias else None
         for self_attention, cross_attention, feed_forward in self._layers:
             x = self_attention(x, target, position_bias, causal=True)
-            x = cross_attention(x, target, cross_attention.key_value(memory), source)
-            x = feed_forward(x, target)
+            key_values = cross_attention.key_value(memory)
+            target.taps[ALIGNMENT] = functools.partial(cross_attention.alignment, x, target, key_values, source)
+            x = feed_forward(cross_attention(x, target, key_values, source), target)
         return scaled(self._final(x, target), self._output_scale)
 
     def start(self, memory: Symbol, source: Rows) -> tuple[list[Symbol], list[Symbol]]:

@@ -6,7 +6,7 @@ Shapes: B sentences, T tokens, L the longest sentence. A cell is one place in th
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -35,6 +35,8 @@ class Rows:
         self.name = name
         self.training = training
         self.longest = longest  # L, known only to networks that are unrolled in time
+        # What a graph may output beside its result. Each function builds one such symbol, if it is wanted.
+        self.taps: dict[str, Callable[[], Symbol]] = {}
         self._inputs: dict[str, Symbol] = {}
         self._sites: Iterator[int] = itertools.count()
 

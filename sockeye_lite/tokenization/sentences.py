@@ -1,8 +1,8 @@
 """Sentences as token ids."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,7 @@ class Sentences:
 
     ids: np.ndarray  # (tokens, 1 + factors), int32
     lengths: np.ndarray  # (sentences,), int32
+    spellings: np.ndarray | None = None  # (tokens,), objects: the text of each unknown token, and "" for the others
 
     @classmethod
     def from_lists(cls, *columns: Sequence[Sequence[int]]) -> "Sentences":
@@ -23,24 +24,49 @@ class Sentences:
 
     @classmethod
     def join(cls, parts: Sequence["Sentences"]) -> "Sentences":
-        return cls(np.concatenate([part.ids for part in parts]), np.concatenate([part.lengths for part in parts]))
+        ids, lengths = np.concatenate([part.ids for part in parts]), np.concatenate([part.lengths for part in parts])
+        spelled = any(part.spellings is not None for part in parts)
+        return cls(ids, lengths, np.concatenate([part._all_spellings() for part in parts]) if spelled else None)
+
+    def _all_spellings(self) -> np.ndarray:
+        return np.full(len(self.ids), "", object) if self.spellings is None else self.spellings
+
+    def spelled(self, rows: np.ndarray, texts: Sequence[str]) -> "Sentences":
+        """Returns a copy in which the unknown tokens in these `rows` have these `texts`."""
+        spellings = self._all_spellings().copy()
+        spellings[rows] = np.array(texts, object)
+        return replace(self, spellings=spellings)
 
     @cached_property
     def starts(self) -> np.ndarray:
         """The row at which each sentence begins, (sentences,)."""
         return np.cumsum(self.lengths) - self.lengths
 
+    @cached_property
+    def row_sentences(self) -> np.ndarray:
+        """The sentence of each row, (tokens,)."""
+        return np.arange(len(self.lengths)).repeat(self.lengths)
+
     def take(self, numbers: np.ndarray) -> "Sentences":
         """Returns the sentences with these numbers, in that order."""
         lengths = self.lengths[numbers]
         shifts = self.starts[numbers] - (np.cumsum(lengths) - lengths)
-        return Sentences(self.ids[np.repeat(shifts, lengths) + np.arange(lengths.sum())], lengths)
+        return self.regrouped(np.repeat(shifts, lengths) + np.arange(lengths.sum()), lengths)
+
+    def regrouped(self, rows: np.ndarray | slice, lengths: np.ndarray) -> "Sentences":
+        """Returns the tokens in these `rows`, as sentences of these `lengths`."""
+        return Sentences(self.ids[rows], lengths, None if self.spellings is None else self.spellings[rows])
 
     def words(self, number: int) -> list[int]:
         """Returns the ids of one sentence, without factors."""
         start = self.starts[number]
         words: list[int] = self.ids[start : start + self.lengths[number], 0].tolist()
         return words
+
+    def tokens(self, number: int, decode: Callable[[list[int]], list[str]]) -> list[str]:
+        """Returns the tokens of one sentence as `decode` gives them, but with the text of each unknown one."""
+        texts = () if self.spellings is None else self.spellings[self.starts[number] :][: self.lengths[number]]
+        return [text or token for token, text in itertools.zip_longest(decode(self.words(number)), texts)]
 
     def __len__(self) -> int:
         return len(self.lengths)

@@ -13,6 +13,7 @@ import numpy as np
 from sockeye_lite import constants as C
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import read_bytes, reading
+from sockeye_lite.tokenization.counting_vocab import CountingVocab
 from sockeye_lite.tokenization.languages import find_language
 from sockeye_lite.tokenization.normalization import normalize
 from sockeye_lite.tokenization.prompt import PromptOptions
@@ -140,10 +141,11 @@ class TokenizerSet:
         texts = (self.prefixed(lines), *factors)
         columns = [each.encode(text) for each, text in zip((self.source, *self.factors), texts, strict=True)]
         require_parallel_factors([column.lengths for column in columns], line_numbers or range(1, len(lines) + 1))
-        return Sentences(np.hstack([column.ids for column in columns]), columns[0].lengths)
+        source = Sentences(np.hstack([column.ids for column in columns]), columns[0].lengths)
+        return _with_spellings(source, texts[0], self.source)
 
     def encode_target(self, lines: Sequence[str]) -> Sentences:
-        return self.target.encode(lines)
+        return _with_spellings(self.target.encode(lines), lines, self.target)
 
     def decode_source(self, ids: Sequence[int]) -> str:
         return self.source.decode(ids)
@@ -181,6 +183,19 @@ class TokenizerSet:
         with reading(folder):
             names = [name for name in os.listdir(folder) if name.startswith(("vocab.", "subwords.", C.TOKENIZERS_NAME))]
         return cls.from_files({name: read_bytes(folder / name) for name in names}, folder)
+
+
+def _with_spellings(encoded: Sentences, lines: Sequence[str], tokenizer: Tokenizer) -> Sentences:
+    """Adds the text of their unknown tokens to encoded lines."""
+    if isinstance(tokenizer.vocab, CountingVocab):  # it knows every token
+        return encoded
+    rows = np.flatnonzero(encoded.ids[:, 0] == tokenizer.special.unk)
+    if not len(rows):
+        return encoded
+    numbers = encoded.row_sentences[rows]
+    tokens = {number: tokenizer.tokenize(lines[number]) for number in set(numbers.tolist())}
+    places = zip(numbers.tolist(), (rows - encoded.starts[numbers]).tolist(), strict=True)
+    return encoded.spelled(rows, [tokens[number][place] for number, place in places])
 
 
 def _describe(tokenizer: Tokenizer) -> dict[str, Any]:

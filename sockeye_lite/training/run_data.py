@@ -15,6 +15,7 @@ from sockeye_lite.data_io.corpus_builder import CorpusOptions, corpus_in_memory
 from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths, warn_of_idle_table_flags
 from sockeye_lite.data_io.pipes import Pipes
 from sockeye_lite.data_io.prepared import open_prepared
+from sockeye_lite.data_io.spellings import Spellings
 from sockeye_lite.data_io.validation_set import ValidationSet, read_validation_set
 from sockeye_lite.data_io.validation_split import Split, split_off, warn_of_overlap
 from sockeye_lite.tokenization.prompt import PromptOptions
@@ -109,10 +110,12 @@ def load_run_data(
     parent: TokenizerSet | None,
     extend: bool,
     recipe: Mapping[str, Any] | None = None,
+    copying: bool = False,
 ) -> RunData:
     """Reads and encodes the data. A resumed run keeps its tokenizers, and a fine-tuned one starts from its parent's.
 
     `recipe` is that of the resumed run's data. A run of release 0.1 has none.
+    Only for a model that is `copying` do unknown tokens differ from each other.
     """
     if resumed:
         recipe = recipe or {"subwords": _UNFITTED, "split": Split()}
@@ -155,6 +158,7 @@ def load_run_data(
         if not resumed:
             warn_of_overlap(str(validation_text), validation, corpora)
     else:
+        corpora = corpora if copying else [dataclasses.replace(each, spellings=Spellings()) for each in corpora]
         known = None if recipe["split"] is None else Split(*recipe["split"])
         corpora, validation, split = split_off(corpora, options.validation_split, known)
         recipe = {**recipe, "split": list(split) if sum(map(len, split.copies)) <= _MAX_RECORDED_PAIRS else None}

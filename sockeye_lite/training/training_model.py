@@ -40,6 +40,7 @@ from sockeye_lite.training.distributed.all_reduce import AllReduce
 from sockeye_lite.training.distributed.communicator import Communicator
 from sockeye_lite.training.distributed.compression import create_compressor
 from sockeye_lite.training.memory import MemoryPlan
+from sockeye_lite.training.rare_tokens import RareTokenHider
 from sockeye_lite.training.settings import TrainingSettings
 from sockeye_lite.training.weight_update import WeightUpdate
 
@@ -116,6 +117,7 @@ class TrainingModel(Stateful):
         self._collator = Collator(config, train_iter.tokenizers)
         if not bucketing:
             train_iter.mix_lengths()
+        self._hide = RareTokenHider(train_iter) if config.options.copy else None
 
         frozen = self._options.frozen(list(Network(config).parameters))
         self._network = Network(config, choose_operators(settings.devices.kernels, self.context[0]), frozen)
@@ -246,6 +248,7 @@ class TrainingModel(Stateful):
         feeds: list[list[Callable[[], Feed]]] = [[] for _ in self._replicas]
         for number, batch in enumerate(batches):
             seed = derive_seed(self._seeds.of("model"), self.updates, number)
+            batch = self._hide(batch, generator(seed, "rare tokens")) if self._hide else batch
             collate = functools.partial(
                 self._collator.pairs,
                 batch,

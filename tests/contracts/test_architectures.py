@@ -58,6 +58,11 @@ VARIANTS = {
     },
     "lstm-bilinear": {**RNN, "rnn_attention_type": "bilinear", "rnn_encoder_reverse_input": True, "num_layers": 1},
     "lstm-plain-dot": {**RNN, "rnn_attention_type": "dot", "rnn_decoder_state_init": "zero", "num_layers": 1},
+    "copy": {"copy": True, "coverage_loss": 0.5},
+    "rnn-copy": {**RNN, "copy": True, "num_layers": 1},
+    "cnn-copy": {**CNN, "copy": True, "num_layers": 1},
+    "coverage": {"coverage_loss": 0.5, "num_layers": 1},
+    "rnn-coverage": {**RNN, "coverage_loss": 0.5, "num_layers": 1},
     "cnn-wide": {**CNN, "cnn_kernel_width": "5:2", "cnn_num_hidden": 19, "cnn_positional_embedding_type": "fixed"},
     "cnn-narrow": {**CNN, "cnn_kernel_width": 1, "cnn_activation_type": "softrelu", "num_layers": 1},
 }
@@ -139,7 +144,7 @@ def test_word_dropout_hides_inputs_but_no_labels_or_markers(corpus):
         assert changed[words].mean() == pytest.approx(rate, abs=0.04)
 
 
-@pytest.mark.parametrize("variant", ["rnn-rnn", "gru-dot", "cnn-cnn"])
+@pytest.mark.parametrize("variant", ["rnn-rnn", "gru-dot", "cnn-cnn", "copy", "rnn-coverage"])
 def test_gradients_under_dropout_predict_the_change_of_the_loss(corpus, variant):
     model, batch, whole = random_model(corpus, variant, dropout=0.3), corpus.block(0), [np.arange(12)]
     _, gradients = backpropagate(model, "native", batch, whole)
