@@ -46,6 +46,18 @@ def _script(language: Language) -> str:
     return language.script or parse_language(full).script
 
 
+def language_name(code: str) -> str:
+    """Returns a language's English name, with its script and region if the code has them, or else the code."""
+    english, (base, script, region) = _english(), parse_language(code)
+    details = ", ".join(filter(None, (english.scripts.get(script.title()), english.territories.get(region.upper()))))
+    return english.languages.get(base, code) + (f" ({details})" if details else "")
+
+
+def common_languages() -> list[str]:
+    """Returns the codes of the written languages that have one of two letters."""
+    return sorted(code for code in _written_languages() if len(code) == 2)
+
+
 def language_of_title(title: str) -> str | None:
     """Returns the code of the language that a column's title or a JSON key names, by its code or its name."""
     title = title.strip().lower()

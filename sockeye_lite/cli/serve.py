@@ -1,0 +1,83 @@
+"""sockeye-lite-serve"""
+
+import logging
+import sys
+from dataclasses import dataclass
+
+from sockeye_lite.cli import flags
+from sockeye_lite.cli.command import Arguments, execute, exit_on_signals
+from sockeye_lite.core.errors import import_extra
+from sockeye_lite.core.options import Options, flags_by_name, option, options_by_name, warn_of_idle_options
+from sockeye_lite.core.plugins import PluginOptions
+from sockeye_lite.core.workers import DeviceOptions
+from sockeye_lite.inference.options import SearchOptions, search_groups
+from sockeye_lite.serving.models import LanguagePair, load_models
+from sockeye_lite.serving.options import ServerOptions
+from sockeye_lite.tokenization.prompt import PromptOptions
+
+logger = logging.getLogger("sockeye_lite.cli")
+
+DESCRIPTION = "Translates over HTTP, with LibreTranslate's API and a page to try the models."
+
+
+@dataclass(frozen=True)
+class ServedModels(Options):
+    """Models"""
+
+    models: tuple[str, ...] = option(
+        (),
+        "Any models that translate takes. Each serves its own pair of languages.",
+        aliases=("-m", "--model"),
+        path=True,
+        common=True,
+    )
+    language_pairs: tuple[LanguagePair, ...] = option(
+        (),
+        "One for each model, as in en:de de:en, or several for one multilingual model. Default: the models' own.",
+        common=True,
+    )
+
+
+@dataclass(frozen=True)
+class ServedSearch(SearchOptions):
+    """Search"""
+
+    # Each request asks for its own alternatives, and a sample would depend on the line's place in a batch.
+    nbest_size: int = option(1, "", flag=False)
+    sample: int | None = option(None, "", flag=False)
+    seed: int = option(0, "", flag=False)
+
+
+def translator_groups() -> list[type[Options]]:
+    search = (ServedSearch if group is SearchOptions else group for group in search_groups())
+    return [PromptOptions, *search, DeviceOptions]
+
+
+def groups() -> list[type[Options]]:
+    return [ServedModels, ServerOptions, *translator_groups(), PluginOptions]
+
+
+def _serve(arguments: Arguments) -> None:
+    flags.load_plugins(arguments)
+    values = flags.Parser("serve", DESCRIPTION, groups()).read(arguments)
+    flags.require(values, "models")
+    exit_on_signals()
+    chosen, options, devices = ServedModels.pick(values), ServerOptions.pick(values), DeviceOptions.pick(values)
+    warn_of_idle_options(values, [devices], options_by_name([DeviceOptions]))
+    server, app = (import_extra(f"sockeye_lite.serving.{name}", "serve") for name in ("server", "app"))
+    keys, given = (
+        options.api_keys(),
+        {name: values[name] for name in values.keys() & flags_by_name(translator_groups())},
+    )
+    with server.bind(options) as listener:
+        models = load_models(chosen.models, chosen.language_pairs, given)
+        logger.info("Serving %s.", ", ".join(model.title for model in models))
+        server.run(app.create_app(models, options, keys, devices.cores), listener, options.client_timeout, bool(keys))
+
+
+def main(arguments: Arguments = None) -> int:
+    return execute("serve", lambda: _serve(arguments))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

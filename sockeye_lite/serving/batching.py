@@ -1,0 +1,150 @@
+"""`Batcher`: gathers the lines of concurrent requests into batches."""
+
+import asyncio
+import contextlib
+import logging
+import traceback
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.inference import Translator
+from sockeye_lite.serving.refusal import Refusal
+
+logger = logging.getLogger(__name__)
+
+NBestLists = list[list[str]]  # for each line, its translations with the best first
+
+_BATCHES_AT_ONCE = 2  # one keeps the cores busy while the other's requests are answered
+_CHARACTERS_PER_PLACE = 200  # a long line takes several places in a batch
+
+
+class Task(NamedTuple):
+    """What the lines of one batch have in common."""
+
+    translator: Translator
+    alternatives: bool = False
+    markup: bool = False
+
+    def run(self, lines: Sequence[str], first_line: int = 1) -> NBestLists:
+        options: dict[str, Any] = {"text_handling": True} if self.markup else {}
+        if self.alternatives:
+            options["nbest_size"] = self.translator.options.beam_size
+        results = self.translator.translate_nbest(lines, first_line=first_line, **options)
+        return [[each.text for each in translations] for translations in results]
+
+
+@dataclass(eq=False)
+class _Job:
+    task: Task
+    lines: Sequence[str]
+    done: "asyncio.Future[NBestLists]"
+    taken: int = 0  # how many lines have gone into batches
+    results: dict[int, list[str]] = field(default_factory=dict)  # by the line's index
+
+    def take(self, places: int) -> range:
+        """Returns the indices of the next lines that fill this many places in a batch, and at least one."""
+        start = self.taken
+        while places > 0 and self.taken < len(self.lines):
+            places -= 1 + len(self.lines[self.taken]) // _CHARACTERS_PER_PLACE
+            self.taken += 1
+        return range(start, self.taken)
+
+
+_Batch = list[tuple[_Job, range]]
+
+
+class Batcher:
+    """The waiting requests share each batch equally, so that a long one holds up no short one."""
+
+    def __init__(self, batch_size: int, max_queue: int, on_batch: Callable[[int], None] = lambda _: None) -> None:
+        """`on_batch` gets the number of lines in each batch."""
+        self._batch_size, self._max_queue, self._on_batch = batch_size, max_queue, on_batch
+        self._waiting: deque[_Job] = deque()
+        self._running = 0
+        self._threads = ThreadPoolExecutor(_BATCHES_AT_ONCE, "sockeye-lite batches")
+        self.unanswered = 0
+
+    @contextlib.contextmanager
+    def place(self) -> Iterator[None]:
+        """Holds a place in the queue for one request, or refuses it."""
+        if self.unanswered >= self._max_queue:
+            raise Refusal(429, f"Slow down: {self.unanswered} requests are waiting already.")
+        self.unanswered += 1
+        try:
+            yield
+        finally:
+            self.unanswered -= 1
+
+    def submit(self, task: Task, lines: Sequence[str]) -> "asyncio.Future[NBestLists]":
+        """Queues at least one line. Cancelling the result drops the lines that are not in a batch yet."""
+        loop = asyncio.get_running_loop()
+        job = _Job(task, lines, loop.create_future())
+        job.done.add_done_callback(lambda _: self._forget(job))
+        self._waiting.append(job)
+        if len(self._waiting) == 1:
+            loop.call_soon(self._start_batches)  # after the other requests that have arrived
+        return job.done
+
+    def _forget(self, job: _Job) -> None:
+        if job.taken < len(job.lines):
+            self._waiting.remove(job)
+
+    def _start_batches(self) -> None:
+        while self._waiting and self._running < _BATCHES_AT_ONCE:
+            batch = self._next_batch()
+            self._running += 1
+            self._on_batch(sum(len(indices) for _, indices in batch))
+            running = asyncio.get_running_loop().run_in_executor(self._threads, _translate, batch)
+            running.add_done_callback(self._finish)
+
+    def _next_batch(self) -> _Batch:
+        """Takes lines from the first request and those with the same task. One that has more goes to the back."""
+        task = self._waiting[0].task
+        jobs = [job for job in self._waiting if job.task == task][: self._batch_size]
+        batch = []
+        for job in jobs:
+            self._waiting.remove(job)
+            batch.append((job, job.take(self._batch_size // len(jobs))))
+            if job.taken < len(job.lines):
+                self._waiting.append(job)
+        return batch
+
+    def _finish(self, running: "asyncio.Future[list[tuple[_Job, range, NBestLists | Refusal]]]") -> None:
+        self._running -= 1
+        for job, indices, outcome in running.result():
+            if job.done.done():
+                continue
+            if isinstance(outcome, Refusal):
+                job.done.set_exception(outcome)
+                continue
+            job.results.update(zip(indices, outcome, strict=True))
+            if len(job.results) == len(job.lines):
+                job.done.set_result([job.results[index] for index in range(len(job.lines))])
+        self._start_batches()
+
+
+def _translate(batch: _Batch) -> list[tuple[_Job, range, NBestLists | Refusal]]:
+    """Returns the outcome for each request of a batch. If it fails, each is tried alone, so that one fails no other."""
+    first_job, first_indices = batch[0]
+    try:
+        lines = [job.lines[index] for job, indices in batch for index in indices]
+        results = iter(first_job.task.run(lines, first_indices.start + 1))
+        return [(job, indices, [next(results) for _ in indices]) for job, indices in batch]
+    except Exception as error:
+        if len(batch) > 1:
+            return [outcome for part in batch for outcome in _translate([part])]
+        return [(first_job, first_indices, as_refusal(error))]
+
+
+def as_refusal(error: Exception) -> Refusal:
+    """Returns the answer for a failure. The log gets a fault's kind and place, but its message may quote the text."""
+    if isinstance(error, InputError):
+        return Refusal(400, str(error))
+    logger.error(
+        "A request failed with %s:\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
+    )
+    return Refusal(500, f"Cannot translate the text ({type(error).__name__}). The server's log has the details.")
