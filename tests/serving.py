@@ -53,10 +53,14 @@ class Client:
         return float(found[1]) if found else 0
 
     def wait_for(self, name, value):
-        deadline = time.monotonic() + 60
-        while self.metric(name) != value:
-            assert time.monotonic() < deadline, f"{name} is {self.metric(name)}, not {value}"
-            time.sleep(0.01)
+        wait_until(lambda: self.metric(name) == value)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def raw_post(q, headers=""):

@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 NBestLists = list[list[str]]  # for each line, its translations with the best first
 
-_BATCHES_AT_ONCE = 2  # one keeps the cores busy while the other's requests are answered
+_LONG_LINE = 500  # in characters. Repairing the placeholders and tags of a longer one can take seconds
 _CHARACTERS_PER_PLACE = 200  # a long line takes several places in a batch
 
 
@@ -58,14 +58,13 @@ _Batch = list[tuple[_Job, range]]
 
 
 class Batcher:
-    """The waiting requests share each batch equally, so that a long one holds up no short one."""
+    """Requests with long lines have a queue and a thread of their own, so that they hold up no others."""
 
     def __init__(self, batch_size: int, max_queue: int, on_batch: Callable[[int], None] = lambda _: None) -> None:
         """`on_batch` gets the number of lines in each batch."""
-        self._batch_size, self._max_queue, self._on_batch = batch_size, max_queue, on_batch
-        self._waiting: deque[_Job] = deque()
-        self._running = 0
-        self._threads = ThreadPoolExecutor(_BATCHES_AT_ONCE, "sockeye-lite batches")
+        self._max_queue = max_queue
+        self._short = _Queue(batch_size, 2, on_batch)  # one batch keeps the cores busy while the other is answered
+        self._long = _Queue(batch_size, 1, on_batch)
         self.unanswered = 0
 
     @contextlib.contextmanager
@@ -81,6 +80,18 @@ class Batcher:
 
     def submit(self, task: Task, lines: Sequence[str]) -> "asyncio.Future[NBestLists]":
         """Queues at least one line. Cancelling the result drops the lines that are not in a batch yet."""
+        return (self._long if max(map(len, lines)) > _LONG_LINE else self._short).submit(task, lines)
+
+
+class _Queue:
+    """The waiting requests share each batch equally, so that one with many lines holds up no others."""
+
+    def __init__(self, batch_size: int, batches_at_once: int, on_batch: Callable[[int], None]) -> None:
+        self._batch_size, self._free, self._on_batch = batch_size, batches_at_once, on_batch
+        self._waiting: deque[_Job] = deque()
+        self._threads = ThreadPoolExecutor(batches_at_once, "sockeye-lite batches")
+
+    def submit(self, task: Task, lines: Sequence[str]) -> "asyncio.Future[NBestLists]":
         loop = asyncio.get_running_loop()
         job = _Job(task, lines, loop.create_future())
         job.done.add_done_callback(lambda _: self._forget(job))
@@ -94,9 +105,9 @@ class Batcher:
             self._waiting.remove(job)
 
     def _start_batches(self) -> None:
-        while self._waiting and self._running < _BATCHES_AT_ONCE:
+        while self._waiting and self._free:
             batch = self._next_batch()
-            self._running += 1
+            self._free -= 1
             self._on_batch(sum(len(indices) for _, indices in batch))
             running = asyncio.get_running_loop().run_in_executor(self._threads, _translate, batch)
             running.add_done_callback(self._finish)
@@ -114,7 +125,7 @@ class Batcher:
         return batch
 
     def _finish(self, running: "asyncio.Future[list[tuple[_Job, range, NBestLists | Refusal]]]") -> None:
-        self._running -= 1
+        self._free += 1
         for job, indices, outcome in running.result():
             if job.done.done():
                 continue

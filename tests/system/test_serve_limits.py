@@ -9,7 +9,7 @@ import time
 import pytest
 
 from sockeye_lite.inference import Translator
-from tests.serving import Client, answer_on, raw_post, serving
+from tests.serving import Client, answer_on, raw_post, serving, wait_until
 from tests.toy import command_line
 
 HEAD = b"POST /translate HTTP/1.1\r\nHost: test\r\n"
@@ -44,8 +44,7 @@ class Gate:
         for text in ("a b c", "a b c", *texts):
             sockets.append(server.send(raw_post(text)))
             server.wait_for("queued_requests", len(sockets))
-            while len(self.batches) < min(2, len(sockets)):
-                time.sleep(0.001)
+            wait_until(lambda: len(self.batches) == min(2, len(sockets)))
         self._first = sockets[:2]  # they must stay open
         return sockets[2:]
 
@@ -64,6 +63,14 @@ def test_waiting_requests_share_a_batch_and_a_long_one_holds_up_no_short_one(ser
     assert list(map(answer_on, short)) == [REVERSED] * 3
     assert answer_on(long)[1]["translatedText"] == ["f e d"] * 40
     assert ["d e f"] * 2 + ["a b c"] * 3 in gate.batches and max(map(len, gate.batches)) == 8
+
+
+def test_long_lines_wait_for_each_other_and_hold_up_no_short_one(server, gate):
+    sockets = [server.send(raw_post(text)) for text in ("a " * 300, "a " * 300, "a " * 300, "a b c")]
+    server.wait_for("queued_requests", 4)
+    wait_until(lambda: len(gate.batches) == 2 and ["a b c"] in gate.batches)
+    gate.open()
+    assert [answer_on(each)[0] for each in sockets] == [200] * 4
 
 
 def test_a_full_queue_says_429_and_recovers(server, gate):

@@ -46,13 +46,16 @@ class Alignment:
     def __init__(self, source: str, output: Translation, tokenizers: TokenizerSet, shown: dict[Span, Range]) -> None:
         """`shown` has each span's place in the source."""
         self.source, self.shown, self._output, self._tokenizers = source, shown, output, tokenizers
+        self._attentions: dict[Range, np.ndarray] = {}  # by a word's place, since each span asks for all words
 
     def attention(self, word: Word) -> np.ndarray:
         """Returns the word's mean attention to each source token."""
         assert self._output.attention is not None
-        first, last = bisect.bisect_right(self._ends, word.place[0]), bisect.bisect_left(self._ends, word.place[1])
-        rows = self._output.attention[first : last + 1]
-        return np.asarray(rows.sum(axis=0) / max(1, len(rows)))
+        if word.place not in self._attentions:
+            first, last = bisect.bisect_right(self._ends, word.place[0]), bisect.bisect_left(self._ends, word.place[1])
+            rows = self._output.attention[first : last + 1]
+            self._attentions[word.place] = rows.sum(axis=0) / max(1, len(rows))
+        return self._attentions[word.place]
 
     def shares(self, words: Sequence[Word], part: Range) -> np.ndarray:
         """Returns for each word how far it translates this part of the source, from 0 to 1."""
