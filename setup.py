@@ -21,7 +21,18 @@ from setuptools.command.build_ext import build_ext
 
 SOURCES = Path("sockeye_lite/ops/csrc")
 BINDING = SOURCES / "operators.cc"
-COMMANDS = ["train", "prepare-data", "translate", "score", "evaluate", "average", "export", "cross-validate", "report"]
+COMMANDS = [
+    "train",
+    "prepare-data",
+    "translate",
+    "score",
+    "evaluate",
+    "average",
+    "export",
+    "serve",
+    "cross-validate",
+    "report",
+]
 MXNET = "mxnet==1.9.1"
 BUNDLES_MXNET = sys.version_info >= (3, 13) or os.environ.get("SOCKEYE_LITE_BUNDLE_MXNET") == "1"
 # No part uses Python's C API, so a wheel that does not depend on NumPy 1 suits every supported Python.
@@ -30,6 +41,10 @@ EXTRAS = {
     "export": ["ctranslate2>=4.5"],
     "mpi": ["mpi4py>=4.1", "mpich"],
     "report": ["matplotlib>=3.8"],
+    "serve": [
+        *("starlette>=1", "uvicorn>=0.40", "httptools>=0.6", "uvloop>=0.21"),
+        *("python-multipart>=0.0.20", "prometheus-client>=0.20"),
+    ],
     "tensorboard": ["tensorboardX>=2.6"],
 }
 INSTRUCTION_SETS = {"portable": []}
@@ -121,7 +136,12 @@ setup(
     packages=[".".join(path.parent.parts) for path in Path("sockeye_lite").rglob("__init__.py")]
     + ["sockeye_lite.configs"],
     package_dir={"sockeye_lite.configs": "configs"},
-    package_data={"sockeye_lite": ["py.typed"], "sockeye_lite.recipes": ["*.yaml"], "sockeye_lite.configs": ["*.yaml"]},
+    package_data={
+        "sockeye_lite": ["py.typed"],
+        "sockeye_lite.recipes": ["*.yaml"],
+        "sockeye_lite.configs": ["*.yaml"],
+        "sockeye_lite.serving": ["*.html", "*.yaml"],
+    },
     include_package_data=False,
     install_requires=[
         # MXNet imports requests. NumPy 2.1 is the first with wheels for Python 3.13.
@@ -147,7 +167,7 @@ setup(
         **EXTRAS,
         "all": sorted({package for packages in EXTRAS.values() for package in packages}),
         "system-mpi": ["mpi4py>=4.1"],  # without the mpich wheel, which would hide a cluster's own library
-        "test": ["pytest", "pytest-xdist", "hypothesis", "setuptools", "tensorboard"],
+        "test": ["pytest", "pytest-xdist", "hypothesis", "setuptools", "tensorboard", "libretranslatepy", "playwright"],
         "lint": ["ruff>=0.17,<0.18", "mypy>=2.5,<2.6", "import-linter>=2.6", "types-PyYAML"],
     },
     entry_points={

@@ -19,7 +19,7 @@ from sockeye_lite.tokenization.prompt import PromptOptions
 
 logger = logging.getLogger("sockeye_lite.cli")
 
-DESCRIPTION = "Writes a model for CTranslate2, transformers, PEFT or Marian, which run it without MXNet."
+DESCRIPTION = "Writes a model for CTranslate2, transformers, PEFT or Marian, or a small folder for deployment."
 
 
 @dataclass(frozen=True)

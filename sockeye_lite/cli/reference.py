@@ -6,7 +6,18 @@ from collections.abc import Iterator
 from sockeye_lite.cli import flags
 from sockeye_lite.core.options import Option
 
-COMMANDS = ("train", "prepare-data", "translate", "score", "evaluate", "average", "export", "cross-validate", "report")
+COMMANDS = (
+    "train",
+    "prepare-data",
+    "translate",
+    "score",
+    "evaluate",
+    "average",
+    "export",
+    "serve",
+    "cross-validate",
+    "report",
+)
 
 _INTRODUCTION = """\
 # Options

@@ -31,6 +31,7 @@ from tests.toy import SIZES, as_flags, call, isolate_plugins, metrics_of, revers
 DECLARED = {
     command: flags_by_name(importlib.import_module(f"sockeye_lite.cli.{command.replace('-', '_')}").groups())
     for command in COMMANDS
+    if command != "serve"  # it does not end by itself; test_serve.py and test_serve_limits.py try its flags
 }
 OPTIONS = [(command, name) for command, declared in DECLARED.items() for name in declared]
 
@@ -206,7 +207,7 @@ def test_without_its_prerequisites_it_takes_effect_or_is_warned_about_or_refused
     assert after != before or re.search(f"{DECLARED[command][name].flag} .*no effect", result.stderr)
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", DECLARED)
 def test_given_twice_it_adds_up_or_is_warned_about(command, caplog):
     parser = flags.Parser(
         command, "", importlib.import_module(f"sockeye_lite.cli.{command.replace('-', '_')}").groups()

@@ -199,6 +199,7 @@ def test_a_server_that_cannot_work_does_not_start(reverser, tmp_path):
     assert "no flag --sample" in message(reverser, "--sample")
     assert "holds no key" in message(reverser, "--api-key-file", write_lines(tmp_path / "blank", [""]))
     assert "line 1" in message(reverser, "--api-key-file", write_lines(tmp_path / "notes", ["# keys", "k"]))
+    assert "no host name" in message(reverser, "--host", "a..b")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "already in use" in message(reverser, "--port", taken.getsockname()[1])
 
