@@ -32,6 +32,8 @@ COMMANDS = [
     "serve",
     "cross-validate",
     "report",
+    "clean",
+    "mine",
 ]
 MXNET = "mxnet==1.9.1"
 BUNDLES_MXNET = sys.version_info >= (3, 13) or os.environ.get("SOCKEYE_LITE_BUNDLE_MXNET") == "1"
@@ -39,6 +41,7 @@ BUNDLES_MXNET = sys.version_info >= (3, 13) or os.environ.get("SOCKEYE_LITE_BUND
 SUITS_EVERY_PYTHON = BUNDLES_MXNET and not sysconfig.get_config_var("Py_GIL_DISABLED")
 EXTRAS = {
     "export": ["ctranslate2>=4.5"],
+    "mine": ["faiss-cpu>=1.9"],
     "mpi": ["mpi4py>=4.1", "mpich"],
     "report": ["matplotlib>=3.8"],
     "serve": [

@@ -66,6 +66,7 @@ class Measured:
     seconds: float
     megabytes: float  # the peak of the largest process
     output: str  # stdout and stderr
+    cpu_seconds: float
 
 
 def measure(command, timeout=7200, **environment):
@@ -84,4 +85,4 @@ def measure(command, timeout=7200, **environment):
         output = log.read()
     if status:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{output[-3000:]}")
-    return Measured(seconds, usage.ru_maxrss / 1024, output)
+    return Measured(seconds, usage.ru_maxrss / 1024, output, usage.ru_utime + usage.ru_stime)

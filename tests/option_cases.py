@@ -27,6 +27,8 @@ BASES = {
     "average": {"count": 1, "output": "out"},
     "export": {"model": "../in/model", "output": "out"},
     "report": {},
+    "clean": {"models": "../in/model", **TEXT, "output": "out", "threads": 1},
+    "mine": {"models": "../in/model", **TEXT, "threads": 1},
 }
 POSITIONAL = {"average": ["../in/model"], "report": ["../in/model"]}
 
@@ -38,6 +40,8 @@ EARLY_STOP = {**DIVERGING, "max_num_checkpoint_not_improved": 1}
 PUNCTUATED = {"params": "../in/model", "initial_learning_rate": 0, "validation_target": "../in/b.out"}
 MULTILINGUAL = {"models": FOLDER / "nllb", **languages("nllb")}
 TWO_TABLES = {"input_column": 1, "reference_column": 2}
+REVERSED = {"source_lang": "de", "target_lang": "en"}
+FEW = {"source": "../in/b.src", "target": "../in/b.trg", "threshold": -99}
 DECODING = {"decode_and_evaluate": 3}
 # An option's value, and the other options of the command in which it must show. "command name" beats "name".
 CASES = {
@@ -187,6 +191,22 @@ CASES = {
     "protect": ("[a-j] [a-j]", {"text_handling": True}),
     "glossary": ("../in/terms.tsv", {}),
     "score_processors": ("nothing", {"plugin": "../in/plugin.py"}),
+    "rejects_output": ("elsewhere", {}),
+    "test_sets": ("../in/a.tsv", {}),
+    "keep": ("duplicate", {"parallel": "../in/a.tsv"}),
+    "clean source_factors": ("../in/a.trg", {"models": None}),
+    **{f"clean {name}": (code, {**TABLE, "parallel": "../in/titled.tsv"}) for name, code in REVERSED.items()},
+    **{f"mine {name}": ("fra_Latn", {**MULTILINGUAL, **FEW}) for name in REVERSED},
+    "mine parallel_columns": ("1:1", {"known_pairs": "../in/b.tsv"}),
+    "mine parallel_header": (True, {"source": "../in/a.wide", "source_column": 2}),
+    "mine parallel_quotes": (True, {"source": "../in/quoted.tsv", "source_column": 1, "threshold": -99}),
+    "mine input_format": ("csv", {"known_pairs": "../in/typed.csv"}),
+    "documents": (
+        True,
+        {"source": ["../in/a.src", "../in/b.src"], "target": ["../in/b.trg", "../in/a.trg"], "threshold": -99},
+    ),
+    "known_pairs": ("../in/b.tsv", {}),
+    "mine threshold": (5, {}),
     "references": ("../in/b.src", {}),
     "lexicon": ("../in/b.tsv", {"references": None}),
     "hypotheses": ("../in/b.src", {}),
@@ -200,5 +220,5 @@ DORMANT = {
     *("max_num_epochs", "max_num_checkpoint_not_improved", "min_num_epochs", "min_samples", "keep_best_params"),
     *("keep_params_every", "learning_rate_reduce_factor", "learning_rate_reduce_num_not_improved"),
     *("max_output_length_num_stds", "beam_size", "bucket_width", "strip_unknown_words", "input_format"),
-    "text_handling",
+    *("text_handling", "keep", "documents"),
 }

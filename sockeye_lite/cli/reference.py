@@ -17,6 +17,8 @@ COMMANDS = (
     "serve",
     "cross-validate",
     "report",
+    "clean",
+    "mine",
 )
 
 _INTRODUCTION = """\

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sockeye_lite.cleaning.spot_check import warn_of_noise
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import flag_of, option
 from sockeye_lite.data_io.corpus import Corpus
@@ -152,6 +153,8 @@ def load_run_data(
         corpora = [corpus if parent else dataclasses.replace(corpus, tokenizers=text.with_languages(corpus.tokenizers))]
     if options.data_weights and len(options.data_weights) != len(corpora):
         raise InputError(f"--data-weights needs one weight for each of the {len(corpora)} corpora.")
+    for each in () if resumed else corpora:
+        warn_of_noise(each)
     tokenizers = _splitting(corpora[0].tokenizers, _UNFITTED if recipe["subwords"] == _UNFITTED else _FITTED)
     if validation_text:
         validation = read_validation_set(validation_text.for_model(tokenizers), tokenizers)

@@ -62,6 +62,7 @@ def root(tmp_path_factory, toy, reverser):
         write_lines(folder / f"{name}.tsv", map("\t".join, zip(sources, targets, strict=True)))
     (folder / "latin-1.src").write_bytes(b"\xe9 " + (folder / "a.src").read_bytes())
     write_lines(folder / "quoted.tsv", ['"a b"\t"b a"'] * 30)
+    write_lines(folder / "titled.tsv", ["en\tde", "a b\tb a"])
     write_lines(folder / "typed.csv", ["a b, b a"] * 30)
     write_lines(folder / "a.tmx", ['<tmx version="1.4"/>'])
     write_lines(folder / "many", (f"{number} x{number}" for number in range(200)))

@@ -1,0 +1,1 @@
+"""Finds the pairs of a parallel corpus that would harm training. What is normal is learned from the corpus."""

@@ -1,0 +1,180 @@
+"""sockeye-lite-clean"""
+
+import contextlib
+import itertools
+import logging
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sockeye_lite.cleaning.cleaner import REASONS, Cleaner
+from sockeye_lite.cleaning.repeats import HeldOutText
+from sockeye_lite.cli import flags
+from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
+from sockeye_lite.cli.translate import ModelChoice, require_factor_count
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.files import writing
+from sockeye_lite.core.named_files import inputs_of, require_not_read
+from sockeye_lite.core.options import Options, flag_of, option, options_by_name
+from sockeye_lite.core.plugins import PluginOptions
+from sockeye_lite.core.workers import DeviceOptions
+from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths, warn_of_idle_table_flags
+from sockeye_lite.data_io.pipes import STDIN, Pipes, is_pipe
+from sockeye_lite.data_io.readers.reader import ParallelOptions
+from sockeye_lite.data_io.text import TextFile
+from sockeye_lite.data_io.text_chunk import one_line
+from sockeye_lite.tokenization.prompt import PromptOptions
+
+logger = logging.getLogger("sockeye_lite.cli")
+
+DESCRIPTION = (
+    "Drops the pairs of a corpus that would harm training, and lists them with the reasons. "
+    "It learns what is normal from the corpus itself. With a model, it also drops misaligned pairs."
+)
+REJECTS_SUFFIX = ".rejects.tsv"
+
+
+@dataclass(frozen=True)
+class CleanOptions(ModelChoice, ParallelOptions):
+    """Models and files"""
+
+    source: tuple[str, ...] = option((), "Source text. Several files add up.", aliases=("-s",), path=True, common=True)
+    target: tuple[str, ...] = option((), "Target text.", aliases=("-t",), path=True, common=True)
+    parallel: tuple[str, ...] = option((), "Files with both sides, such as TSV or TMX.", path=True, common=True)
+    source_factors: tuple[str, ...] = option((), "Files with one feature per source word.", aliases=("-sf",), path=True)
+    output: tuple[str, ...] = option(  # type: ignore[assignment]
+        (),
+        "For the good pairs: one tab-separated file, or one file each for source, target and any factors. "
+        "Default: standard output.",
+        aliases=("-o",),
+        path=True,
+        common=True,
+    )
+    rejects_output: str | None = option(
+        None,
+        f"For the dropped pairs and their reasons. Default: the first --output with {REJECTS_SUFFIX} added.",
+        aliases=("--rejects",),
+        path=True,
+        common=True,
+    )
+    test_sets: tuple[str, ...] = option(
+        (), "Drop the pairs that share a sentence with these test or validation files.", path=True, common=True
+    )
+    keep: tuple[str, ...] = option((), "Drop no pair for these reasons.", choices=REASONS[:-1], common=True)
+
+    @property
+    def rejects(self) -> str | None:
+        first = self.output[0] if self.output else STDIN
+        return self.rejects_output or (None if is_pipe(first) else first + REJECTS_SUFFIX)
+
+
+def groups() -> list[type[Options]]:
+    return [CleanOptions, PromptOptions, DeviceOptions, PluginOptions]
+
+
+def _check_outputs(options: CleanOptions, values: Mapping[str, Any], columns: int) -> None:
+    if len(options.output) not in (0, 1, columns):
+        raise InputError(f"--output takes one tab-separated file, or {columns} files, not {len(options.output)}.")
+    paths = [*(options.output or [STDIN]), *filter(None, [options.rejects])]
+    for path, count in Counter(map(os.path.realpath, paths)).items():
+        if count > 1 and path != os.devnull:
+            name = "Standard output" if path == os.path.realpath(STDIN) else path
+            raise InputError(f"{name} would get two of the outputs. Give each a file of its own.")
+    written = [sys.stdout if path == STDIN else path for path in paths]
+    require_not_read(written, [sys.stdin, *inputs_of(values, options_by_name(groups()))])
+    for path in paths:  # or the outputs before it would be emptied in vain
+        if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
+            raise InputError(f"Cannot write {path}: {'it is a' if os.path.isdir(path) else 'there is no such'} folder.")
+
+
+def _test_sentences(options: CleanOptions, pipes: Pipes) -> Iterator[str]:
+    """Yields both sides of a file in a corpus format, and of any other file each line and each of its cells."""
+    for path in options.test_sets:
+        file = TextFile(path, options.encoding, pipes=pipes)
+        if (options.input_format == "csv" and "\t" not in file.head) or ParallelOptions().format_of(file):
+            yield from itertools.chain(*ParallelText([path], options, pipes).columns())
+        else:
+            yield from (text for line in file.lines() for text in (line, *line.split("\t")))
+
+
+def _warn_of_idle_flags(options: CleanOptions, values: Mapping[str, Any], text: ParallelText) -> None:
+    warn_of_idle_table_flags(options, [text])
+    if not options.models:
+        for name in sorted(values.keys() & {"checkpoints", "source_prefix", *options_by_name([DeviceOptions])}):
+            logger.warning("%s has no effect without --models.", flag_of(name))
+        for name in sorted(values.keys() & {"source_lang", "target_lang"}) if not options.parallel else ():
+            logger.warning("%s has no effect without --parallel or --models.", flag_of(name))
+    if "test-set" in options.keep and options.test_sets:
+        logger.warning("--test-sets has no effect with --keep test-set.")
+
+
+def _table_row(cells: Sequence[str]) -> str:
+    return "\t".join(map(one_line, cells)) + "\n"
+
+
+def _write(cleaner: Cleaner, options: CleanOptions) -> Counter[str]:
+    """Writes the good pairs and the rejects, and returns how many pairs had each reason."""
+    counts: Counter[str] = Counter()
+    with contextlib.ExitStack() as stack:
+        rejects = stack.enter_context(results_stream(options.rejects or os.devnull))
+        paths = options.output or (STDIN,)
+        outputs = [stack.enter_context(results_stream(path)) for path in paths]
+        rejects.write(_table_row(["reason", "file", "line", "source", "target"]))
+        for chunk, reasons in cleaner:
+            rows = list(zip(*chunk.columns, strict=True))
+            good = [row for row, reason in zip(rows, reasons, strict=True) if not reason]
+            for column, (path, output) in enumerate(zip(paths, outputs, strict=True)):
+                with writing(path):
+                    output.writelines(_table_row(row) if len(outputs) == 1 else row[column] + "\n" for row in good)
+            with writing(options.rejects or os.devnull):
+                rejects.writelines(
+                    _table_row([reason, chunk.origin, str(number), *row[:2]])
+                    for reason, number, row in zip(reasons, chunk.line_numbers, rows, strict=True)
+                    if reason
+                )
+            counts.update(reasons)
+    return counts
+
+
+def _log_counts(counts: Counter[str], rejects: str | None) -> None:
+    total = counts.total()
+    for reason in filter(counts.__contains__, REASONS):
+        logger.info("Dropped as %s: %s (%.1f%%).", reason, f"{counts[reason]:,}", 100 * counts[reason] / total)
+    where = f" {rejects} lists the others." if rejects else " --rejects FILE lists the others."
+    logger.info("Kept %s of %s pairs.%s", f"{counts['']:,}", f"{total:,}", where * (counts[""] < total))
+    if 2 * counts[""] < total - counts["duplicate"] - counts["blank"]:
+        logger.warning("Most pairs were dropped, so the rules may have taken noise for the norm. Read the rejects.")
+
+
+def _clean(arguments: Arguments) -> None:
+    flags.load_plugins(arguments)
+    values = flags.Parser("clean", DESCRIPTION, groups()).read(arguments)
+    options, pipes = CleanOptions.pick(values), Pipes(rereadable=True)
+    if not (options.source or options.target or options.parallel):
+        raise InputError("A corpus is required: --source and --target, or --parallel.")
+    exit_on_signals()
+    corpora = corpus_paths(options.source, options.target, options.source_factors, options.parallel)
+    text = ParallelText(corpora, options, pipes)
+    _check_outputs(options, values, 2 + text.factors)
+    for path in (*text.paths, *options.test_sets):  # a mistyped name must not wait for the model
+        pipes.add(path)
+        pipes.require_readable(path)
+    _warn_of_idle_flags(options, values, text)
+    translator = options.load(values) if options.models else None
+    if translator:
+        require_factor_count(translator, options.source_factors[: text.factors], "--source-factors")
+        text = text.for_model(translator.tokenizers)
+    held_out = HeldOutText(_test_sentences(options, pipes))
+    cleaner = Cleaner(text.verbatim_if(True), held_out, translator, options.keep)
+    _log_counts(_write(cleaner, options), options.rejects)
+
+
+def main(arguments: Arguments = None) -> int:
+    return execute("clean", lambda: _clean(arguments))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

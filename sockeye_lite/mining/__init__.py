@@ -1,0 +1,1 @@
+"""Finds translations between two collections of unaligned sentences, with a trained model."""
