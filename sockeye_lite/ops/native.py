@@ -115,11 +115,12 @@ class NativeOperators(Operators):
         if activation and (activation != "relu" or residual is not None):
             y = self.linear(x, weight, bias, outputs, adapter=adapter, frozen=frozen)
             return self._epilogue(y, activation, dropout, residual)
-        inputs, relu = {"x": x, "weight": weight, "bias": bias, "residual": residual}, int(activation == "relu")
+        inputs = {"x": x, "weight": weight, "bias": bias, "residual": residual}
+        settings: dict[str, Any] = {"relu": int(activation == "relu"), "rectified_input": x.attr("relu") or 0}
         if adapter is None:
-            return _node("linear", inputs, dropout, frozen, relu=relu)
+            return _node("linear", inputs, dropout, frozen, **settings)
         inputs |= {"lora_a": adapter.a, "lora_b": adapter.b}
-        return _node("linear", inputs, dropout, frozen, relu=relu, lora_scale=adapter.scale)[0]
+        return _node("linear", inputs, dropout, frozen, **settings, lora_scale=adapter.scale)[0]
 
     def layer_norm(
         self, x: Symbol, gamma: Symbol, beta: Symbol, epsilon: float = DEFAULT_EPSILON, *, frozen: Collection[str] = ()

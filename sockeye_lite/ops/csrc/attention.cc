@@ -89,18 +89,22 @@ Attention rotated(Attention head, View rotary) {
   return head;
 }
 
+// Scratch rows have room for whole vectors, so they need no masked stores, which are slow on AMD's processors.
+View whole_vectors(View scratch) {
+  return {scratch.data, scratch.rows, round_up(scratch.columns, kLanes), scratch.row_step};
+}
+
 // Returns the attention weights (keys, queries) of one head, in scratch memory. `bias` is a result of `centre`.
 View probabilities(const Attention& head, const AttentionLayout& layout, const float* bias) {
   thread_local Scratch scratch;
   const View scores = scratch.matrix(head.keys.rows, head.queries.rows);
   const float scale = layout.scale;
   const bool causal = layout.causal;
-  multiply(head.keys, head.queries.transposed(), scores);
-  // Scratch rows have room for whole vectors, so the stores need no mask.
+  multiply_small(head.keys, head.queries.transposed(), whole_vectors(scores));
   for_each_vector(scores.columns, [&](int query, int lanes) {
     Vec largest = splat(kMasked), total{};
     for (int key = 0; key < scores.rows; ++key) {
-      Vec score = load(scores[key] + query, lanes) * scale;
+      Vec score = load(scores[key] + query) * scale;
       if (bias) score += load(bias + query - key, lanes);
       if (causal) score = lane_numbers() + query < key ? splat(kMasked) : score;
       store(scores[key] + query, score);
@@ -121,21 +125,18 @@ void drop(View weights, const Mask& mask) {
   if (!mask) return;
   for (int key = 0; key < weights.rows; ++key) {
     const Mask row = mask.row(key);
-    for_each_vector(weights.columns,
-                    [&](int j, int lanes) { store(weights[key] + j, row.apply(load(weights[key] + j, lanes), j)); });
+    for (int j = 0; j < weights.columns; j += kLanes) store(weights[key] + j, row.apply(load(weights[key] + j), j));
   }
 }
 
 // Replaces the gradient of the attention weights by that of the unscaled scores.
 void softmax_backward(View weights, View gradient, float scale) {
-  for_each_vector(weights.columns, [&](int query, int lanes) {
+  for (int query = 0; query < weights.columns; query += kLanes) {
     Vec expected{};
+    for (int key = 0; key < weights.rows; ++key) expected += load(weights[key] + query) * load(gradient[key] + query);
     for (int key = 0; key < weights.rows; ++key)
-      expected += load(weights[key] + query) * load(gradient[key] + query, lanes);
-    for (int key = 0; key < weights.rows; ++key)
-      store(gradient[key] + query,
-            load(weights[key] + query) * (load(gradient[key] + query, lanes) - expected) * scale);
-  });
+      store(gradient[key] + query, load(weights[key] + query) * (load(gradient[key] + query) - expected) * scale);
+  }
 }
 
 template <class Visit>
@@ -155,7 +156,7 @@ void attention_forward(const Attention& all, const AttentionLayout& layout, Drop
     const Attention head = rotated(head_of(all, layout, sentence, number), layout.rotary);
     const View weights = probabilities(head, layout, centre(bias, number));
     drop(weights, mask);
-    multiply(weights.transposed(), head.values, head.context);
+    multiply_small(weights.transposed(), head.values, head.context);
   });
 }
 
@@ -170,14 +171,14 @@ void attention_backward(const Attention& all, const AttentionLayout& layout, Dro
                     gradient = head_of(gradients, layout, sentence, number);
     const View weights = probabilities(head, layout, centre(bias, number)),
                dscores = scratch.matrix(weights.rows, weights.columns);
-    multiply(head.values, gradient.context.transposed(), dscores);
+    multiply_small(head.values, gradient.context.transposed(), whole_vectors(dscores));
     drop(dscores, mask);
     softmax_backward(weights, dscores, layout.scale);
     if (dbias) dbias->collect(sentence, number, dscores);
     drop(weights, mask);
-    multiply(weights, gradient.context, gradient.values);
-    multiply(dscores, head.queries, gradient.keys);
-    multiply(dscores.transposed(), head.keys, gradient.queries);
+    multiply_small(weights, gradient.context, gradient.values);
+    multiply_small(dscores, head.queries, gradient.keys);
+    multiply_small(dscores.transposed(), head.keys, gradient.queries);
     if (layout.rotary)
       for (View part : {gradient.queries, gradient.keys}) rotate_rows(part, layout.rotary, -1, part);
   });

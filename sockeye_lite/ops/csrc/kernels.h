@@ -39,6 +39,7 @@ struct LinearSettings {
   bool relu;
   Dropout dropout;
   float lora_scale;
+  bool rectified_input;  // x comes from a ReLU, so many of its values may be zero, and those need no gradient
 };
 
 void linear_forward(const Linear&, const LinearSettings&);

@@ -1,6 +1,7 @@
 // A dense layer with its bias, adapter, ReLU, dropout and residual.
 #include "gemm.h"
 #include "runtime.h"
+#include "sparse.h"
 
 namespace sl {
 namespace {
@@ -29,6 +30,23 @@ void epilogue_backward(const Linear& layer, bool relu, const Mask& mask, const L
       store(out + j, value, lanes);
       if (bias) store(bias + j, row ? load(bias + j, lanes) + value : value, lanes);
     });
+  }
+}
+
+// Computes the gradients of x weight^T from `dy`. On either side of a ReLU, it skips the units that were zero.
+void product_backward(View x, View weight, View dy, const LinearSettings& settings, View dx, View dweight,
+                      const Epilogue& over_blocks) {
+  if (settings.rectified_input && is_sparse(x)) {
+    const SparseMatrix active(x);
+    multiply_at(active, dy, weight, dx);
+    if (dweight) multiply(active.transposed(), dy, dweight.transposed(), over_blocks);
+  } else if (settings.relu && is_sparse(dy)) {
+    const SparseMatrix active(dy);
+    multiply(active, weight, dx);
+    if (dweight) multiply(active.transposed(), x, dweight, over_blocks);
+  } else {
+    multiply(dy, weight, dx);
+    if (dweight) multiply(dy.transposed(), x, dweight, over_blocks);
   }
 }
 
@@ -74,8 +92,12 @@ void adapter_backward(const Linear& layer, float lora_scale, const Linear& gradi
 
 void linear_forward(const Linear& layer, const LinearSettings& settings) {
   if (layer.lora_a) adapter_forward(layer, settings.lora_scale);
-  multiply(layer.x, layer.weight.transposed(), layer.y,
-           {bool(layer.lora_a), layer.bias.data, settings.relu, settings.dropout, layer.residual, true});
+  const Epilogue epilogue{bool(layer.lora_a), layer.bias.data, settings.relu, settings.dropout, layer.residual, true};
+  if (settings.rectified_input && is_sparse(layer.x)) {
+    multiply(SparseMatrix(layer.x), layer.weight.transposed(), layer.y, epilogue);
+  } else {
+    multiply(layer.x, layer.weight.transposed(), layer.y, epilogue);
+  }
 }
 
 void linear_backward(const Linear& layer, const LinearSettings& settings, const Linear& gradient) {
@@ -89,8 +111,8 @@ void linear_backward(const Linear& layer, const LinearSettings& settings, const 
     auto next = [&](View all) { return all.row_slice(row + rows, rows); };
     prefetch_next({next(gradient.residual), settings.relu ? next(layer.y) : View(), next(gradient.y),
                    gradient.weight ? x : View(), gradient.x.row_slice(row, rows)});
-    multiply(inner, layer.weight, gradient.x.row_slice(row, rows));
-    if (gradient.weight) multiply(inner.transposed(), x, gradient.weight, accumulate_if(row > 0));
+    product_backward(x, layer.weight, inner, settings, gradient.x.row_slice(row, rows), gradient.weight,
+                     accumulate_if(row > 0));
     if (layer.lora_a) adapter_backward(layer, settings.lora_scale, gradient, row, inner);
   }
 }

@@ -72,7 +72,8 @@ struct LinearOp : Operator {
             t.out(),   t.in("lora_a"), t.in("lora_b"), adapted(t) ? t.out(1) : View()};
   }
   static LinearSettings settings(const Tensors& t) {
-    return {t.integer("relu") != 0, t.dropout(), adapted(t) ? t.real("lora_scale") : 0};
+    return {t.integer("relu") != 0, t.dropout(), adapted(t) ? t.real("lora_scale") : 0,
+            t.integer("rectified_input") != 0};
   }
   static void forward(const Tensors& t) { linear_forward(parts(t), settings(t)); }
   static void backward(const Tensors& t, const Tensors& d) {

@@ -90,6 +90,17 @@ ALWAYS_INLINE bool any_above(Vec value, Vec bound) {
 #endif
 }
 
+// Returns a bit for each lane, which is set unless the lane is zero.
+ALWAYS_INLINE unsigned nonzero_bits(Vec value) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_ps_mask(value, Vec{}, _CMP_NEQ_UQ);
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps((__m256)(value != 0));
+#else
+  return (value[0] != 0) | (value[1] != 0) << 1 | (value[2] != 0) << 2 | (value[3] != 0) << 3;
+#endif
+}
+
 template <class Combine>
 ALWAYS_INLINE float fold_lanes(Vec value, Combine combine) {
   typedef float Quad __attribute__((vector_size(16)));

@@ -1,4 +1,4 @@
-// What the two matrix products have in common: the size of a tile, the packing of `b`, and the epilogue.
+// What the matrix products have in common: the size of a tile, the packing of `b`, and the epilogue.
 #pragma once
 
 #include "gemm.h"
@@ -16,14 +16,14 @@ constexpr int kDepthBlock = 128;
 #if defined(__AVX2__)
 constexpr int kSquare = 8;
 
-ALWAYS_INLINE void transpose_square(const float* from, long from_step, float* to, long to_step) {
+// Transposes the square whose rows begin at row(0), row(1) and so on.
+template <class Row>
+ALWAYS_INLINE void transpose_square(Row row, float* to, long to_step) {
   for (int half = 0; half < 2; ++half) {
     __m256 rows[4];
-    for (int i = 0; i < 4; ++i) {
-      const float* upper = from + i * from_step + 4 * half;
-      rows[i] =
-          _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(upper)), _mm_loadu_ps(upper + 4 * from_step), 1);
-    }
+    for (int i = 0; i < 4; ++i)
+      rows[i] = _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(row(i) + 4 * half)),
+                                     _mm_loadu_ps(row(i + 4) + 4 * half), 1);
     __m256 low01 = _mm256_unpacklo_ps(rows[0], rows[1]), high01 = _mm256_unpackhi_ps(rows[0], rows[1]);
     __m256 low23 = _mm256_unpacklo_ps(rows[2], rows[3]), high23 = _mm256_unpackhi_ps(rows[2], rows[3]);
     float* out = to + 4 * half * to_step;
@@ -36,33 +36,41 @@ ALWAYS_INLINE void transpose_square(const float* from, long from_step, float* to
 #else
 constexpr int kSquare = 4;
 
-ALWAYS_INLINE void transpose_square(const float* from, long from_step, float* to, long to_step) {
+template <class Row>
+ALWAYS_INLINE void transpose_square(Row row, float* to, long to_step) {
   for (int i = 0; i < kSquare; ++i)
-    for (int j = 0; j < kSquare; ++j) to[j * to_step + i] = from[i * from_step + j];
+    for (int j = 0; j < kSquare; ++j) to[j * to_step + i] = row(i)[j];
 }
 #endif
 
-// Copies at most kTileColumns columns into rows of whole vectors, filled up with zeros.
-inline void pack_panel(View b, float* panel) {
-  const int width = round_up(b.columns, kLanes);
+// Copies a matrix into one whose rows are contiguous. `from` may be a transposed view.
+inline void copy(View from, View to) {
+  if (from.column_step == 1) {
+    for (int i = 0; i < from.rows; ++i)
+      for_each_vector(from.columns, [&](int j, int lanes) { store(to[i] + j, load(from[i] + j, lanes), lanes); });
+  } else if (from.rows < kSquare || from.columns < kSquare) {
+    for (int j = 0; j < from.columns; ++j)
+      for (int i = 0; i < from.rows; ++i) to[i][j] = from.data[j * from.column_step + i];
+  } else {
+    // The last square of each direction overlaps the one before it, which saves a scalar edge.
+    for (int next_j = 0; next_j < from.columns; next_j += kSquare)
+      for (int next_i = 0; next_i < from.rows; next_i += kSquare) {
+        const int j = std::min(next_j, from.columns - kSquare), i = std::min(next_i, from.rows - kSquare);
+        transpose_square([&](int n) { return from.data + (j + n) * from.column_step + i; }, to[i] + j, to.row_step);
+      }
+  }
+}
+
+// Copies at most `width` columns into rows of that length. Their last vector in use is filled up with zeros.
+inline void pack_panel(View b, float* panel, int width = kTileColumns) {
   if (b.column_step == 1) {
     for (int k = 0; k < b.rows; ++k)
       for_each_vector(b.columns, [&](int j, int lanes) { store(panel + k * width + j, load(b[k] + j, lanes)); });
     return;
   }
-  if (width != b.columns)
-    for (int k = 0; k < b.rows; ++k) store(panel + (k + 1) * width - kLanes, Vec{});
-  if (b.rows < kSquare || b.columns < kSquare) {
-    for (int j = 0; j < b.columns; ++j)
-      for (int k = 0; k < b.rows; ++k) panel[k * width + j] = b.data[j * b.column_step + k];
-    return;
-  }
-  // The last square of each direction overlaps the one before it, which saves a scalar edge.
-  for (int next_j = 0; next_j < b.columns; next_j += kSquare)
-    for (int next_k = 0; next_k < b.rows; next_k += kSquare) {
-      int j = std::min(next_j, b.columns - kSquare), k = std::min(next_k, b.rows - kSquare);
-      transpose_square(b.data + j * b.column_step + k, b.column_step, panel + k * width + j, width);
-    }
+  if (b.columns % kLanes)
+    for (int k = 0; k < b.rows; ++k) store(panel + k * width + b.columns / kLanes * kLanes, Vec{});
+  copy(b, {panel, b.rows, b.columns, width});
 }
 
 inline void apply_epilogue(View c, const Epilogue& epilogue, const Mask& mask, int first_row, int first_column) {
@@ -85,8 +93,5 @@ inline void prefetch(View block) {
   for (int i = 0; i < block.rows; ++i)
     for (int j = 0; j < block.columns; j += 16) __builtin_prefetch(block[i] + j);
 }
-
-// Computes what `multiply` does, bit for bit, in an order that suits large matrices on AVX2.
-void multiply_in_strips(View a, View b, View c, const Epilogue&);
 
 }  // namespace sl

@@ -39,13 +39,13 @@ View orthogonalize(View x, int iterations) {
   View next = for_next.matrix(x.rows, x.columns);
   rescale(x, inverse_norm(x));
   for (int iteration = 0; iteration < iterations; ++iteration) {
-    tall ? multiply(x.transposed(), x, gram) : multiply(x, x.transposed(), gram);
+    tall ? multiply_symmetric(x.transposed(), x, gram) : multiply_symmetric(x, x.transposed(), gram);
     if (iteration == 0) {
       const float tighter = inverse_norm(gram);
       rescale(x, std::sqrt(tighter));
       rescale(gram, tighter);
     }
-    multiply(gram, gram, polynomial);
+    multiply_symmetric(gram, gram, polynomial);
     blend(polynomial, 2.0315f, gram, -4.775f);
     for (int i = 0; i < size; ++i) polynomial[i][i] += 3.4445f;
     tall ? multiply(x, polynomial, next) : multiply(polynomial, x, next);

@@ -81,6 +81,26 @@ def test_a_row_of_a_product_has_the_same_bits_among_few_rows_as_among_many(nativ
     np.testing.assert_array_equal(graph(x, weight, bias).asnumpy(), np.concatenate(few))
 
 
+@pytest.mark.parametrize(("rows", "width", "inner"), [(803, 141, 650), (17, 3, 128), (70, 264, 200)])
+@pytest.mark.parametrize("shift", [0, 1, 2, 100])  # for a half, a sixth, a fortieth and none of the units to be active
+@pytest.mark.parametrize("threads", [1, 3])
+def test_skipping_the_zeros_of_a_relu_changes_no_bit(native, rows, width, inner, shift, threads):
+    values = normal(x=(rows, width), up=(inner, width), bias=inner, down=(width, inner), shifts=width)
+    values["up"] /= math.sqrt(width)
+    values["bias"] = values["bias"] / 10 - shift
+    x, up, bias, down, shifts = map(mx.sym.var, values)
+    dropout = Rows("rows", training=True).dropout(0.1)
+    joined = native.linear(x, up, bias, inner, activation="relu")
+    apart = native.activation(native.linear(x, up, bias, inner), "relu")  # neither layer knows of this ReLU
+    backend.set_operator_threads(threads)
+    sparse, dense = (
+        run(native.linear(each, down, shifts, width, dropout=dropout, residual=x), values, rows=Packing(np.array([1])))
+        for each in (joined, apart)
+    )
+    backend.set_operator_threads(1)
+    np.testing.assert_equal(sparse, dense)
+
+
 @pytest.mark.parametrize(("rows", "width"), [(1, 3), (300, 128), (5, 77)])
 def test_layer_norm(native, rows, width):
     assert_twins(native, lambda ops, *inputs: ops.layer_norm(*inputs), normal(x=(rows, width), gamma=width, beta=width))

@@ -1,0 +1,42 @@
+// Products that skip zeros. A trained ReLU layer leaves few units active: about 4% in T5.
+// Sums keep the order that `multiply` gives them, so the choice between sparse and dense changes no bit.
+#pragma once
+
+#include <vector>
+
+#include "gemm.h"
+
+namespace sl {
+
+// Returns whether a sample of the rows has so few nonzero values that the products below are faster.
+bool is_sparse(View);
+
+// The nonzero values of a matrix, as compressed sparse rows.
+class SparseMatrix {
+ public:
+  struct Entry {
+    int column;
+    float value;
+  };
+
+  explicit SparseMatrix(View dense);
+  SparseMatrix transposed() const;
+
+  const Entry* begin(int row) const { return entries_.data() + starts_[row]; }
+  const Entry* end(int row) const { return begin(row + 1); }
+
+ private:
+  SparseMatrix(int rows, int columns) : rows_(rows), columns_(columns), starts_(rows + 1) {}
+
+  int rows_, columns_;
+  std::vector<int> starts_;
+  std::vector<Entry> entries_;
+};
+
+// Computes c = a b. `b` may be a transposed view, and so may `c` if the epilogue only accumulates.
+void multiply(const SparseMatrix& a, View b, View c, const Epilogue& = {});
+
+// Computes c = a b where `pattern` is nonzero, and sets the rest of c to zero.
+void multiply_at(const SparseMatrix& pattern, View a, View b, View c);
+
+}  // namespace sl
