@@ -1,5 +1,5 @@
 PYTHON ?= python3
-SOURCES := setup.py pyproject.toml $(wildcard sockeye_lite/ops/csrc/*)
+SOURCES := setup.py pyproject.toml $(shell find sockeye_lite/ops/csrc -type f)
 
 .PHONY: install test test-install wheel lint demo docs against-transformers
 

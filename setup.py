@@ -110,11 +110,13 @@ class BuildOperators(build_ext):
 
     def compile_libraries(self, folder, mxnet):
         Path(self.build_temp).mkdir(parents=True, exist_ok=True)
-        shared = {source: Path(self.build_temp, f"{source.stem}.o") for source in (BINDING, mxnet / "src/lib_api.cc")}
-        kernels = sorted(set(SOURCES.glob("*.cc")) - {BINDING})
+        # These are the same for every instruction set, so they are compiled once.
+        levels = {BINDING: "-O1", mxnet / "src/lib_api.cc": "-O1"} | dict.fromkeys(SOURCES.glob("decoding/*.cc"), "-O2")
+        shared = {source: Path(self.build_temp, f"{source.stem}.o") for source in sorted(levels)}
+        kernels = sorted(set(SOURCES.rglob("*.cc")) - set(shared))
 
         def compile_shared(source):
-            compile_with("-O1", "-I", mxnet / "include", "-c", source, "-o", shared[source])
+            compile_with(levels[source], "-I", mxnet / "include", "-c", source, "-o", shared[source])
 
         def link(name):
             library = folder / f"operators_{name}.so"

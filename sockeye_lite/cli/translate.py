@@ -26,7 +26,7 @@ from sockeye_lite.data_io.text_chunk import in_chunks
 from sockeye_lite.data_io.unknown_tokens import UnknownTokenCheck
 from sockeye_lite.documents import DOCUMENTS
 from sockeye_lite.inference import Translator
-from sockeye_lite.inference.options import SearchOptions, search_groups
+from sockeye_lite.inference.options import DtypeOptions, SearchOptions, search_groups
 from sockeye_lite.inference.translator import FACTOR_SEPARATOR
 from sockeye_lite.tokenization.normalization import normalize
 from sockeye_lite.tokenization.prompt import PromptOptions
@@ -61,7 +61,7 @@ class ModelChoice(TableOptions):
     def load(self, options: dict[str, object]) -> Translator:
         log_to_stderr(logging.WARNING if self.quiet else logging.INFO)
         warn_of_idle_options(options, [DeviceOptions.pick(options)], options_by_name([DeviceOptions]))
-        known = options_by_name([*search_groups(), PromptOptions, DeviceOptions])
+        known = options_by_name([*search_groups(), PromptOptions, DeviceOptions, DtypeOptions])
         return Translator.load(
             self.models, checkpoints=self.checkpoints, **{name: options[name] for name in options.keys() & known}
         )
@@ -81,7 +81,7 @@ class TranslateOptions(ModelChoice, FormatOptions):
 
 
 def groups() -> list[type[Options]]:
-    return [TranslateOptions, PromptOptions, *search_groups(), DeviceOptions, PluginOptions]
+    return [TranslateOptions, PromptOptions, *search_groups(), DeviceOptions, DtypeOptions, PluginOptions]
 
 
 def _chunks(options: TranslateOptions, file: TextFile, from_file: bool) -> Iterator[list[str]]:

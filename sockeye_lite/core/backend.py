@@ -172,6 +172,10 @@ def to_device(values: np.ndarray, context: Context) -> NDArray:
 
 def visible_gpus() -> int:
     try:
+        ctypes.CDLL("libcuda.so.1")  # NVIDIA's driver. Without it, nobody need wait for MXNet to load
+    except OSError:
+        return 0
+    try:
         return int(mx.context.num_gpus())
     except mx.MXNetError:
         return 0

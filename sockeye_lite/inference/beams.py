@@ -11,6 +11,8 @@ from sockeye_lite.inference.hypotheses import ActiveHypotheses, Hypothesis
 from sockeye_lite.inference.options import SearchOptions
 from sockeye_lite.tokenization.vocab import SpecialIds
 
+ALL_BANNED = "The search flags ban every token, so there is no translation."
+
 
 def make_beam(max_lengths: np.ndarray, options: SearchOptions, special: SpecialIds) -> "Beam":
     """Returns an empty beam for sentences whose outputs may have `max_lengths` (B,) tokens before </s>."""
@@ -110,7 +112,7 @@ class Beam:
 
         counts = np.isfinite(self._costs[best]).sum(axis=1)
         if not counts.all():
-            raise InputError("The search flags ban every token, so there is no translation.")
+            raise InputError(ALL_BANNED)
         return [[hypothesis(sentence, rank) for rank in range(count)] for sentence, count in enumerate(counts)]
 
     def _backtrack(self, slots: np.ndarray) -> np.ndarray:

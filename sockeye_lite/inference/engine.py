@@ -1,77 +1,70 @@
 """Decodes and scores ids on all cores, in batches of similar length."""
 
-import contextlib
 import math
 import os
-import queue
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
 
 import numpy as np
 
-from sockeye_lite.core.errors import InputError, RunError
+from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.seeds import derive_seed
-from sockeye_lite.core.workers import DeviceOptions, Workers
 from sockeye_lite.data_io.batching import BatchOptions, by_length
 from sockeye_lite.data_io.pairs import Pairs
-from sockeye_lite.inference.copying import CopyingDecoder
 from sockeye_lite.inference.hypotheses import Hypothesis
-from sockeye_lite.inference.incremental import IncrementalDecoder
 from sockeye_lite.inference.options import UNLIMITED, SearchOptions
 from sockeye_lite.inference.processors import ScoreProcessor
-from sockeye_lite.inference.search import search
+from sockeye_lite.inference.search import StepDecoder, search
 from sockeye_lite.model.bundle import ModelBundle
-from sockeye_lite.model.collator import Collator
-from sockeye_lite.model.network import Network
-from sockeye_lite.model.replica import Replica
-from sockeye_lite.model.weights import Weights
-from sockeye_lite.ops import choose_operators
+from sockeye_lite.model.collator import Collator, Feed
 from sockeye_lite.tokenization.sentences import Sentences
 
 T = TypeVar("T")
+OpenDecoder = Callable[[Sequence[Feed]], AbstractContextManager[StepDecoder]]  # takes a batch once for each model
 
 _MAX_HYPOTHESES = 8192  # in one batch, which bounds the memory that wide beams take
 _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 
 
-class Engine:
+class Engine(ABC):
     """Holds one model or an ensemble. Any number of threads may call it at once."""
 
-    def __init__(self, models: Sequence[ModelBundle], devices: DeviceOptions) -> None:
+    def __init__(self, models: Sequence[ModelBundle], worker_count: int) -> None:
         self.copies = models[0].config.options.copy
         if any(model.config.options.copy != self.copies for model in models):
             raise InputError("Either all models of an ensemble are trained with --copy, or none.")
-        contexts = devices.contexts()
-        operators = choose_operators(devices.kernels, contexts[0])
-        networks = [Network(model.config, operators) for model in models]
+        self._worker_count = worker_count
         self._data = models[0].config.data
         self._max_output_length = min(model.tokenizers.max_output_length or UNLIMITED for model in models)
         self._collators = [Collator(model.config, model.tokenizers) for model in models]
-        self._weights = [
-            Weights.holding(model.weights, network.parameters.values(), contexts)
-            for model, network in zip(models, networks, strict=True)
-        ]
-        self._contexts, self._cores = contexts, devices.cores
-        self._workers = Workers(contexts, self._cores)
-        self._idle: queue.SimpleQueue[list[Replica]] = queue.SimpleQueue()
-        for context in contexts:
-            self._idle.put([Replica(*model, context) for model in zip(networks, self._weights, strict=True)])
-        self._unusable: str | None = None  # why this process cannot use the engine
         _engines.add(self)
 
+    @abstractmethod
     def restart_after_fork(self) -> None:
         """Replaces the threads, which a child process does not inherit. The weights stay shared with the parent."""
-        if self._contexts[0].device_type != "cpu":
-            self._unusable = "A model on a GPU does not survive a fork. Load it in the child process."
-        elif self._idle.qsize() < len(self._contexts):  # MXNet's locks may then be held for ever
-            self._unusable = "The process was forked while another thread used this model. Fork between calls."
-        else:
-            self._workers = Workers(self._contexts, self._cores)
 
+    @abstractmethod
     def set_weights(self, members: Sequence[Mapping[str, np.ndarray]]) -> None:
-        for weights, values in zip(self._weights, members, strict=True):
-            weights.load(values)
+        """Replaces those weights of each model that are given."""
+
+    @abstractmethod
+    def with_graphs(self, feature: str) -> "Engine":
+        """Returns an engine that runs these models as MXNet graphs, for a call with a `feature` that needs them."""
+
+    @abstractmethod
+    def _decoders(self, settings: dict[str, Any]) -> OpenDecoder:
+        """Returns what starts to decode a batch, with these `decoder_settings`."""
+
+    @abstractmethod
+    def _scorer(self, member: int) -> Callable[[Feed], np.ndarray]:
+        """Returns what gives one model's -ln p of each label in a result of `Collator.pairs`."""
+
+    @abstractmethod
+    def _map(self, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """Runs `work` for each item on the engine's threads."""
 
     def decode(
         self,
@@ -88,28 +81,25 @@ class Engine:
         `sources` holds the sentences once for each model. A sentence's entry in `keys` seeds its sampling.
         The ids in `excluded` are left out of the softmax.
         """
-        lengths = sources[0].lengths
-        order = np.argsort(-lengths, kind="stable")  # the longest first, so that the cores finish together
-        share = math.ceil(len(order) / self._workers.count)
-        size = max(1, min(options.batch_size, share, _MAX_HYPOTHESES // options.beam_size))
-        batches = [order[start : start + size] for start in range(0, len(order), size)]
+        order, size = self._schedule(sources[0], options)
+        open_decoder = self._decoders(decoder_settings(options, aligned, excluded))
 
         def decode_batch(batch: np.ndarray) -> list[list[Hypothesis]]:
             seeds = [derive_seed(options.seed, keys[number]) for number in batch] if options.sample is not None else []
-            with self._replicas() as replicas:
-                decoder = (CopyingDecoder if self.copies else IncrementalDecoder)(
-                    replicas,
-                    [each.source(source.take(batch)) for each, source in zip(self._collators, sources, strict=True)],
-                    self._collators[0].target_special,
-                    log_linear=options.ensemble_mode == "log_linear",
-                    temperature=options.softmax_temperature,
-                    aligned=aligned,
-                    excluded=excluded,
-                )
-                limits = self._max_output_lengths(lengths[batch], options)
+            limits = self._max_output_lengths(sources[0].lengths[batch], options)
+            with open_decoder(self._collate(sources, batch)) as decoder:
                 return decoder.completed(search(decoder, processors, limits, options, seeds))
 
-        return self._in_order(decode_batch, batches)
+        return self._in_order(decode_batch, [order[start : start + size] for start in range(0, len(order), size)])
+
+    def _schedule(self, source: Sentences, options: SearchOptions) -> tuple[np.ndarray, int]:
+        """Returns the order of the sentences and a batch's size. The longest go first, so the cores finish together."""
+        share = math.ceil(len(source) / self._worker_count)
+        size = max(1, min(options.batch_size, share, _MAX_HYPOTHESES // options.beam_size))
+        return np.argsort(-source.lengths, kind="stable"), size
+
+    def _collate(self, sources: Sequence[Sentences], numbers: np.ndarray) -> list[Feed]:
+        return [each.source(source.take(numbers)) for each, source in zip(self._collators, sources, strict=True)]
 
     def _max_output_lengths(self, lengths: np.ndarray, options: SearchOptions) -> np.ndarray:
         """Returns the most tokens that each output may have, for sources of these lengths."""
@@ -129,29 +119,28 @@ class Engine:
 
     def token_nll(self, member: int, pairs: Pairs, batching: BatchOptions) -> list[np.ndarray]:
         """Returns for each pair the negative log-likelihood of each target token and </s>, under one of the models."""
-        batches = by_length(pairs, batching) if len(pairs) else []
+        score = self._scorer(member)
 
         def score_batch(batch: np.ndarray) -> list[np.ndarray]:
-            with self._replicas() as replicas:
-                feed = self._collators[member].pairs(pairs, batch)
-                return np.split(replicas[member].score(feed)[:, 1].astype(np.float64), feed["target"].starts[1:])
+            feed = self._collators[member].pairs(pairs, batch)
+            return np.split(score(feed).astype(np.float64), feed["target"].starts[1:])
 
-        return self._in_order(score_batch, batches)
+        return self._in_order(score_batch, by_length(pairs, batching) if len(pairs) else [])
 
     def _in_order(self, work: Callable[[np.ndarray], list[T]], batches: list[np.ndarray]) -> list[T]:
         """Runs batches of sentence numbers, and sorts their results by these numbers."""
-        if self._unusable:
-            raise RunError(self._unusable)
-        results = [each for batch in self._workers.map(work, batches) for each in batch]
+        results = [each for batch in self._map(work, batches) for each in batch]
         return [results[place] for place in np.argsort(np.concatenate(batches))] if batches else []
 
-    @contextlib.contextmanager
-    def _replicas(self) -> Iterator[list[Replica]]:
-        replicas = self._idle.get()
-        try:
-            yield replicas
-        finally:
-            self._idle.put(replicas)
+
+def decoder_settings(options: SearchOptions, aligned: bool, excluded: Sequence[int]) -> dict[str, Any]:
+    """Returns the keyword arguments of a decoder."""
+    return {
+        "log_linear": options.ensemble_mode == "log_linear",
+        "temperature": options.softmax_temperature,
+        "aligned": aligned,
+        "excluded": excluded,
+    }
 
 
 def _restart_engines() -> None:

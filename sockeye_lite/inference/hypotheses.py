@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from sockeye_lite.tokenization.vocab import Vocab
+
 
 @dataclass(frozen=True)
 class ActiveHypotheses:
@@ -35,3 +37,9 @@ class Hypothesis:
     nll: float  # -ln p, with </s>
     alignment: np.ndarray | None  # attention weights, (len(ids), at least the source's length)
     copied: Mapping[int, str] = field(default_factory=dict)  # the tokens of the ids beyond the vocabulary
+
+    def tokens(self, vocab: Vocab) -> list[str]:
+        """Returns the token of each id."""
+        if not self.copied:
+            return vocab.decode(self.ids)
+        return [self.copied.get(each) or vocab.decode([each])[0] for each in self.ids]

@@ -154,6 +154,18 @@ class HandlingOptions(Options):
         return bool(self.text_handling or self.protect or self.glossary)
 
 
+@dataclass(frozen=True)
+class DtypeOptions(Options):
+    """Devices"""
+
+    dtype: str = option(
+        "float32",
+        "int8 quantizes a Transformer on loading. On the CPU, that is faster and takes a quarter of the memory.",
+        choices=("float32", "int8"),
+        common=True,
+    )
+
+
 def search_groups() -> list[type[Options]]:
     """Returns the option groups of the search, of text handling and of every registered score processor."""
     return [SearchOptions, HandlingOptions, *SCORE_PROCESSORS.options_types()]

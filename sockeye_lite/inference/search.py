@@ -4,6 +4,7 @@ A sentence leaves the batch when it has no active hypothesis left. No sentence's
 """
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -11,13 +12,31 @@ from sockeye_lite.core.errors import RunError
 from sockeye_lite.inference.beams import make_beam
 from sockeye_lite.inference.builtin_processors import log_softmax_in_place
 from sockeye_lite.inference.hypotheses import ActiveHypotheses, Hypothesis
-from sockeye_lite.inference.incremental import IncrementalDecoder
 from sockeye_lite.inference.options import SearchOptions
 from sockeye_lite.inference.processors import ScoreProcessor
+from sockeye_lite.tokenization.vocab import SpecialIds
+
+
+class StepDecoder(Protocol):
+    """Scores the next token of a batch. `IncrementalDecoder` documents the methods."""
+
+    special: SpecialIds
+    vocab_size: int
+
+    @property
+    def alignment(self) -> np.ndarray | None: ...
+
+    def top_k(self, active: ActiveHypotheses, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
+
+    def log_probabilities(self, active: ActiveHypotheses) -> np.ndarray: ...
+
+    def logits(self, active: ActiveHypotheses) -> np.ndarray: ...
+
+    def completed(self, results: list[list[Hypothesis]]) -> list[list[Hypothesis]]: ...
 
 
 def search(
-    decoder: IncrementalDecoder,
+    decoder: StepDecoder,
     processors: Sequence[ScoreProcessor],
     max_lengths: np.ndarray,
     options: SearchOptions,
@@ -44,7 +63,7 @@ def search(
 
 
 def _candidates(
-    decoder: IncrementalDecoder, active: ActiveHypotheses, processors: Sequence[ScoreProcessor], count: int | None
+    decoder: StepDecoder, active: ActiveHypotheses, processors: Sequence[ScoreProcessor], count: int | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Runs one step, and returns the processed scores (H, C), their ids, and the model's own score (H,) of </s>.
 
@@ -75,7 +94,7 @@ def _round_up(count: int) -> int:
 
 
 def _log_probabilities(
-    decoder: IncrementalDecoder, active: ActiveHypotheses, ids: np.ndarray, logits_processors: Sequence[ScoreProcessor]
+    decoder: StepDecoder, active: ActiveHypotheses, ids: np.ndarray, logits_processors: Sequence[ScoreProcessor]
 ) -> np.ndarray:
     if not logits_processors:
         return decoder.log_probabilities(active)

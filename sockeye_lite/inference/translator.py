@@ -18,9 +18,10 @@ from sockeye_lite.data_io.batching import BatchOptions
 from sockeye_lite.data_io.validation_set import encode_pairs
 from sockeye_lite.formats import load_model
 from sockeye_lite.inference.builtin_processors import builtin_processors, require_known_ids
-from sockeye_lite.inference.engine import Engine
+from sockeye_lite.inference.engine_choice import create_engine
 from sockeye_lite.inference.hypotheses import Hypothesis
 from sockeye_lite.inference.options import (
+    DtypeOptions,
     HandlingOptions,
     SearchOptions,
     idle_warnings,
@@ -54,7 +55,7 @@ class Translator:
     def __init__(self, models: Sequence[ModelBundle], **options: Any) -> None:
         if not models:
             raise InputError("Give at least one model.")
-        values = parse_values(options, options_by_name([*search_groups(), PromptOptions, DeviceOptions]))
+        values = parse_values(options, options_by_name([*search_groups(), PromptOptions, DeviceOptions, DtypeOptions]))
         models = [prompted(model, PromptOptions.pick(values)) for model in models]
         self._tokenizers = [model.tokenizers for model in models]
         if not all(_can_be_ensembled(self._tokenizers[0], other) for other in self._tokenizers[1:]):
@@ -74,7 +75,7 @@ class Translator:
         if "ensemble_mode" in values and len(models) == 1:
             logger.warning("--ensemble-mode has no effect with one model.")
         self._max_input_length = min(model.config.data.max_seq_len[0] for model in models)
-        self._engine = Engine(models, DeviceOptions.pick(values))
+        self._engine = create_engine(models, DeviceOptions.pick(values), DtypeOptions.pick(values).dtype)
 
     @property
     def options(self) -> SearchOptions:
@@ -255,34 +256,24 @@ class Translator:
 
         The model saw `skipped` tokens before each of them: a start token or language code, and the prefix.
         """
-        target, ids = self._tokenizers[0].target, np.array([each for part in parts for each in part.ids], int)
+        target, forced = self._tokenizers[0].target, len(search.forced_tokens)
         hidden = {*target.special.never_generated, *[target.special.unk] * search.strip_unknown_words}
-        known = ids[ids < len(target.vocab)].tolist()
-        hidden |= {each for each in known if target.is_control(target.vocab.entries[each])}
+        entries = target.vocab.entries
+        known = {each for part in parts for each in part.ids if each < len(entries)}
+        hidden |= {each for each in known if target.is_control(entries[each])}
         if search.strip_sentinels and not any(map(SENTINEL.fullmatch, source_tokens)):
-            hidden |= {each for each in known if SENTINEL.fullmatch(target.vocab.entries[each])}
-        forced = len(search.forced_tokens)
-        shown = np.array(
-            [place >= forced and each not in hidden for part in parts for place, each in enumerate(part.ids)], bool
-        )
-        weights = np.zeros((len(ids), len(source_tokens)), np.float32) if attention else None
-        row = column = 0
-        for part, length in zip(parts, lengths, strict=True):
-            if weights is not None and part.alignment is not None:
-                weights[row : row + len(part.ids), column : column + length] = part.alignment[:, skipped:][:, :length]
-            row, column = row + len(part.ids), column + length
-        written = (part.copied.get(each) or target.vocab.decode([each])[0] for part in parts for each in part.ids)
-        tokens = list(itertools.compress(written, shown))
+            hidden |= {each for each in known if SENTINEL.fullmatch(entries[each])}
+        shown = [[place >= forced and each not in hidden for place, each in enumerate(part.ids)] for part in parts]
+        pieces = [
+            list(itertools.compress(part.tokens(target.vocab), kept)) for part, kept in zip(parts, shown, strict=True)
+        ]
+        tokens = [token for piece in pieces for token in piece]
+        # A token of bytes marks no word's start, so the texts of such segments need a space between them.
+        text = " ".join(map(target.detokenize, pieces)) if target.knows_all_text else target.detokenize(tokens)
         output_length = 1 + sum(part.length - 1 for part in parts)  # </s> counts once
         score = sum(part.nll for part in parts) / float(search.penalty(output_length))
-        # A token of bytes marks no word's start, so the texts of such segments need a space between them.
-        cuts = np.cumsum([len(part.ids) for part in parts[:-1] if target.knows_all_text], dtype=int)
-        texts = (
-            target.decode(each[kept].tolist())
-            for each, kept in zip(np.split(ids, cuts), np.split(shown, cuts), strict=True)
-        )
-        text = " ".join(texts) if len(cuts) else target.detokenize(tokens)
-        return Translation(text, score, tokens, source_tokens, None if weights is None else weights[shown])
+        weights = _joined_attention(parts, shown, lengths, skipped) if attention else None
+        return Translation(text, score, tokens, source_tokens, weights)
 
     def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[float]:
         """Returns for each pair -ln p of the target with its </s>. There is no length penalty."""
@@ -345,6 +336,19 @@ class Translator:
                         f"Write each word as word{(FACTOR_SEPARATOR + 'factor') * factors}."
                     )
         return [[" ".join(parts[column] for parts in line) for line in tokens] for column in range(factors + 1)]
+
+
+def _joined_attention(
+    parts: Sequence[Hypothesis], shown: list[list[bool]], lengths: list[int], skipped: int
+) -> np.ndarray:
+    """Returns the attention (shown tokens, source tokens) of a line. Each segment attends only to its own source."""
+    weights = np.zeros((sum(map(sum, shown)), sum(lengths)), np.float32)
+    row = column = 0
+    for part, kept, length in zip(parts, shown, lengths, strict=True):
+        if part.alignment is not None:
+            weights[row : row + sum(kept), column : column + length] = part.alignment[kept, skipped : skipped + length]
+        row, column = row + sum(kept), column + length
+    return weights
 
 
 def _whole_lines(first_line: int, count: int) -> list[Key]:

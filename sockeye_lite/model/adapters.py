@@ -53,10 +53,12 @@ def adapter_parts(weights: Mapping[str, np.ndarray], weight_name: str) -> Iterat
         yield from zip(np.split(a, parts), np.split(b, parts), strict=True)
 
 
+def merged_weight(weights: Mapping[str, np.ndarray], name: str, options: AdapterOptions) -> np.ndarray:
+    """Returns one weight with its adapter merged in. One without an adapter is not copied."""
+    changes = [options.scale * b @ a for a, b in adapter_parts(weights, name)]
+    return weights[name] + np.concatenate(changes) if changes else weights[name]
+
+
 def merge_adapters(weights: Mapping[str, np.ndarray], options: AdapterOptions) -> dict[str, np.ndarray]:
-    """Returns the weights of a model without adapters that computes the same. Unadapted arrays are not copied."""
-    merged = {name: array for name, array in weights.items() if not is_adapter(name)}
-    for name, array in list(merged.items()):
-        if changes := [options.scale * b @ a for a, b in adapter_parts(weights, name)]:
-            merged[name] = array + np.concatenate(changes)
-    return merged
+    """Returns the weights of a model without adapters that computes the same."""
+    return {name: merged_weight(weights, name, options) for name in weights if not is_adapter(name)}

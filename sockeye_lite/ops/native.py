@@ -33,9 +33,8 @@ def _library(instruction_set: str) -> Path:
     return _FOLDER.resolve() / f"operators_{instruction_set}.so"
 
 
-@functools.cache
-def load_library() -> str:
-    """Registers the operators with MXNet and returns their instruction set."""
+def find_library() -> tuple[str, Path]:
+    """Returns the instruction set to use, and the library that was built for it."""
     supported = supported_instruction_sets()
     name = os.environ.get(INSTRUCTION_SET_VARIABLE, supported[0])
     if name not in supported:
@@ -44,6 +43,13 @@ def load_library() -> str:
     if not library.exists():
         reason = failure.read_text(encoding="utf-8") if failure.exists() else "pip did not install this copy"
         raise Unavailable(f"the native operators were not built: {reason}. Install g++, then reinstall sockeye-lite")
+    return name, library
+
+
+@functools.cache
+def load_library() -> str:
+    """Registers the operators with MXNet and returns their instruction set."""
+    name, library = find_library()
     try:
         load_extension(str(library))
     except mx.MXNetError as error:
