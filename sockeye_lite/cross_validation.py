@@ -125,6 +125,8 @@ class _Folds:
             raise InputError("--output is required: the folder for the folds.")
         if self._given.get("prepared_data"):
             raise InputError("--prepared-data has a vocabulary from all of its pairs. Give the text itself.")
+        if self._given.get("guided_alignment"):
+            raise InputError("Cross-validation cannot use --guided-alignment, whose aligner has seen all the folds.")
         if self._given.get("dry_run"):
             raise InputError("--dry-run is for sockeye-lite-train. Give it the same flags, without those of the folds.")
         if connect().size > 1:

@@ -218,6 +218,10 @@ class _Run:
 
     def _create_model(self, parent: ModelBundle | None) -> training.TrainingModel:
         config, per_epoch = self.plan.model_config(self.data.corpora[0]), self.updates_per_epoch
+        if any(corpus.has_links for corpus in self.data.corpora):
+            config = config.guided()
+        elif "guided_alignment_weight" in self._request.flags:
+            logger.warning("--guided-alignment-weight has no effect without --guided-alignment.")
         if not config.data.factor_vocab_sizes and "--source-factors-combine" in self.plan.architecture.changed_flags():
             logger.warning("--source-factors-combine has no effect without source factors.")
         _log_parameter_counts(Network(config))

@@ -66,6 +66,8 @@ CASES = {
     "source_prefix": ("a b", {}),
     "source_lang": ("en", {}),
     "target_lang": ("de", {}),
+    "guided_alignment": ("../in/a.links", {}),
+    "guided_alignment_weight": (2, {"guided_alignment": "../in/a.links"}),
     "replay": ("../in/b.tsv", {}),
     "source_factors": ("../in/a.trg", {}),
     "train source_factors": ("../in/a.src", FACTORS),
@@ -214,7 +216,10 @@ CASES = {
     "strategy": ("last", {"count": 2}),
     "metric": ("bleu", {}),
 }
-REFUSED = {("average", "metric")}  # the toy model has no BLEU
+REFUSED = {
+    ("average", "metric"),  # the toy model has no BLEU
+    *(("cross-validate", name) for name in ("guided_alignment", "guided_alignment_weight")),
+}
 # They act on something that the base command's data or few updates do not hold.
 DORMANT = {
     *("overwrite_output", "shared_vocab", "no_bucketing", "softmax_samples", "kvstore", "save_interval", "batch_type"),

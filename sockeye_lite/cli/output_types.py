@@ -1,9 +1,11 @@
 """The forms in which translate writes a result. Each takes one line per input, whatever the text holds."""
 
+import dataclasses
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
-from sockeye_lite.inference import Translation
+from sockeye_lite.data_io.alignments import pharaoh
+from sockeye_lite.inference import Translation, Translator
 
 # From the line's number, the line, its translations and the seconds that it took.
 OutputType = Callable[[int, str, list[Translation], float], str]
@@ -18,7 +20,23 @@ def _alignments(translation: Translation) -> str:
     """Returns source-target links: for each target token, the source token that it attends to most."""
     attention = translation.attention
     links: Iterable[int] = [] if attention is None or not attention.size else attention.argmax(axis=1)
-    return " ".join(f"{source}-{target}" for target, source in enumerate(links))
+    return pharaoh((source, target) for target, source in enumerate(links))
+
+
+def with_word_alignments(
+    translator: Translator, columns: Sequence[Sequence[str]], results: list[list[Translation]], first_line: int
+) -> list[list[Translation]]:
+    """Aligns each translation with its line. `columns` are the lines of the input and of each file of factors.
+
+    The search's own attention would not do, since text handling changes the words on both sides.
+    """
+    aligned: list[list[Translation]] = [[] for _ in results]
+    for rank in range(max(map(len, results))):
+        texts = [nbest[rank].text if rank < len(nbest) else "" for nbest in results]
+        alignments = translator.align(columns[0], texts, factors=columns[1:], first_line=first_line)
+        for done, nbest, links in zip(aligned, results, alignments, strict=True):
+            done += [dataclasses.replace(each, word_alignment=links) for each in nbest[rank : rank + 1]]
+    return aligned
 
 
 def _json(number: int, line: str, translations: list[Translation], _seconds: float) -> str:
@@ -44,14 +62,16 @@ def _benchmark(_number: int, line: str, translations: list[Translation], seconds
     )
 
 
+WORD_ALIGNED_TYPE = "translation_with_word_alignments"
 OUTPUT_TYPES: dict[str, OutputType] = {
     "translation": _each(lambda each: each.text),
     "translation_with_score": _each(lambda each: f"{each.score:.3f}\t{each.text}"),
     "translation_with_alignments": _each(lambda each: f"{each.text}\t{_alignments(each)}"),
+    WORD_ALIGNED_TYPE: _each(lambda each: f"{each.text}\t{pharaoh(each.word_alignment or ())}"),
     "score": _each(lambda each: f"{each.score:.3f}"),
     "json": _json,
     "json_with_attention": _json,
     "benchmark": _benchmark,
 }
-TEXT_ONLY_TYPES = ("translation", "translation_with_alignments", "benchmark")  # they show no score
+TEXT_ONLY_TYPES = ("translation", "translation_with_alignments", WORD_ALIGNED_TYPE, "benchmark")  # they show no score
 ALIGNED_TYPES = ("translation_with_alignments", "json_with_attention")

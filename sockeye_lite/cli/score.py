@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
@@ -13,6 +14,7 @@ from sockeye_lite.cli.translate import ModelChoice, require_factor_count, requir
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
+from sockeye_lite.data_io.alignments import pharaoh
 from sockeye_lite.data_io.batching import BatchOptions
 from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths, warn_of_idle_table_flags
 from sockeye_lite.data_io.pipes import is_pipe
@@ -40,7 +42,10 @@ class ScoreOptions(ModelChoice, ParallelOptions):
     )
     score_type: str = option("neglogprob", "-ln p or ln p.", choices=("neglogprob", "logprob"), common=True)
     output_type: str = option(
-        "score", "pair_with_score adds source and target.", choices=("score", "pair_with_score"), common=True
+        "score",
+        "pair_with_score adds source and target, and score_with_word_alignments their links in Pharaoh format.",
+        choices=("score", "pair_with_score", "score_with_word_alignments"),
+        common=True,
     )
 
     def text(self) -> ParallelText:
@@ -101,14 +106,17 @@ def _score(arguments: Arguments) -> None:
     with results_stream(options.output) as output:
         for chunk in _checked_for_unknown_tokens(text, translator):
             sources, targets, *factors = chunk.columns
+            how: dict[str, Any] = {"factors": factors, "batching": batching, "first_line": chunk.line_numbers[0]}
             with chunk.naming_origin():
-                nlls = translator.score_tokens(
-                    sources, targets, factors=factors, batching=batching, first_line=chunk.line_numbers[0]
-                )
-            for source, target, tokens in zip(sources, targets, nlls, strict=True):
+                nlls = translator.score_tokens(sources, targets, **how)
+                aligned = options.output_type == "score_with_word_alignments"
+                alignments = translator.align(sources, targets, **how) if aligned else []
+            for row, (source, target, tokens) in enumerate(zip(sources, targets, nlls, strict=True)):
                 cells = [f"{sign * tokens.sum() / penalty.penalty(len(tokens)):.6f}"]
                 if options.output_type == "pair_with_score":
                     cells += [" ".join(line.split()) for line in (source, target)]
+                if aligned:
+                    cells.append(pharaoh(alignments[row]))
                 output.write("\t".join(cells) + "\n")
             output.flush()
             done += len(sources)

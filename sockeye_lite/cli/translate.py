@@ -10,7 +10,13 @@ from dataclasses import dataclass
 
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, log_to_stderr, results_stream
-from sockeye_lite.cli.output_types import ALIGNED_TYPES, OUTPUT_TYPES, TEXT_ONLY_TYPES
+from sockeye_lite.cli.output_types import (
+    ALIGNED_TYPES,
+    OUTPUT_TYPES,
+    TEXT_ONLY_TYPES,
+    WORD_ALIGNED_TYPE,
+    with_word_alignments,
+)
 from sockeye_lite.cli.progress import progress_bar
 from sockeye_lite.cli.translate_document import translate_document
 from sockeye_lite.core.errors import InputError
@@ -165,6 +171,8 @@ def _translate(arguments: Arguments) -> None:
     translator, format_line = options.load(values), OUTPUT_TYPES[options.output_type]
     require_factor_count(translator, options.input_factors, "--input-factors")
     _warn_of_unseen_effects(values, options, translator.options)
+    if options.output_type == WORD_ALIGNED_TYPE:
+        translator.align([], [])  # a model that cannot align is refused before the output is touched
     shows_bar = sys.stderr.isatty() and not options.quiet and bool(options.output or not sys.stdout.isatty())
     if kind := DOCUMENTS.get(options.format_of(file) or ""):
         translate_document(kind(file), translator, values, options.output, options.chunk_size, shows_bar)
@@ -182,6 +190,8 @@ def _translate(arguments: Arguments) -> None:
             results = translator.translate_nbest(
                 lines, factors=factors, attention=options.output_type in ALIGNED_TYPES, first_line=done + 1
             )
+            if options.output_type == WORD_ALIGNED_TYPE:
+                results = with_word_alignments(translator, [lines, *factors], results, done + 1)
             seconds = (time.perf_counter() - began) / len(lines)
             for line, translations in zip(lines, results, strict=True):
                 done += 1

@@ -20,6 +20,7 @@ from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 BLOCK_PAIRS = 256
 # Little-endian int32: (tokens, 1 + factors), (tokens, 1) and (pairs, 2).
 SOURCE_IDS, TARGET_IDS, LENGTHS = ARRAY_NAMES = ("source.ids", "target.ids", "lengths")
+LINKS = "target.links"  # little-endian int64, (tokens,), only with word alignments
 
 Buffer = bytes | mmap.mmap
 
@@ -39,6 +40,10 @@ class Corpus:
     spellings: Spellings = field(default_factory=Spellings)
 
     codec = alias("tokenizers")
+
+    @property
+    def has_links(self) -> bool:
+        return bool(self.buffers.get(LINKS))
 
     @property
     def blocks(self) -> int:
@@ -115,13 +120,15 @@ class Corpus:
         return pairs
 
     def _read_blocks(self, first: int, end: int) -> list[bytes]:
-        return [_read(self.buffers[name], *self.index[[first, end], i]) for i, name in enumerate(ARRAY_NAMES)]
+        parts = [_read(self.buffers[name], *self.index[[first, end], i]) for i, name in enumerate(ARRAY_NAMES)]
+        return [*parts, _read(self.buffers.get(LINKS, b""), *2 * self.index[[first, end], 1])]
 
     def _as_pairs(self, parts: list[bytes]) -> Pairs:
-        source, target, lengths = (np.frombuffer(part, "<i4") for part in parts)
+        source, target, lengths = (np.frombuffer(part, "<i4") for part in parts[:3])
+        links = np.frombuffer(parts[3], "<i8") if self.has_links else None
         return Pairs(
             Sentences(source.reshape(-1, 1 + len(self.tokenizers.factor_vocabs)), lengths[0::2]),
-            Sentences(target.reshape(-1, 1), lengths[1::2]),
+            Sentences(target.reshape(-1, 1), lengths[1::2], links=links),
         )
 
 

@@ -17,7 +17,9 @@ import numpy as np
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath, read_bytes
 from sockeye_lite.core.options import option, options_by_name, parse_values
-from sockeye_lite.data_io.corpus import ARRAY_NAMES, BLOCK_PAIRS, LENGTHS, SOURCE_IDS, TARGET_IDS, Corpus
+from sockeye_lite.data_io.alignments import AlignmentReader
+from sockeye_lite.data_io.corpus import ARRAY_NAMES, BLOCK_PAIRS, LENGTHS, LINKS, SOURCE_IDS, TARGET_IDS, Corpus
+from sockeye_lite.data_io.pairs import Pairs
 from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths
 from sockeye_lite.data_io.pipes import Pipes
 from sockeye_lite.data_io.readers.reader import ParallelOptions
@@ -35,7 +37,8 @@ from sockeye_lite.tokenization.words import WordTokenizer
 
 logger = logging.getLogger(__name__)
 
-FILE_NAMES = (*ARRAY_NAMES, SPELLINGS)  # what `encode_text` writes
+OPTIONAL_NAMES = (SPELLINGS, LINKS)  # most corpora leave these empty
+FILE_NAMES = (*ARRAY_NAMES, *OPTIONAL_NAMES)  # what `encode_text` writes
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,9 @@ class CorpusOptions(PromptOptions, ParallelOptions):
     parallel: tuple[str, ...] = option((), "Files with both sides, such as TSV or TMX.", path=True, common=True)
     source_factors: tuple[str, ...] = option(
         (), "Files with one feature per source word, corpus after corpus.", aliases=("-sf",), path=True
+    )
+    guided_alignment: tuple[str, ...] = option(
+        (), "Word alignments in Pharaoh format, a line for each pair, which the attention learns.", path=True
     )
     subwords: tuple[Subwords, ...] = option(
         ("none",),
@@ -81,7 +87,8 @@ class CorpusOptions(PromptOptions, ParallelOptions):
 
     def text(self, pipes: Pipes | None = None) -> ParallelText:
         corpora = corpus_paths(self.source, self.target, self.source_factors, self.parallel)
-        return ParallelText(corpora, self, pipes).verbatim_if(self.no_unicode_normalization)
+        text = ParallelText(corpora, self, pipes).aligned_by(self.guided_alignment)
+        return text.verbatim_if(self.no_unicode_normalization)
 
     @property
     def learns_subwords(self) -> bool:
@@ -156,10 +163,15 @@ def encode_text(
     counting, statistics = initial.with_vocabs(counters), CorpusStatistics()
     fixed = initial.columns[:2] if tokenizers and not (extend or again) else ()
     characters = {side: Counter[str]() for side, each in enumerate(fixed) if _may_lack_characters(each)}
+    alignments = AlignmentReader(text, counting) if text.alignment_paths else None
     for chunk in chunks:
-        _write_provisional_ids(chunk, counting, counters, options.max_seq_len, statistics, files)
+        pairs, keep = _write_provisional_ids(chunk, counting, counters, options.max_seq_len, statistics, files)
+        if alignments:
+            files[LINKS].write(alignments.links(chunk, pairs, keep).tobytes())
         for column, seen in characters.items():
             seen.update("".join(chunk.columns[column]))
+    if alignments:
+        alignments.finish()
     for column, seen in characters.items():
         require_known_script(f"The {('source', 'target')[column]} of {text}", seen, fixed[column])
     if not statistics.kept:
@@ -249,8 +261,11 @@ def _write_provisional_ids(
     max_lengths: tuple[int, int],
     statistics: CorpusStatistics,
     files: Mapping[str, BinaryIO],
-) -> None:
-    """Encodes a chunk, drops its blank and over-long pairs, and counts and writes the tokens of the others."""
+) -> tuple[Pairs, np.ndarray]:
+    """Encodes a chunk, drops its blank and over-long pairs, and counts and writes the tokens of the others.
+
+    Returns all its pairs, and a mask of those that are kept.
+    """
     sources, targets, *factors = chunk.columns
     with chunk.naming_origin():
         source = tokenizers.encode_source(sources, *factors, line_numbers=chunk.line_numbers)
@@ -262,6 +277,7 @@ def _write_provisional_ids(
     files[SOURCE_IDS].write(source_ids.tobytes())
     files[TARGET_IDS].write(target_ids.tobytes())
     files[LENGTHS].write(np.stack([source.lengths, target.lengths], axis=1)[keep].tobytes())
+    return Pairs(source, target), keep
 
 
 def _choose_vocabs(
@@ -325,6 +341,6 @@ def _rewrite(
         source, source_unknown = rewrite_next(files[SOURCE_IDS], source_tokens, source_tables, 0)
         target, target_unknown = rewrite_next(files[TARGET_IDS], target_tokens, target_tables, 1)
         files[SPELLINGS].write(spellings_line(len(index) - 1, source_unknown, target_unknown))
-        index[-1][3] = zlib.crc32(source + target + lengths)
+        index[-1][3] = zlib.crc32(source + target + lengths + files[LINKS].read(8 * target_tokens))
         index.append([*(files[name].tell() for name in ARRAY_NAMES), 0])
     return np.array(index, "<i8")

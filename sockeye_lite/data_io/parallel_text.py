@@ -39,6 +39,7 @@ class ParallelText:
         self.corpora = cast(Sequence[CorpusPaths], [paths] if isinstance(paths[0], str | os.PathLike) else paths)
         self.options, self.pipes = options or ParallelOptions(), pipes or Pipes()
         self.paths = [path for corpus in self.corpora for path in corpus]
+        self.alignment_paths: Sequence[StrPath] = ()  # together they have a line for each pair
         self._warnings: set[str] = set()
         self._verbatim = False
         self._model_languages = UNKNOWN
@@ -63,6 +64,14 @@ class ParallelText:
     def _languages(self) -> Languages:
         """The direction that each corpus follows if it can: that of the model, or else that of an earlier corpus."""
         return next(filter(any, [self._model_languages, *self._named]), UNKNOWN)
+
+    def aligned_by(self, paths: Sequence[StrPath]) -> "ParallelText":
+        """Returns the same text with the word alignments in these files."""
+        other = copy.copy(self)
+        for path in paths:
+            self.pipes.add(path)
+        other.alignment_paths = paths
+        return other
 
     def verbatim_if(self, verbatim: bool) -> "ParallelText":
         """Returns the same text, with or without Unicode normalisation. A pretrained tokenizer has its own."""

@@ -14,8 +14,8 @@ from sockeye_lite import constants as C
 from sockeye_lite.core import files, safe_yaml
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
-from sockeye_lite.data_io.corpus import ARRAY_NAMES, Corpus
-from sockeye_lite.data_io.corpus_builder import FILE_NAMES, CorpusOptions, encode_text
+from sockeye_lite.data_io.corpus import ARRAY_NAMES, LINKS, Corpus
+from sockeye_lite.data_io.corpus_builder import FILE_NAMES, OPTIONAL_NAMES, CorpusOptions, encode_text
 from sockeye_lite.data_io.parallel_text import warn_of_idle_table_flags
 from sockeye_lite.data_io.pipes import Pipes
 from sockeye_lite.data_io.spellings import SPELLINGS, Spellings
@@ -27,7 +27,7 @@ _UNFINISHED_NAME = _SUMMARY_NAME + files.PARTIAL_SUFFIX  # marks an interrupted 
 _INDEX_NAME = "index"
 _OWN_NAMES = re.compile(
     r"data\.yaml\.partial|index|lengths|(source|target)\.ids|tokenizers\.json|vocab\..+\.json|subwords\..+\.model"
-    f"|{SPELLINGS}"
+    f"|{SPELLINGS}|{re.escape(LINKS)}"
 )
 
 
@@ -65,8 +65,9 @@ def prepare(
         for name in (*FILE_NAMES, _UNFINISHED_NAME):
             files.remove(folder / name)
         raise
-    if not (folder / SPELLINGS).stat().st_size:
-        files.remove(folder / SPELLINGS)
+    for name in OPTIONAL_NAMES:
+        if not (folder / name).stat().st_size:
+            files.remove(folder / name)
     for name, content in {_INDEX_NAME: encoded.index.tobytes(), **encoded.tokenizers.to_files()}.items():
         files.write_flushed(folder / name, content)
     checksum = _checksum(encoded.index.tobytes(), encoded.tokenizers, FORMAT)
@@ -84,6 +85,8 @@ def open_prepared(folder: Path) -> Corpus:
         )
     index = np.frombuffer(index_bytes, "<i8").reshape(-1, 4)
     buffers = {name: _map(folder / name, size) for name, size in zip(ARRAY_NAMES, index[-1], strict=False)}
+    if (folder / LINKS).exists():
+        buffers[LINKS] = _map(folder / LINKS, 2 * index[-1, 1])
     path = folder / SPELLINGS
     spellings = Spellings(_map(path, max(1, path.stat().st_size)), str(path)) if path.exists() else Spellings()
     return Corpus(

@@ -24,6 +24,7 @@ from sockeye_lite.tokenization.sentences import Sentences
 
 T = TypeVar("T")
 OpenDecoder = Callable[[Sequence[Feed]], AbstractContextManager[StepDecoder]]  # takes a batch once for each model
+Taps = dict[str, np.ndarray]
 
 _MAX_HYPOTHESES = 8192  # in one batch, which bounds the memory that wide beams take
 _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
@@ -126,6 +127,10 @@ class Engine(ABC):
             return np.split(score(feed).astype(np.float64), feed["target"].starts[1:])
 
         return self._in_order(score_batch, by_length(pairs, batching) if len(pairs) else [])
+
+    def taps(self, pairs: Pairs, names: Sequence[str], batching: BatchOptions, feature: str) -> list[Taps]:
+        """Returns for each pair the named `Rows.taps` of the first model, with teacher forcing."""
+        return self.with_graphs(feature).taps(pairs, names, batching, feature)
 
     def _in_order(self, work: Callable[[np.ndarray], list[T]], batches: list[np.ndarray]) -> list[T]:
         """Runs batches of sentence numbers, and sorts their results by these numbers."""

@@ -9,9 +9,12 @@ import numpy as np
 
 from sockeye_lite.core.errors import RunError
 from sockeye_lite.core.workers import DeviceOptions, Workers
+from sockeye_lite.data_io.batching import BatchOptions, by_length
+from sockeye_lite.data_io.pairs import Pairs
 from sockeye_lite.inference.copying import CopyingDecoder
-from sockeye_lite.inference.engine import Engine, OpenDecoder
+from sockeye_lite.inference.engine import Engine, OpenDecoder, Taps
 from sockeye_lite.inference.incremental import IncrementalDecoder
+from sockeye_lite.inference.taps import read_taps
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.collator import Feed
 from sockeye_lite.model.network import Network
@@ -55,6 +58,13 @@ class GraphEngine(Engine):
 
     def with_graphs(self, feature: str) -> Engine:
         return self
+
+    def taps(self, pairs: Pairs, names: Sequence[str], batching: BatchOptions, feature: str) -> list[Taps]:
+        def tap_batch(batch: np.ndarray) -> list[Taps]:
+            with self._replicas() as replicas:
+                return read_taps(replicas[0], self._collators[0].pairs(pairs, batch), names)
+
+        return self._in_order(tap_batch, by_length(pairs, batching) if len(pairs) else [])
 
     def _decoders(self, settings: dict[str, Any]) -> OpenDecoder:
         kind = CopyingDecoder if self.copies else IncrementalDecoder

@@ -14,7 +14,9 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath
 from sockeye_lite.core.options import Options, flag_of, options_by_name, parse_values, warn_of_idle_options
 from sockeye_lite.core.workers import DeviceOptions
+from sockeye_lite.data_io.alignments import Link
 from sockeye_lite.data_io.batching import BatchOptions
+from sockeye_lite.data_io.pairs import Pairs
 from sockeye_lite.data_io.validation_set import encode_pairs
 from sockeye_lite.formats import load_model
 from sockeye_lite.inference.builtin_processors import builtin_processors, require_known_ids
@@ -34,7 +36,9 @@ from sockeye_lite.inference.prompting import prompted
 from sockeye_lite.inference.segments import Segments
 from sockeye_lite.inference.text.alphabet import Alphabet
 from sockeye_lite.inference.translation import Key, Results, Translation, ranked
+from sockeye_lite.inference.word_alignment import word_links
 from sockeye_lite.model.bundle import ModelBundle
+from sockeye_lite.model.interfaces import ALIGNMENT
 from sockeye_lite.tokenization.normalization import normalize
 from sockeye_lite.tokenization.pretrained import SENTINEL
 from sockeye_lite.tokenization.prompt import PromptOptions
@@ -57,7 +61,7 @@ class Translator:
             raise InputError("Give at least one model.")
         values = parse_values(options, options_by_name([*search_groups(), PromptOptions, DeviceOptions, DtypeOptions]))
         models = [prompted(model, PromptOptions.pick(values)) for model in models]
-        self._tokenizers = [model.tokenizers for model in models]
+        self._config, self._tokenizers = models[0].config, [model.tokenizers for model in models]
         if not all(_can_be_ensembled(self._tokenizers[0], other) for other in self._tokenizers[1:]):
             raise InputError(
                 "The models of an ensemble need the same target vocabulary, subwords and source factors, "
@@ -289,20 +293,42 @@ class Translator:
         first_line: int = 1,
     ) -> list[np.ndarray]:
         """Returns for each pair -ln p of each target token and of </s>. `factors` are as in `translate_nbest`."""
-        (words, *factor_lines), references = self._source_columns(sources, factors, first_line), self._clean(targets)
-        if len(words) != len(references):
-            raise InputError(f"There are {len(words)} sources, but {len(references)} targets.")
+        _, members = self._encode_pairs(sources, targets, factors, first_line)
         if len(self._tokenizers) > 1 and self._options.ensemble_mode != "linear":
             raise InputError("An ensemble scores in the mode linear only.")
-        line_numbers = range(first_line, first_line + len(words))
-        members = [
-            encode_pairs(tokenizers, "The input", line_numbers, words, references, *factor_lines)
-            for tokenizers in self._tokenizers
-        ]
         scores = [
             self._engine.token_nll(number, pairs, batching or BatchOptions(512)) for number, pairs in enumerate(members)
         ]
         return [np.log(len(pair)) - np.logaddexp.reduce(-np.stack(pair)) for pair in zip(*scores, strict=True)]
+
+    def align(
+        self,
+        sources: Iterable[str],
+        targets: Iterable[str],
+        *,
+        factors: Sequence[Iterable[str]] = (),
+        batching: BatchOptions | None = None,
+        first_line: int = 1,
+    ) -> list[list[Link]]:
+        """Returns for each pair its links (source word, target word), from 0. An ensemble's first model aligns."""
+        texts, (pairs, *_) = self._encode_pairs(sources, targets, factors, first_line)
+        taps = self._engine.taps(pairs, [ALIGNMENT], batching or BatchOptions(512), "Word alignment")
+        return word_links(
+            self.tokenizers, texts, pairs, [each[ALIGNMENT] for each in taps], self._config.options.guided
+        )
+
+    def _encode_pairs(
+        self, sources: Iterable[str], targets: Iterable[str], factors: Sequence[Iterable[str]], first_line: int
+    ) -> tuple[tuple[list[str], list[str]], list[Pairs]]:
+        """Returns the clean lines of both sides, and their ids for each model."""
+        (words, *factor_lines), references = self._source_columns(sources, factors, first_line), self._clean(targets)
+        if len(words) != len(references):
+            raise InputError(f"There are {len(words)} sources, but {len(references)} targets.")
+        line_numbers = range(first_line, first_line + len(words))
+        return (words, references), [
+            encode_pairs(tokenizers, "The input", line_numbers, words, references, *factor_lines)
+            for tokenizers in self._tokenizers
+        ]
 
     def _clean(self, lines: Iterable[str]) -> list[str]:
         if isinstance(lines, str):

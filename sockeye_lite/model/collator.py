@@ -6,6 +6,7 @@ import numpy as np
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.seeds import derive_seed
+from sockeye_lite.data_io.alignments import linked_tokens
 from sockeye_lite.data_io.pairs import Pairs
 from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.copy_ids import CopyIds
@@ -34,6 +35,7 @@ class Collator:
         self._source_eos = np.array([each.eos for each in (source, *factors)], np.int32)
         self._source_unk = np.array([each.unk for each in (source, *factors)], np.int32)
         self._source_with_eos = config.data.source_with_eos
+        self._guided = config.options.guided
         if config.options.copy and not tokenizers:
             raise InputError("--copy needs an iterator that knows its vocabularies.")
         copies = config.options.copy and tokenizers
@@ -85,6 +87,8 @@ class Collator:
         }
         if self._copy_ids:
             feed |= self._copy_inputs(batch.source.take(numbers), target, inputs.target, feed["target"].sentences)
+        if self._guided:
+            feed["links"] = self._links(target, feed["source"], feed["target"])
         if sampled:
             feed.update(labels=sampled.index_of(labels), sampled_ids=sampled.ids, log_weights=sampled.log_weights)
         return feed
@@ -95,6 +99,17 @@ class Collator:
     def _previous_ids(self, target: Sentences) -> np.ndarray:
         ending = (self.target_special.eos, *self._target_frame.after)
         return _framed(target, (self.target_special.bos, *self._target_frame.before), ending[:-1])
+
+    def _links(self, target: Sentences, source_rows: Packing, target_rows: Packing) -> np.ndarray:
+        """Returns the attention (labels, longest source) that the alignments ask for. A row without any is zero."""
+        wanted = np.zeros((target_rows.lengths.sum(), source_rows.longest), np.float32)
+        if target.links is not None:
+            rows, places = linked_tokens(target.links)
+            sentences, places = target.row_sentences[rows], places + len(self._source_frame.before)
+            rows = rows + sentences * len(self.added_labels) + len(self._target_frame.before)
+            exists = places < source_rows.lengths[sentences]  # some models have no </s> after the source
+            wanted[rows[exists], places[exists]] = 1
+        return np.asarray(wanted / np.maximum(wanted.sum(axis=1, keepdims=True), 1))
 
     def _copy_inputs(self, source: Sentences, target: Sentences, noised: Sentences, sentences: np.ndarray) -> Feed:
         """Returns where in the source each label and each previous token stand, and which labels can be generated."""

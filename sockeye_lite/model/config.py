@@ -55,6 +55,8 @@ class ModelOptions(Options):
     embed_dropout: tuple[float, float] = option(0.0, "Dropout on the embeddings.", minimum=0, below=1)
     copy: bool = option(False, "Let the decoder copy source tokens, unknown ones too (pointer-generator).", fixed=True)
     coverage_loss: float = option(0.0, "Weight of a penalty for attending to a source token twice.", minimum=0)
+    guided_alignment_weight: float = option(0.1, "Weight of the loss that --guided-alignment adds.", minimum=0)
+    guided: bool = option(False, "Its attention, or its parent's, has learned word alignments.", flag=False)
 
     # Only imported models need these, so they have no flags.
     output_bias: bool = option(True, "A bias in the output layer.", fixed=True, flag=False)
@@ -97,6 +99,8 @@ class ModelConfig:
             corpus.length_ratio,
         )
         config = cls.from_values({**data.plain(), **options})
+        if corpus.has_links:
+            config = config.guided()
         if config.options.ties_embeddings and tokenizers.source_vocab != tokenizers.target_vocab:
             raise InputError("Tied source and target embeddings need data with one vocabulary: use --shared-vocab.")
         return config
@@ -123,6 +127,11 @@ class ModelConfig:
             groups.append(self.adapters)
         return {name: value for group in groups for name, value in group.plain().items()}
 
+    def guided(self) -> "ModelConfig":
+        """Returns the spec for training on word alignments. With a weight of 0, nothing is guided."""
+        guided = self.options.guided or self.options.guided_alignment_weight > 0
+        return dataclasses.replace(self, options=dataclasses.replace(self.options, guided=guided))
+
     def without_adapters(self) -> "ModelConfig":
         return dataclasses.replace(self, adapters=AdapterOptions())
 
@@ -134,6 +143,8 @@ class ModelConfig:
             raise InputError("Summed factors are as wide as the words, so leave out --source-factors-num-embed.")
         if options.coverage_loss and not (options.copy or DECODERS[options.decoder].taps_alignment):
             raise InputError(f"--coverage-loss needs --copy, since the {options.decoder} decoder shows no attention.")
+        if options.guided and not DECODERS[options.decoder].taps_alignment:
+            raise InputError(f"--guided-alignment needs attention, and the {options.decoder} decoder shows none.")
         sizes = (self.data.source_vocab_size, self.data.target_vocab_size)
         if options.ties_embeddings and (sizes[0] != sizes[1] or len(set(self.word_widths)) > 1):
             raise InputError("Tied source and target embeddings need one vocabulary and one --num-embed.")
@@ -162,6 +173,7 @@ class ModelConfig:
             self.options.num_layers[number],
             self.word_widths[number] + (0 if number else sum(self.options.source_factors_num_embed)),
             self.data.max_seq_len[number] + 1,
+            self.options.guided,
         )
 
     def _needed_width(self, number: int) -> int | None:

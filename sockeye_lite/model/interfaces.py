@@ -21,6 +21,7 @@ class StackConfig:
     layers: int
     embedding_width: int
     max_length: int  # with the sentence marker
+    guided: bool = False  # the attention that it gives as the alignment has been trained to be one
 
 
 class Stack(ABC):

@@ -56,13 +56,21 @@ class LossGraph:
         if mixture:
             generated_nll, nll, correct = nll, mixture.nll(nll), mixture.correct(correct)
             additions.append((nll - generated_nll) * label_weight(self.label_smoothing, logits.vocab_size))
-        if self.training and (coverage := network.config.options.coverage_loss):
+        options = network.config.options
+        if self.training and options.coverage_loss:
             attention = mx.sym.exp(pointed[1]) if pointed else target.taps[ALIGNMENT]()
-            additions.append(_repeated_attention(attention, target) * coverage)
+            additions.append(_repeated_attention(attention, target) * options.coverage_loss)
+        if self.training and options.guided:
+            additions.append(_misalignment(target.taps[ALIGNMENT]()) * options.guided_alignment_weight)
         if additions:
             added = mx.sym.add_n(*additions)
             total, scores = total + mx.sym.sum(added), mx.sym.BlockGrad(mx.sym.concat(loss + added, nll, correct))
         return mx.sym.Group([total, scores])
+
+
+def _misalignment(attention: Symbol) -> Symbol:
+    """Returns the cross-entropy (T, 1) of `attention` against the given alignment (Chen et al., 2016)."""
+    return -mx.sym.sum(mx.sym.BlockGrad(mx.sym.var("links")) * mx.sym.log(attention + 1e-9), axis=1, keepdims=True)
 
 
 def _repeated_attention(attention: Symbol, target: Rows) -> Symbol:

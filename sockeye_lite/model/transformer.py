@@ -3,7 +3,7 @@
 import functools
 import math
 
-from sockeye_lite.core.backend import Symbol
+from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.model.interfaces import (
     ALIGNMENT,
     DECODERS,
@@ -133,8 +133,9 @@ class _SelfAttention(_Attention):
 
 
 class _CrossAttention(_Attention):
-    def __init__(self, scope: Scope, spec: StackSpec, memory_width: int) -> None:
+    def __init__(self, scope: Scope, spec: StackSpec, memory_width: int, guided: bool) -> None:
         super().__init__(scope, spec)
+        self._guided = guided
         self._query = Linear(scope / "query", spec.width, spec.attention_width, bias=self._bias)
         self.key_value = Linear(scope / "key_value", memory_width, 2 * spec.attention_width, bias=self._bias, parts=2)
 
@@ -146,7 +147,12 @@ class _CrossAttention(_Attention):
         return self._post.after(self._out, context, rows, x)
 
     def alignment(self, x: Symbol, rows: Rows, key_values: Symbol, source: Rows) -> Symbol:
-        return self._ops.alignment(self._query(self._pre(x, rows)), rows, key_values, source, self._heads, self._scale)
+        """Returns the weights (T, longest source) of the first head if that is guided, or else the mean of all."""
+        queries = self._query(self._pre(x, rows))
+        if not self._guided:
+            return self._ops.alignment(queries, rows, key_values, source, self._heads, self._scale)
+        queries, keys = (mx.sym.slice_axis(each, 1, 0, self._spec.head_size) for each in (queries, key_values))
+        return self._ops.alignment(queries, rows, mx.sym.concat(keys, keys), source, 1, self._scale)
 
 
 class _Stack(Stack):
@@ -210,7 +216,7 @@ class TransformerDecoder(_Stack, Decoder):
         self._layers = [
             (
                 _SelfAttention(layer / "self_attention", spec, self._position_bias),
-                _CrossAttention(layer / "cross_attention", spec, memory_width),
+                _CrossAttention(layer / "cross_attention", spec, memory_width, side.guided),
                 _FeedForward(layer / "ffn", spec),
             )
             for layer in (scope / "layers" / number for number in range(side.layers))

@@ -15,6 +15,7 @@ class Sentences:
     ids: np.ndarray  # (tokens, 1 + factors), int32
     lengths: np.ndarray  # (sentences,), int32
     spellings: np.ndarray | None = None  # (tokens,), objects: the text of each unknown token, and "" for the others
+    links: np.ndarray | None = None  # (tokens,), int64: in a target, as `data_io.alignments` describes them
 
     @classmethod
     def from_lists(cls, *columns: Sequence[Sequence[int]]) -> "Sentences":
@@ -25,15 +26,19 @@ class Sentences:
     @classmethod
     def join(cls, parts: Sequence["Sentences"]) -> "Sentences":
         ids, lengths = np.concatenate([part.ids for part in parts]), np.concatenate([part.lengths for part in parts])
-        spelled = any(part.spellings is not None for part in parts)
-        return cls(ids, lengths, np.concatenate([part._all_spellings() for part in parts]) if spelled else None)
 
-    def _all_spellings(self) -> np.ndarray:
-        return np.full(len(self.ids), "", object) if self.spellings is None else self.spellings
+        def joined(arrays: list[np.ndarray | None], absent: np.ndarray) -> np.ndarray | None:
+            if all(each is None for each in arrays):
+                return None
+            filled = zip(parts, arrays, strict=True)
+            return np.concatenate([absent.repeat(len(part.ids)) if each is None else each for part, each in filled])
+
+        spellings = joined([part.spellings for part in parts], np.array("", object))
+        return cls(ids, lengths, spellings, joined([part.links for part in parts], np.array(0, np.int64)))
 
     def spelled(self, rows: np.ndarray, texts: Sequence[str]) -> "Sentences":
         """Returns a copy in which the unknown tokens in these `rows` have these `texts`."""
-        spellings = self._all_spellings().copy()
+        spellings = np.full(len(self.ids), "", object) if self.spellings is None else self.spellings.copy()
         spellings[rows] = np.array(texts, object)
         return replace(self, spellings=spellings)
 
@@ -55,7 +60,8 @@ class Sentences:
 
     def regrouped(self, rows: np.ndarray | slice, lengths: np.ndarray) -> "Sentences":
         """Returns the tokens in these `rows`, as sentences of these `lengths`."""
-        return Sentences(self.ids[rows], lengths, None if self.spellings is None else self.spellings[rows])
+        spellings, links = (None if each is None else each[rows] for each in (self.spellings, self.links))
+        return Sentences(self.ids[rows], lengths, spellings, links)
 
     def words(self, number: int) -> list[int]:
         """Returns the ids of one sentence, without factors."""

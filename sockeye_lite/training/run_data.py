@@ -219,6 +219,10 @@ def _require_same_prompt(corpus: Corpus, options: PromptOptions) -> None:
 def _open_prepared(options: RunDataOptions, resumed: TokenizerSet | None) -> list[Corpus]:
     if any([*options.source, *options.target, *options.parallel, *options.source_factors]):
         raise InputError("Give the training data as text or as --prepared-data, not both.")
+    if options.guided_alignment:
+        raise InputError(
+            "Prepared data brings its own alignments. Give --guided-alignment to sockeye-lite-prepare-data."
+        )
     corpora = [open_prepared(Path(folder)) for folder in options.prepared_data]
     other_lengths = ["--max-seq-len"] * (options.max_seq_len != corpora[0].max_lengths)
     if unused := set(options.changed_flags()) & {

@@ -66,6 +66,7 @@ def root(tmp_path_factory, toy, reverser):
     write_lines(folder / "typed.csv", ["a b, b a"] * 30)
     write_lines(folder / "a.tmx", ['<tmx version="1.4"/>'])
     write_lines(folder / "many", (f"{number} x{number}" for number in range(200)))
+    write_lines(folder / "a.links", ["0-1 1-0"] * 50)
     write_lines(folder / "terms.tsv", ["a\tz"])
     write_lines(folder / "vectors", ["a" + " 1" * 32])
     write_lines(folder / "plugin.py", [PLUGIN])

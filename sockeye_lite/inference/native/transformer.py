@@ -61,6 +61,7 @@ def _stack_settings(config: ModelConfig, number: int) -> dict[str, Any]:
         "layers": side.layers,
         "width": spec.width,
         "heads": spec.heads,
+        "aligned_heads": 1 if side.guided else spec.heads,
         "head_size": spec.head_size,
         "attention_scale": 1 / math.sqrt(spec.head_size) if options.transformer_scale_attention else 1,
         "activation": options.transformer_activation_type,

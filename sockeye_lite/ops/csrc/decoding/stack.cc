@@ -21,7 +21,7 @@ StackSpec::StackSpec(const Settings& settings, const std::string& side)
     : layers(settings.integer(side + ".layers")),
       width(settings.integer(side + ".width")),
       heads{settings.integer(side + ".heads"), settings.integer(side + ".head_size"),
-            float(settings.number(side + ".attention_scale"))},
+            float(settings.number(side + ".attention_scale")), settings.integer(side + ".aligned_heads")},
       activation(activation_named(settings.word(side + ".activation"))),
       gated(settings.flag(side + ".gated")),
       preprocess(settings.word(side + ".preprocess")),

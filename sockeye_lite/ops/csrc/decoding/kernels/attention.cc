@@ -56,8 +56,8 @@ void attend(const float* query, const Attended& keys, const Heads& heads, float*
   }
   for (int key = 0; alignment && key < keys.count; ++key) {
     float sum = 0;
-    for (int head = 0; head < heads.count; ++head) sum += weights[head][key];
-    alignment[key] = sum / heads.count;
+    for (int head = 0; head < heads.aligned; ++head) sum += weights[head][key];
+    alignment[key] = sum / heads.aligned;
   }
 }
 

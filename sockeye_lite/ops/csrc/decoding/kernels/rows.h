@@ -16,6 +16,7 @@ void rotate_heads(float* x, int heads, int head_size, const float* sinusoids);
 struct Heads {
   int count, size;
   float scale;  // of the scores
+  int aligned;  // the mean weights of so many, from the first, are the alignment
 
   int width() const { return count * size; }
 };
@@ -27,7 +28,7 @@ struct Attended {
   View bias;  // (count, heads), added to the scores; or absent
 };
 
-// Writes one query's attention to `context`. Unless it is null, `alignment` gets the weights' mean over the heads.
+// Writes one query's attention to `context`. Unless it is null, `alignment` gets the mean of the aligned heads.
 void attend(const float* query, const Attended&, const Heads&, float* context, float* alignment);
 
 // Makes the probabilities of the scores sum to 1. Scores that are all banned stay so.
