@@ -10,6 +10,7 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}  # its client then contacts no host
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """The update of a model, the training loop around it, and the loop's extensions."""
 
 from sockeye_lite.training.extension import EXTENSIONS, Extension, Priority
+from sockeye_lite.training.extensions import wandb  # noqa: F401 (it registers itself)
 from sockeye_lite.training.extensions.tensorboard import TensorBoard
 from sockeye_lite.training.limits import Limits
 from sockeye_lite.training.optimizers import OPTIMIZERS, Optimizer, StepSettings

@@ -8,6 +8,8 @@ import json
 import logging
 import re
 import shutil
+import sys
+from unittest import mock
 
 import pytest
 import yaml
@@ -141,6 +143,8 @@ def observe(root, monkeypatch):
         Workers, "__init__", lambda self, *layout: graphs.append(str(layout)) or start_workers(self, *layout)
     )
     monkeypatch.setattr("os.fsync", lambda _: None)
+    wandb_run = mock.Mock(step=0, log=lambda values, **_: graphs.append(f"sent {sorted(values)}"))
+    monkeypatch.setitem(sys.modules, "wandb", mock.Mock(init=lambda **_: wandb_run))
 
     def observe(command, options):
         shutil.rmtree(work := root / "work", ignore_errors=True)
@@ -153,7 +157,11 @@ def observe(root, monkeypatch):
             isolate_plugins(patch, SCORE_PROCESSORS)
             result = call(command, *POSITIONAL.get(command, ()), *as_flags(options))
         files = {str(path.relative_to(work)): content_of(path) for path in work.rglob("*") if path.is_file()}
-        log = [line for line in result.stderr.splitlines() if not re.search("has no effect|tokens/s|^Checkpoint", line)]
+        log = [
+            line
+            for line in result.stderr.splitlines()
+            if not re.search("has no effect|tokens/s|^Checkpoint|^Weights &", line)
+        ]
         untimed = re.sub(r"in [\d.]+ s.*", "", "\n".join(log))
         return result, (result.stdout, files, untimed, sorted(graphs))
 

@@ -22,6 +22,7 @@ from sockeye_lite.core.errors import import_extra
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.core.stateful import State
 from sockeye_lite.training.extension import EXTENSIONS, Extension, Priority
+from sockeye_lite.training.extensions.scalars import checkpoint_scalars, update_scalars
 from sockeye_lite.training.trainer_state import TrainerState
 from sockeye_lite.training.triggers import Interval, Trigger, at_checkpoint, every_update
 
@@ -79,12 +80,7 @@ class TensorBoard(Extension):
     def _summaries(self, trainer: TrainerState) -> Iterator[Any]:
         scalar = self._summary.scalar
         if self.options.tensorboard_interval(trainer):
-            step = trainer.step
-            yield scalar("update/loss", step.loss / step.tokens)
-            yield scalar("update/learning-rate", step.learning_rate)
-            yield scalar("update/gradient-norm", step.gradient_norm)
-            yield scalar("update/batch-tokens", step.tokens)
-            yield scalar("update/batch-sentences", step.sentences)
+            yield from (scalar(*each) for each in update_scalars(trainer).items())
         if self.options.tensorboard_histogram_interval(trainer):
             for name, array in trainer.model.params.items():
                 yield scalar(f"parameter-mean/{name}", array.mean())
@@ -92,8 +88,7 @@ class TensorBoard(Extension):
                 if np.isfinite(array).all():
                     yield self._summary.histogram(f"parameter/{name}", array, _HISTOGRAM_BINS)
         if at_checkpoint(trainer):
-            for key, value in trainer.history.checkpoints[-1].values.items():
-                yield scalar(f"checkpoint/{key}", float(value))
+            yield from (scalar(*each) for each in checkpoint_scalars(trainer).items())
             if trainer.samples:
                 yield self._summary.text("samples", _as_code_block(trainer.samples))
 
