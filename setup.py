@@ -44,11 +44,13 @@ EXTRAS = {
     "mine": ["faiss-cpu>=1.9"],
     "mpi": ["mpi4py>=4.1", "mpich"],
     "report": ["matplotlib>=3.8"],
+    "rouge": ["rouge-score>=0.1.2"],
     "serve": [
         *("starlette>=1", "uvicorn>=0.40", "httptools>=0.6", "uvloop>=0.21"),
         *("python-multipart>=0.0.20", "prometheus-client>=0.20"),
     ],
     "tensorboard": ["tensorboardX>=2.6"],
+    "wandb": ["wandb>=0.32"],
 }
 INSTRUCTION_SETS = {"portable": []}
 if platform.machine() == "x86_64":

@@ -3,16 +3,21 @@
 import functools
 import math
 import re
-import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from sockeye_lite.core.errors import import_extra
+
 Lines = Sequence[str]
+Counts = tuple[float, float]  # what one line adds to the numerator and to the denominator of a percentage
 
 BLEU_TOKENIZERS = ("13a", "none", "intl", "char", "zh")  # those of sacreBLEU that need no download
+ROUGE_TYPES = {"rouge1": "rouge1", "rouge2": "rouge2", "rougel": "rougeL"}  # our names, and those of rouge-score
 # Scripts that put no spaces between words.
 _HAN = re.compile("[\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af]")
 _KANA_AND_OTHERS = re.compile(  # Thai, Lao, Tibetan, Myanmar, Khmer and kana
@@ -58,13 +63,12 @@ def chrf(hypotheses: Lines, references: Lines) -> float:
     return float(sacrebleu_metric("chrf").corpus_score(hypotheses, [references]).score)
 
 
-def _with_references(hypotheses: Lines, references: Sequence[Lines]) -> Iterator[tuple[list[str], list[list[str]]]]:
-    """Yields the words of each line and of its references. A blank is no reference where another file has one."""
-    for line, *accepted in zip(hypotheses, *references, strict=True):
-        yield line.split(), [each.split() for each in accepted if each.strip()] or [[]]
+def accepted_lines(references: Sequence[Lines]) -> list[list[str]]:
+    """Returns each line's references. A blank is no reference where another file has one."""
+    return [[each for each in row if each.strip()] or [""] for row in zip(*references, strict=True)]
 
 
-def _without_blanks(references: Sequence[Lines]) -> list[list[str | None]]:
+def without_blanks(references: Sequence[Lines]) -> list[list[str | None]]:
     """Returns the references as sacreBLEU takes them, with None for a blank where another file has a reference."""
     filled = [any(map(str.strip, row)) for row in zip(*references, strict=True)]
     return [
@@ -73,77 +77,92 @@ def _without_blanks(references: Sequence[Lines]) -> list[list[str | None]]:
     ]
 
 
-def exact_match(hypotheses: Lines, *references: Lines) -> float:
-    """Returns the percentage of lines that equal one of their references. Runs of whitespace count as one space."""
-    return (
-        100 * sum(words in accepted for words, accepted in _with_references(hypotheses, references)) / len(hypotheses)
-    )
-
-
-def word_error(hypotheses: Lines, *references: Lines) -> float:
-    """Returns the percentage of lines that equal none of their references. In a lexicon, each line is a word."""
-    wrong = sum(words not in accepted for words, accepted in _with_references(hypotheses, references))
-    return 100 * wrong / len(hypotheses)
-
-
-def token_error_rate(hypotheses: Lines, *references: Lines) -> float:
-    """Returns the edits per 100 reference tokens. Each line is compared with its nearest reference."""
-    edits = tokens = 0
-    for words, accepted in _with_references(hypotheses, references):
-        distance, length = min((edit_distance(words, each), len(each)) for each in accepted)
-        edits, tokens = edits + distance, tokens + length
-    return 100 * edits / max(1, tokens)
+def edit_rows(left: Sequence[str], right: Sequence[str]) -> Iterator[np.ndarray]:
+    """Yields the rows of the Levenshtein table. Entry j of row i is the distance of `left[:i]` from `right[:j]`."""
+    tokens, ramp = np.array(right, object), np.arange(len(right) + 1)
+    yield (row := ramp)
+    for token in left:
+        row = np.concatenate([row[:1] + 1, np.minimum(row[1:] + 1, row[:-1] + (tokens != token))])
+        yield (row := np.minimum.accumulate(row - ramp) + ramp)  # all runs of insertions at once
 
 
 def edit_distance(left: Sequence[str], right: Sequence[str]) -> int:
     """Returns the Levenshtein distance: the fewest insertions, deletions and substitutions."""
-    tokens, ramp = np.array(right, object), np.arange(len(right) + 1)
-    row = ramp
-    for token in left:
-        row = np.concatenate([row[:1] + 1, np.minimum(row[1:] + 1, row[:-1] + (tokens != token))])
-        row = np.minimum.accumulate(row - ramp) + ramp  # all runs of insertions at once
-    return int(row[-1])
+    return int(deque(edit_rows(left, right), maxlen=1)[0][-1])
 
 
-def rouge_n(hypothesis: Sequence[str], reference: Sequence[str], order: int) -> float:
-    """Returns the F1 score of the distinct n-grams of two lists of words."""
-    found, wanted = ({tuple(w[n : n + order]) for n in range(len(w) - order + 1)} for w in (hypothesis, reference))
-    return 2 * len(found & wanted) / max(1, len(found) + len(wanted))
+def nearest_reference(hypothesis: str, accepted: Lines) -> tuple[int, list[str]]:
+    """Returns the edit distance from the nearest reference, and its tokens. The shortest one wins a tie."""
+    candidates = [(edit_distance(hypothesis.split(), tokens), tokens) for tokens in map(str.split, accepted)]
+    return min(candidates, key=lambda each: (each[0], len(each[1])))
 
 
-def rouge_l(hypothesis: Sequence[str], reference: Sequence[str]) -> float:
-    """Returns the F score of the longest common subsequence, with precision over recall as its beta."""
-    words, row = np.array(reference, object), np.zeros(len(reference) + 1, int)
-    for word in hypothesis:
-        row[1:] = np.maximum.accumulate(np.maximum(row[1:], row[:-1] + (words == word)))
-    found, wanted = len(hypothesis), len(reference)
-    return int(row[-1]) * (found**2 + wanted**2) / max(1, found**3 + wanted**3)
+def _matches(hypothesis: str, accepted: Lines) -> Counts:
+    return hypothesis.split() in map(str.split, accepted), 1
 
 
-def _mean_over_lines(score: Callable[[Lines, Lines], float], hypotheses: Lines, *references: Lines) -> float:
-    """Returns the mean, as a percentage, of each line's score against its best reference."""
-    lines = _with_references(hypotheses, references)
-    return 100 * statistics.fmean(max(score(words, each) for each in accepted) for words, accepted in lines)
+def _mismatches(hypothesis: str, accepted: Lines) -> Counts:
+    return hypothesis.split() not in map(str.split, accepted), 1
 
 
-_OWN_METRICS: dict[str, Callable[..., float]] = {
-    "exact-match": exact_match,
-    "token-error-rate": token_error_rate,
-    "word-error": word_error,
-    "phone-error": token_error_rate,
-    "rouge1": functools.partial(_mean_over_lines, functools.partial(rouge_n, order=1)),
-    "rouge2": functools.partial(_mean_over_lines, functools.partial(rouge_n, order=2)),
-    "rougel": functools.partial(_mean_over_lines, rouge_l),
+def _edits(hypothesis: str, accepted: Lines) -> Counts:
+    distance, tokens = nearest_reference(hypothesis, accepted)
+    return distance, len(tokens)
+
+
+@functools.cache
+def rouge_scorer(name: str) -> Any:
+    """Returns the scorer of rouge-score. Its own tokenizer would drop all but ASCII; on that, this one is the same."""
+    import regex
+
+    unspaced = f"{_HAN.pattern}{_KANA_AND_OTHERS.pattern}"
+    token = regex.compile(rf"(?V1)[[{unspaced}]&&\p{{L}}]\p{{M}}*|(?:[[\p{{L}}--[{unspaced}]]\p{{N}}]\p{{M}}*)+")
+    tokenizer = SimpleNamespace(tokenize=lambda text: token.findall(text.lower()))
+    return import_extra("rouge_score.rouge_scorer", "rouge").RougeScorer([ROUGE_TYPES[name]], tokenizer=tokenizer)
+
+
+def _rouge(name: str, hypothesis: str, accepted: Lines) -> Counts:
+    return rouge_scorer(name).score_multi(accepted, hypothesis)[ROUGE_TYPES[name]].fmeasure, 1
+
+
+# The metrics that sacreBLEU lacks. Each is a percentage, and counts one line against its references.
+COUNTERS: dict[str, Callable[[str, Lines], Counts]] = {
+    "exact-match": _matches,
+    "token-error-rate": _edits,
+    "word-error": _mismatches,
+    "phone-error": _edits,
+    **{name: functools.partial(_rouge, name) for name in ROUGE_TYPES},
 }
-TEXT_METRICS = ("bleu", "chrf", *_OWN_METRICS)
+TEXT_METRICS = ("bleu", "chrf", *COUNTERS)
 DEFAULT_TEXT_METRICS = ("bleu", "chrf", "exact-match", "token-error-rate")
 LEXICON_METRICS = ("word-error", "phone-error")
+
+
+def line_counts(name: str, hypotheses: Lines, references: Sequence[Lines]) -> list[Counts]:
+    return [COUNTERS[name](*line) for line in zip(hypotheses, accepted_lines(references), strict=True)]
+
+
+def percentage(counts: Iterable[Counts]) -> float:
+    parts, wholes = zip(*counts, strict=True)
+    return float(100 * sum(parts) / max(1, sum(wholes)))
+
+
+def counted_score(name: str, hypotheses: Lines, *references: Lines) -> float:
+    """Returns one of the metrics in `COUNTERS`."""
+    return percentage(line_counts(name, hypotheses, references))
+
+
+exact_match = functools.partial(counted_score, "exact-match")
 
 
 @dataclass(frozen=True)
 class Score:
     value: float
     signature: str | None = None  # sacreBLEU's record of its settings
+    # From bootstrap resampling: the 95% confidence interval is mean ± ci, and the p-value compares with a baseline.
+    mean: float | None = None
+    ci: float | None = None
+    p_value: float | None = None
 
 
 def text_scores(
@@ -152,11 +171,11 @@ def text_scores(
     """Returns the named metrics of decoded output. Each of `references` has one line per hypothesis."""
     scores = {}
     for name in names:
-        if name in _OWN_METRICS:
-            scores[name] = Score(_OWN_METRICS[name](hypotheses, *references))
+        if name in COUNTERS:
+            scores[name] = Score(counted_score(name, hypotheses, *references))
         else:
             metric = sacrebleu_metric(name, tokenize)
-            value = metric.corpus_score(hypotheses, _without_blanks(references)).score
+            value = metric.corpus_score(hypotheses, without_blanks(references)).score
             scores[name] = Score(value, str(metric.get_signature()))
     return scores
 
@@ -180,5 +199,6 @@ METRICS = {
         Metric("bleu", maximize=True, on_text=bleu),
         Metric("chrf", maximize=True, on_text=chrf),
         Metric("exact-match", maximize=True, on_text=exact_match),
+        *(Metric(name, maximize=True, on_text=functools.partial(counted_score, name)) for name in ROUGE_TYPES),
     )
 }

@@ -26,11 +26,11 @@ BASES = {
     "evaluate": {"references": "../in/b.trg", "hypotheses": "../in/b.out"},
     "average": {"count": 1, "output": "out"},
     "export": {"model": "../in/model", "output": "out"},
-    "report": {},
     "clean": {"models": "../in/model", **TEXT, "output": "out", "threads": 1},
     "mine": {"models": "../in/model", **TEXT, "threads": 1},
+    "report": {"references": "../in/b.trg", "hypotheses": "../in/b.out", "confidence": "no"},
 }
-POSITIONAL = {"average": ["../in/model"], "report": ["../in/model"]}
+POSITIONAL = {"average": ["../in/model"]}
 
 NO_TEXT, NO_VALIDATION = dict.fromkeys(TEXT), dict.fromkeys(VALIDATION)
 TABLE = {**NO_TEXT, "parallel": "../in/a.tsv"}
@@ -146,6 +146,8 @@ CASES = {
     "keep_best_params": (3, {"keep_last_params": 1}),
     "keep_params_every": (1e-6, {"keep_last_params": 1}),
     "save_interval": (0, {"checkpoint_interval": 9}),
+    "extensions": ("tensorboard", {}),
+    "wandb_interval": (2, {}),
     "tensorboard_interval": (2, {}),
     "tensorboard_histogram_interval": (2, {}),
     "device_ids": ([0, 1], {}),
@@ -211,10 +213,17 @@ CASES = {
     "known_pairs": ("../in/b.tsv", {}),
     "mine threshold": (5, {}),
     "references": ("../in/b.src", {}),
+    "evaluate source": ("../in/b.src", {"worst": 2}),
+    "evaluate source_column": (2, {"source": "../in/b.wide", "worst": 2}),
     "lexicon": ("../in/b.tsv", {"references": None}),
     "hypotheses": ("../in/b.src", {}),
     "strategy": ("last", {"count": 2}),
     "metric": ("bleu", {}),
+}
+CASES |= {
+    name.replace("evaluate", "report"): (value, {**more, "worst": None})
+    for name, (value, more) in CASES.items()
+    if name.startswith("evaluate ")
 }
 REFUSED = {
     ("average", "metric"),  # the toy model has no BLEU

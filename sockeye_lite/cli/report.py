@@ -6,33 +6,42 @@ from dataclasses import dataclass
 
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
+from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.named_files import Input
 from sockeye_lite.core.options import Options, option
+from sockeye_lite.evaluation.comparison import Comparison, ComparisonOptions
 from sockeye_lite.report import Run, render
 
 logger = logging.getLogger("sockeye_lite.cli")
 
-DESCRIPTION = "Writes one self-contained page about runs, live or finished: curves, speed, settings and samples."
+DESCRIPTION = "Writes one self-contained page about runs, live or finished, and about systems' outputs on a test set."
 
 
 @dataclass(frozen=True)
 class ReportOptions(Options):
     """Output"""
 
-    output: str | None = option(None, "An HTML file. Default: standard output.", aliases=("-o",), path=True)
+    output: str | None = option(
+        None, "An HTML file. Default: standard output.", aliases=("-o",), path=True, common=True
+    )
 
 
 def groups() -> list[type[Options]]:
-    return [ReportOptions]
+    return [ReportOptions, ComparisonOptions]
 
 
 def _report(arguments: Arguments) -> None:
     parser = flags.Parser("report", DESCRIPTION, groups())
-    parser.usage = "%(prog)s MODEL... [options]"
-    parser.add_argument("models", nargs="+", type=Input, metavar="MODEL", help="the folders of runs")
+    parser.usage = "%(prog)s [MODEL...] [options]"
+    parser.add_argument("models", nargs="*", type=Input, metavar="MODEL", help="the folders of runs")
     values = parser.read(arguments)
     exit_on_signals()
-    page, path = render([Run.read(name) for name in values["models"]]), ReportOptions.pick(values).output
+    has_test_set = any(each.name in values for each in ComparisonOptions.declared())
+    if not (values["models"] or has_test_set):
+        raise InputError("The folder of a run is required, or else --references and --hypotheses.")
+    runs = [Run.read(name) for name in values["models"]]
+    page = render(runs, Comparison.read({"confidence": True, **values}) if has_test_set else None)
+    path = ReportOptions.pick(values).output
     with results_stream(path) as output:
         output.write(page)
     if path:

@@ -1,15 +1,16 @@
-"""The report's page. It is built as a tree, so all text is escaped, and it has no script and loads nothing."""
+"""The report's page. It has no script and loads nothing."""
 
 import base64
 import datetime
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, tostring
 
+from sockeye_lite.evaluation.comparison import Comparison
 from sockeye_lite.metrics import METRICS
 from sockeye_lite.report.charts import Curve, chart, colour
+from sockeye_lite.report.elements import Content, card, cards, label, section, table, tag
 from sockeye_lite.report.runs import SAMPLE_KEYS, Run
-
-Content = Element | str
+from sockeye_lite.report.systems import comparison_sections
 
 _SPEED = "target-tokens-per-second"
 _FIRST_CHARTS = ("perplexity-val", "perplexity-train", "bleu-val", "chrf-val", "exact-match-val", "accuracy-val")
@@ -37,31 +38,37 @@ td { border-top: 1px solid #edf0f3 }
 .text { table-layout: fixed }
 .text :is(th, td) { overflow-wrap: anywhere; white-space: pre-wrap; unicode-bidi: plaintext }
 .run { border-left: 4px solid; padding-left: 7px; color: #1d232b }
+.lines th:first-child { width: 3.5em }
+small { display: block; color: #5c6673 }
+mark { background: #ffe2d6; color: inherit; border-radius: 2px }
 .bar { display: inline-block; width: 28px; height: 8px; margin-left: 6px; border-radius: 2px }
 """
 
 
-def render(runs: Sequence[Run]) -> str:
-    head = _tag(
+def render(runs: Sequence[Run], comparison: Comparison | None = None) -> str:
+    """Returns the page about these runs, and about the systems' outputs on a test set."""
+    title = "Training report" if runs else "Test report"
+    head = tag(
         "head",
-        _tag("meta", charset="utf-8"),
+        tag("meta", charset="utf-8"),
         Element("meta", {"http-equiv": "Content-Security-Policy", "content": _POLICY}),
         Element("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        _tag("title", "Training report"),
-        _tag("style", _STYLE),
+        tag("title", title),
+        tag("style", _STYLE),
     )
     keys = _charted_keys(runs)
-    body = _tag(
+    body = tag(
         "body",
-        _tag("h1", "Training report"),
-        _card(_overview(runs)),
-        *_section("Learning curves", *_cards(_chart(runs, key) for key in keys if key not in _PACE_CHARTS)),
-        *_section("Speed and rate", *_cards(_chart(runs, key) for key in _PACE_CHARTS if key in keys)),
-        *_section("Settings", *_settings(runs)),
-        *_section("Buckets", *_cards(_buckets(*each) for each in enumerate(runs) if each[1].buckets)),
-        *_section("Sample outputs", *(_samples(*each) for each in enumerate(runs) if each[1].samples)),
+        tag("h1", title),
+        *([card(_overview(runs))] if runs else []),
+        *(comparison_sections(comparison) if comparison else []),
+        *section("Learning curves", *cards(_chart(runs, key) for key in keys if key not in _PACE_CHARTS)),
+        *section("Speed and rate", *cards(_chart(runs, key) for key in _PACE_CHARTS if key in keys)),
+        *section("Settings", *_settings(runs)),
+        *section("Buckets", *cards(_buckets(*each) for each in enumerate(runs) if each[1].buckets)),
+        *section("Sample outputs", *(_samples(*each) for each in enumerate(runs) if each[1].samples)),
     )
-    return f"<!doctype html>\n{tostring(_tag('html', head, body, lang='en'), 'unicode', method='html')}\n"
+    return f"<!doctype html>\n{tostring(tag('html', head, body, lang='en'), 'unicode', method='html')}\n"
 
 
 def _overview(runs: Sequence[Run]) -> Element:
@@ -70,14 +77,14 @@ def _overview(runs: Sequence[Run]) -> Element:
 
     def row(number: int, run: Run) -> list[Content]:
         if run.best is None:
-            return [_name(number, run), "no checkpoint yet", *[""] * (3 + len(keys))]
+            return [label(number, run.name), "no checkpoint yet", *[""] * (3 + len(keys))]
         last = run.checkpoints[-1].values
         totals = [_number(last.get("updates")), _duration(last.get("time-elapsed")), _number(last.get(_SPEED))]
         best = f"{run.best.number} of {run.checkpoints[-1].number}"
-        return [_name(number, run), *totals, best, *(_number(run.best.values.get(key)) for key in keys)]
+        return [label(number, run.name), *totals, best, *(_number(run.best.values.get(key)) for key in keys)]
 
     titles = ["run", "updates", "time", "tokens/s", "best checkpoint", *keys]
-    return _table("numbers", titles, (row(*each) for each in enumerate(runs)))
+    return table("numbers", titles, (row(*each) for each in enumerate(runs)))
 
 
 def _charted_keys(runs: Sequence[Run]) -> list[str]:
@@ -98,7 +105,7 @@ def _chart(runs: Sequence[Run], key: str) -> Element:
     x_label = "updates" if by_updates else "checkpoint"
     image = chart(curves, x_label, may_be_logarithmic=key.startswith("perplexity"), from_zero=key in _PACE_CHARTS)
     source = "data:image/svg+xml;base64," + base64.b64encode(image).decode()
-    return _tag("figure", _tag("figcaption", key), _tag("img", src=source, alt=f"{key} by {x_label}"), class_="card")
+    return tag("figure", tag("figcaption", key), tag("img", src=source, alt=f"{key} by {x_label}"), class_="card")
 
 
 def _settings(runs: Sequence[Run]) -> Iterator[Element]:
@@ -108,28 +115,28 @@ def _settings(runs: Sequence[Run]) -> Iterator[Element]:
     differing = [[flag, *each] for flag, each in values.items() if len(set(each)) > 1]
     shared = [[flag, each[0]] for flag, each in values.items() if len(set(each)) == 1 and each[0]]
     if differing:
-        yield _card(_table("text", ["differing setting", *(_name(*each) for each in known)], differing))
+        yield card(table("text", ["differing setting", *(label(number, run.name) for number, run in known)], differing))
     elif len(known) > 1:
-        yield _tag("p", "No setting differs.")
+        yield tag("p", "No setting differs.")
     if shared:
         title = f"{len(shared)} shared settings" if len(known) > 1 else f"All {len(shared)} settings"
-        yield _tag("details", _tag("summary", title), _card(_table("text", ["setting", "value"], shared)))
+        yield tag("details", tag("summary", title), card(table("text", ["setting", "value"], shared)))
 
 
 def _buckets(number: int, run: Run) -> Element:
     def fill(share: float) -> Element:
         background = f"background: linear-gradient(to right, {colour(number)} {share:.0%}, #e1e5ea 0)"
-        return _tag("span", f"{share:.0%}", _tag("span", class_="bar", style=background))
+        return tag("span", f"{share:.0%}", tag("span", class_="bar", style=background))
 
     rows: list[list[Content]] = [
         [f"{each.source_length}:{each.target_length}", f"{each.pairs:,}", f"{each.batches:,}", fill(each.fill)]
         for each in run.buckets
     ]
-    return _card(_tag("h3", _name(number, run)), _table("numbers", ["longest", "pairs", "batches", "fill"], rows))
+    return card(tag("h3", label(number, run.name)), table("numbers", ["longest", "pairs", "batches", "fill"], rows))
 
 
 def _samples(number: int, run: Run) -> Element:
-    return _card(_tag("h3", _name(number, run)), _table("text", SAMPLE_KEYS, run.samples))
+    return card(tag("h3", label(number, run.name)), table("text", SAMPLE_KEYS, run.samples))
 
 
 def _number(value: float | None) -> str:
@@ -138,33 +145,3 @@ def _number(value: float | None) -> str:
 
 def _duration(seconds: float | None) -> str:
     return str(datetime.timedelta(seconds=round(seconds))) if seconds is not None and 0 <= seconds < 1e12 else ""
-
-
-def _name(number: int, run: Run) -> Element:
-    return _tag("span", run.name, class_="run", style=f"border-color: {colour(number)}")
-
-
-def _section(title: str, *content: Element) -> list[Element]:
-    return [_tag("section", _tag("h2", title), *content)] if content else []
-
-
-def _cards(cards: Iterable[Element]) -> list[Element]:
-    grid = _tag("div", *cards, class_="cards")
-    return [grid] if len(grid) else []
-
-
-def _card(*content: Element) -> Element:
-    return _tag("div", *content, class_="card")
-
-
-def _table(kind: str, titles: Iterable[Content], rows: Iterable[Iterable[Content]]) -> Element:
-    body = (_tag("tr", *(_tag("td", cell) for cell in row)) for row in rows)
-    return _tag("table", _tag("tr", *(_tag("th", title) for title in titles)), *body, class_=kind)
-
-
-def _tag(name: str, *content: Content, **attributes: str) -> Element:
-    """Returns an HTML element. Any text comes before the child elements."""
-    element = Element(name, {key.rstrip("_"): value for key, value in attributes.items()})
-    element.text = "".join(each for each in content if isinstance(each, str))
-    element.extend([each for each in content if not isinstance(each, str)])
-    return element

@@ -9,9 +9,10 @@ import sys
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from rouge_score.rouge_scorer import RougeScorer
 
-from sockeye_lite.metrics import edit_distance
-from tests.toy import call, metrics_of, refusal, spawn, write_lines
+from sockeye_lite.metrics import ROUGE_TYPES, edit_distance, rouge_scorer, text_scores
+from tests.toy import call, metrics_of, read_lines, refusal, spawn, write_lines
 
 REFERENCES = ["the café opens at nine, they say.", "a b c d", "one two three four five"]
 HYPOTHESES = ["the café opens at ten, they say.", "a  b c d", ""]
@@ -91,7 +92,7 @@ def test_bad_input_is_refused(texts, tmp_path):
 @pytest.mark.parametrize("flags", [[], ["--json"]])
 def test_each_of_several_systems_scores_as_it_does_alone(texts, flags):
     alone = [call("evaluate", "-r", texts[0], "-i", path, *flags).stdout for path in texts]
-    together = call("evaluate", "-r", texts[0], "-i", texts[0], "-i", texts[1], *flags).stdout
+    together = call("evaluate", "-r", texts[0], "-i", texts[0], "-i", texts[1], "--confidence", "no", *flags).stdout
     if flags:
         expected = [{"system": str(path), **json.loads(each)} for path, each in zip(texts, alone, strict=True)]
         assert list(map(json.loads, together.splitlines())) == expected
@@ -109,13 +110,47 @@ def test_a_table_gets_a_warning_until_its_columns_are_chosen(texts, tmp_path):
     assert scores("-r", texts[0], "-i", table, "--input-column", 1) == expected
 
 
-def test_metrics_chooses_the_measures(tmp_path):
-    output, reference = write_lines(tmp_path / "o", ["a c b d", ""]), write_lines(tmp_path / "r", ["a b d a e f", "x"])
-    found = scores("-i", output, "-r", reference, "--metrics", "rougel", "rouge1", "rouge2")
-    # Line 1 shares 3 of 4 and 5 distinct words, 1 of 3 and 5 bigrams, and a subsequence of 3. Line 2 shares nothing.
-    precision, recall, beta = 3 / 4, 3 / 6, 1.5
-    longest = (1 + beta**2) * precision * recall / (recall + beta**2 * precision)
-    assert found == pytest.approx({"rougel": 50 * longest, "rouge1": 50 * 6 / 9, "rouge2": 50 * 2 / 8})
+def test_rouge_is_that_of_rouge_score(tmp_path):
+    output = ["The cat's mat, the RED mat_2.", "", "b a c a", "..."]
+    references = [["the cat sat on the red mat", "x", "a b", "!"], ["a mat", "", "a c a 4", "y"]]
+    paths = [write_lines(tmp_path / str(number), lines) for number, lines in enumerate([output, *references])]
+    scorer = RougeScorer(["rouge1", "rouge2", "rougeL"])
+    lines = [scorer.score_multi(accepted, line) for line, *accepted in zip(output, *references, strict=True)]
+    expected = {name.lower(): 25 * sum(line[name].fmeasure for line in lines) for name in scorer.rouge_types}
+    assert scores("-i", paths[0], "-r", *paths[1:], "--metrics", *expected) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Größe café über naïve",
+        "Кошка СПИТ на диване",
+        "किताब मेज़ पर है",
+        "القطة تنام على الأريكة",
+        "고양이가 소파 에서 잔다",
+    ],
+)
+def test_rouge_counts_the_words_of_any_script(words):
+    first, *rest = words.split()
+    found = text_scores([f"{first.lower()}, {rest[0].lower()} {rest[2]}"], [words], names=ROUGE_TYPES)
+    assert [each.value for each in found.values()] == pytest.approx([600 / 7, 40, 600 / 7])
+
+
+@pytest.mark.parametrize("characters", ["猫 在 睡 觉", "ね こ が 寝", "กิ น ข้ า"])
+def test_rouge_counts_the_characters_of_a_script_without_spaces(characters):
+    a, b, c, d = characters.split()
+    found = text_scores([f"{a}{b}{d}。"], [a + b + c + d], names=ROUGE_TYPES)
+    assert [each.value for each in found.values()] == pytest.approx([600 / 7, 40, 600 / 7])
+
+
+def test_rouge_without_its_extra_is_refused_before_a_run_begins(toy, texts, tmp_path, monkeypatch):
+    rouge_scorer.cache_clear()
+    monkeypatch.setitem(sys.modules, "rouge_score.rouge_scorer", None)
+    assert "[rouge]" in refusal(call("evaluate", "-r", texts[0], "-i", texts[1], "--metrics", "rougel"))
+    assert "[rouge]" in refusal(
+        call("train", *toy.flags(tmp_path / "m", optimized_metric="rougel", decode_and_evaluate=2))
+    )
+    assert not (tmp_path / "m").exists()
 
 
 def test_a_lexicon_counts_each_word_once_and_accepts_any_of_its_pronunciations(tmp_path):
@@ -125,7 +160,13 @@ def test_a_lexicon_counts_each_word_once_and_accepts_any_of_its_pronunciations(t
     # Two of four words are wrong, each by one edit. Their nearest pronunciations have 3, 3, 3 and 1 phones.
     assert scores("--lexicon", lexicon, "-i", output) == {"word-error": 50, "phone-error": 20}
     assert scores("--lexicon", lexicon, "-i", output, "--metrics", "exact-match") == {"exact-match": 50}
-    assert "not both" in refusal(call("evaluate", "--lexicon", lexicon, "-r", lexicon, "-i", output))
+    assert "Leave out --references" in refusal(call("evaluate", "--lexicon", lexicon, "-r", lexicon, "-i", output))
+    dense = write_lines(tmp_path / "dense", filter(None, read_lines(output)))
+    assert scores("--lexicon", lexicon, "-i", dense) == scores("--lexicon", lexicon, "-i", output)
+    (worst,) = scores("--lexicon", lexicon, "-i", output, "--worst", 1)["worst"]
+    assert (worst["line"], worst["source"], worst["references"]) == (5, "often", ["o f t e n", "o f n"])
+    half = write_lines(tmp_path / "half", [*rows[:-1], "a\t"])
+    assert "line 7: the pronunciation is missing" in refusal(call("evaluate", "--lexicon", half, "-i", output))
     assert "column 2 is missing" in refusal(call("evaluate", "--lexicon", output, "-i", output))
 
 

@@ -79,6 +79,28 @@ def test_page_holds_curves_settings_buckets_and_samples(runs):
     assert not page.tags & {"script", "link", "a"}
 
 
+def test_systems_are_shown_side_by_side_with_the_scores_of_evaluate(runs, tmp_path):
+    texts = {
+        "source": ["eins", MARKUP, "drei"],
+        "reference": ["a b c d e", "f g h i", "j k"],
+        "old": ["a b c d e", MARKUP, "j"],
+        "new": ["a x c d e", "f g h i", "j"],
+    }
+    source, reference, old, new = (write_lines(tmp_path / name, lines) for name, lines in texts.items())
+    page = Page(runs[0], "-s", source, "-r", reference, "-i", old, new)
+    scores = json.loads(call("evaluate", "-r", reference, "-i", old, new, "--json").stdout.splitlines()[1])
+    chrf = "{:.2f}{:.2f} ± {:.2f}p = {:.4f}".format(*(scores[f"chrf{end}"] for end in ("", "-mean", "-ci", "-p-value")))
+    assert next(row for row in page.rows if row[0] == str(new))[2].rstrip("*") == chrf
+    assert ["b", "x", "1"] in page.rows and ["k", "nothing", "1"] in page.rows
+    header = page.rows.index(["line", "source", "reference", str(old), str(new)])
+    *shown, first, second = page.rows[header + 1]
+    assert shown == ["2", MARKUP, "f g h i"] and first.startswith(MARKUP) and second == "f g h i chrF 100.0"
+    assert [row[0] for row in page.rows[header + 1 :][:10]] == ["2", "1", "line", "2", "3", "1", "line", "1", "2", "3"]
+    assert "mark" in page.tags and "script" not in page.tags and page.charts
+    assert not Page("-r", reference, "-i", new).charts
+    assert "--references is required" in refusal(call("report", runs[0], "-i", new))
+
+
 def test_users_text_stays_text(runs, tmp_path):
     key = MARKUP.replace(" ", "").replace("=", "")
     folder = run_with(tmp_path / MARKUP, f"1\tupdates=4\t{key}=2")

@@ -14,7 +14,14 @@ from sockeye_lite.core.seeds import generator
 from sockeye_lite.data_io.validation_set import ValidationSet
 from sockeye_lite.inference import Translator
 from sockeye_lite.inference.options import MAX_ALPHA, MAX_BEAM_SIZE
-from sockeye_lite.metrics import BLEU_TOKENIZERS, METRICS, bleu, bleu_tokenizer_warning, chrf, exact_match
+from sockeye_lite.metrics import (
+    BLEU_TOKENIZERS,
+    METRICS,
+    ROUGE_TYPES,
+    bleu_tokenizer_warning,
+    rouge_scorer,
+    text_scores,
+)
 from sockeye_lite.training.extension import Extension
 from sockeye_lite.training.trainer_state import TrainerState
 from sockeye_lite.training.triggers import Interval, Trigger, at_checkpoint
@@ -81,6 +88,10 @@ class Validation(Extension):
         count = len(data.pairs) if options.decode_and_evaluate < 0 else options.decode_and_evaluate
         self._decoded = np.sort(generator(0, "decoded").permutation(len(data.pairs))[:count])
         self._references = [data.references[number] for number in self._decoded]
+        self._metrics = ["bleu", "chrf", "exact-match"]
+        if options.optimized_metric in ROUGE_TYPES:
+            rouge_scorer(options.optimized_metric)  # a missing extra is refused before the run begins
+            self._metrics += ROUGE_TYPES
         if warning := bleu_tokenizer_warning(self._references, options.bleu_tokenizer, "--bleu-tokenizer"):
             logger.warning("Validation set %s: %s", name, warning)
 
@@ -111,11 +122,8 @@ class Validation(Extension):
         return [line for part in communicator.gather_json(outputs) for line in part]
 
     def _text_metrics(self, outputs: Sequence[str]) -> dict[str, float]:
-        return {
-            "bleu": bleu(outputs, self._references, self.options.bleu_tokenizer),
-            "chrf": chrf(outputs, self._references),
-            "exact-match": exact_match(outputs, self._references),
-        }
+        scores = text_scores(outputs, self._references, tokenize=self.options.bleu_tokenizer, names=self._metrics)
+        return {name: float(score.value) for name, score in scores.items()}
 
     def _show_samples(self, trainer: TrainerState, outputs: Sequence[str]) -> None:
         trainer.samples = [

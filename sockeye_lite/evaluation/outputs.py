@@ -1,0 +1,138 @@
+"""Reads a test set and the outputs of systems, and lines them up."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.options import option
+from sockeye_lite.data_io.columns import Column
+from sockeye_lite.data_io.pipes import STDIN, Pipes, display_name
+from sockeye_lite.data_io.readers.line_aligned import require_blank_ends
+from sockeye_lite.data_io.table import Table, TableOptions, numbered, read_column
+from sockeye_lite.data_io.text import TextFile
+from sockeye_lite.data_io.text_chunk import in_chunks
+
+
+@dataclass(frozen=True)
+class OutputFiles(TableOptions):
+    """Evaluation"""
+
+    references: tuple[str, ...] = option(
+        (), "The right output, line by line. Several files give alternatives.", aliases=("-r",), path=True, common=True
+    )
+    lexicon: str | None = option(
+        None,
+        "In place of --references: words and their pronunciations in two columns. A word may have several rows. "
+        "The metrics are then word-error and phone-error, unless others are given.",
+        path=True,
+        common=True,
+    )
+    hypotheses: tuple[str, ...] = option(
+        (),
+        "The output of one or several systems, or else standard input. The first is the baseline.",
+        aliases=("-i", "--input"),
+        path=True,
+        common=True,
+    )
+    source: str | None = option(None, "The input, to show beside the lines of output.", aliases=("-s",), path=True)
+    reference_column: int | None = option(None, "The column to read of tab-separated references, from 1.", minimum=1)
+    input_column: int | None = option(None, "The same for the output.", minimum=1)
+    source_column: int | None = option(None, "The same for the source.", minimum=1, needs="source")
+
+
+class System(NamedTuple):
+    name: str
+    lines: list[str]
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """All lists in it are equally long."""
+
+    systems: list[System]
+    references: list[list[str]]  # each has one alternative for every line, or a blank
+    sources: list[str] | None
+    line_numbers: list[int]  # in the files
+
+
+def read_outputs(options: OutputFiles) -> Outputs:
+    if options.lexicon and (options.references or options.source):
+        raise InputError("--lexicon holds the sources and the references. Leave out --references and --source.")
+    if not (options.lexicon or options.references):
+        raise InputError("--references is required, or else --lexicon.")
+    systems, pipes = list(filter(None, options.hypotheses)) or [STDIN], Pipes()
+    references = [options.lexicon] if options.lexicon else list(options.references)
+    paths = [*systems, *references, *filter(None, [options.source])]
+    if paths.count(STDIN) > 1:
+        raise InputError("Only one of the texts can come from standard input. Name the others' files.")
+    for path in paths:
+        pipes.add(path)
+
+    def read(path: str, column: int | None, flag: str) -> list[str]:
+        file = TextFile(path, options.encoding, pipes=pipes)
+        chunks = read_column(file, in_chunks(file.lines(), len), column, flag, options)
+        return [line for chunk in chunks for line in chunk.columns[0]]
+
+    if options.lexicon:
+        words, *accepted = _read_lexicon(TextFile(options.lexicon, options.encoding, pipes=pipes), options)
+    else:
+        accepted = [read(path, options.reference_column, "--reference-column") for path in references]
+    written = [read(path, options.input_column, "--input-column") for path in systems]
+    if options.lexicon:
+        written = [_with_blank_rows(lines, words) for lines in written]
+    sources = [read(options.source, options.source_column, "--source-column")] if options.source else []
+    count = _paired_lines(paths, [*written, *accepted, *sources])
+    for path, lines in zip(references, accepted, strict=True):
+        if not any(map(str.strip, lines)):
+            raise InputError(f"{display_name(path)} holds no text to compare with.")
+    while not any(lines[count - 1].strip() for lines in (*written, *accepted)):  # they would count as exact matches
+        count -= 1
+    named = [System(display_name(path), lines[:count]) for path, lines in zip(systems, written, strict=True)]
+    if options.lexicon:
+        return _by_word(named, words[:count], accepted[0])
+    numbers = list(range(1, count + 1))
+    return Outputs(named, [lines[:count] for lines in accepted], sources[0][:count] if sources else None, numbers)
+
+
+def _paired_lines(paths: Sequence[str], texts: Sequence[list[str]]) -> int:
+    """Returns how many lines all texts have. It refuses any more but blank ones."""
+    count = min(map(len, texts))
+    require_blank_ends(list(map(display_name, paths)), count, [lines[count:] for lines in texts])
+    return count
+
+
+def _read_lexicon(file: TextFile, options: OutputFiles) -> tuple[list[str], list[str]]:
+    """Returns the word and the pronunciation of each row."""
+    columns = [Column("1"), Column(str(options.reference_column or 2))]
+    words, pronunciations = [], []
+    for chunk in Table(file, columns, "--reference-column", options).chunks(numbered(in_chunks(file.lines(), len))):
+        for number, word, phones in zip(chunk.line_numbers, *chunk.columns, strict=True):
+            if bool(word) != bool(phones):
+                raise InputError(f"{file.name}, line {number}: the {'pronunciation' if word else 'word'} is missing.")
+            words.append(word)
+            pronunciations.append(phones)
+    return words, pronunciations
+
+
+def _with_blank_rows(lines: list[str], words: Sequence[str]) -> list[str]:
+    """Returns an output with a line for each row of a lexicon, also if it has none for the blank rows."""
+    remaining = iter(lines)
+    return [word and next(remaining) for word in words] if len(lines) == sum(map(bool, words)) else lines
+
+
+def _by_word(systems: Sequence[System], words: Sequence[str], pronunciations: Sequence[str]) -> Outputs:
+    """Returns one line for each distinct word of a lexicon, with the output for its first row."""
+    rows: dict[str, list[int]] = {}
+    for row, word in enumerate(words):
+        if word:
+            rows.setdefault(word, []).append(row)
+    firsts = [each[0] for each in rows.values()]
+    accepted = ([pronunciations[row] for row in each] for each in rows.values())
+    return Outputs(
+        [System(name, [lines[row] for row in firsts]) for name, lines in systems],
+        list(map(list, itertools.zip_longest(*accepted, fillvalue=""))),
+        list(rows),
+        [row + 1 for row in firsts],
+    )
