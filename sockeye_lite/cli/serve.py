@@ -10,7 +10,7 @@ from sockeye_lite.core.errors import import_extra
 from sockeye_lite.core.options import Options, flags_by_name, option, options_by_name, warn_of_idle_options
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
-from sockeye_lite.inference.options import SearchOptions, search_groups
+from sockeye_lite.inference.options import DtypeOptions, SearchOptions, search_groups
 from sockeye_lite.serving.models import LanguagePair, load_models
 from sockeye_lite.serving.options import ServerOptions
 from sockeye_lite.tokenization.prompt import PromptOptions
@@ -50,7 +50,7 @@ class ServedSearch(SearchOptions):
 
 def translator_groups() -> list[type[Options]]:
     search = (ServedSearch if group is SearchOptions else group for group in search_groups())
-    return [PromptOptions, *search, DeviceOptions]
+    return [PromptOptions, *search, DeviceOptions, DtypeOptions]
 
 
 def groups() -> list[type[Options]]:

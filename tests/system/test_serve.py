@@ -209,7 +209,7 @@ def test_the_flags_that_translate_has_too_reach_the_translator(reverser, monkeyp
     assert shared.items() <= flags_by_name(translate.groups()).items()
     given, load = [], Translator.load
     monkeypatch.setattr(Translator, "load", lambda path, **options: given.append(options) or load(path, **options))
-    options = {"beam_size": 1, "max_output_length": 2, "text_handling": True, "source_prefix": "a", "use_cpu": True}
+    options = {"beam_size": 1, "max_output_length": 2, "text_handling": True, "source_prefix": "a", "dtype": "int8"}
     with serving("-m", reverser, *as_flags(options)) as client:
         assert given == [{**options, "threads": 1}]
         answer = client.post(q="b c d e", alternatives=2)[1]
