@@ -17,7 +17,7 @@ from sockeye_lite.cli.output_types import (
     WORD_ALIGNED_TYPE,
     with_word_alignments,
 )
-from sockeye_lite.cli.progress import progress_bar
+from sockeye_lite.cli.progress_bar import progress_bar
 from sockeye_lite.cli.translate_document import translate_document
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, flag_of, option, options_by_name, warn_of_idle_options

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping, Sequence
 
 from sockeye_lite.cli.command import results_stream
-from sockeye_lite.cli.progress import progress_bar
+from sockeye_lite.cli.progress_bar import progress_bar
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import flag_of
 from sockeye_lite.documents import Document
