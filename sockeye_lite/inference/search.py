@@ -16,6 +16,8 @@ from sockeye_lite.inference.options import SearchOptions
 from sockeye_lite.inference.processors import ScoreProcessor
 from sockeye_lite.tokenization.vocab import SpecialIds
 
+_MAX_RANKED_SAMPLE = 128  # to sample among more tokens, working on the whole vocabulary is faster than ranking them
+
 
 class StepDecoder(Protocol):
     """Scores the next token of a batch. `IncrementalDecoder` documents the methods."""
@@ -44,15 +46,18 @@ def search(
 ) -> list[list[Hypothesis]]:
     """Returns each sentence's n-best list, the best first. `seeds` serve sampling, one per sentence."""
     beam = make_beam(max_lengths, options, decoder.special)
-    count = options.beam_size + beam.spare_candidates if options.sample is None else None
+    count: int | None = options.beam_size + beam.spare_candidates
+    if options.sample is not None:
+        count = options.sample if 0 < options.sample <= _MAX_RANKED_SAMPLE else None
     generators = [np.random.default_rng(seed) for seed in seeds]
     lowest_limit = max_lengths.min()
     while active := beam.active():
         scores, ids, eos_scores = _candidates(decoder, active, processors, count)
         if options.sample is not None:
             draws = np.array([generators[sentence].random() for sentence in active.row_sentences])
-            ids = _sample(scores, options.sample, draws)
-            scores = np.take_along_axis(scores, ids, axis=1)
+            if count:  # a draw goes through the tokens in the order of their ids
+                ids, scores = _take(np.argsort(ids, axis=1), ids, scores)
+            ids, scores = _take(_sample(scores, options.sample, draws), ids, scores)
         if active.length >= lowest_limit:
             must_end = active.length >= max_lengths[active.row_sentences]
             scores[must_end] = -np.inf
@@ -107,16 +112,19 @@ def _log_probabilities(
 
 def _keep_best(ids: np.ndarray, scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Returns the ids and scores (H, count) of each row's best candidates, in their present order."""
-    columns = np.sort(np.argpartition(scores, -count, axis=1)[:, -count:], axis=1)
+    return _take(np.sort(np.argpartition(scores, -count, axis=1)[:, -count:], axis=1), ids, scores)
+
+
+def _take(columns: np.ndarray, ids: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.take_along_axis(ids, columns, axis=1), np.take_along_axis(scores, columns, axis=1)
 
 
 def _sample(scores: np.ndarray, top_k: int, draws: np.ndarray) -> np.ndarray:
-    """Returns one id (H, 1) per row of log-probabilities (H, V), chosen by uniform `draws` (H,)."""
+    """Returns one column (H, 1) per row of log-probabilities (H, C), chosen by uniform `draws` (H,)."""
     # Relative to the best token that is allowed: at a low temperature, all but a banned one may underflow.
     weights = np.exp(np.subtract(scores, scores.max(axis=1, keepdims=True), dtype=np.float64))
     if 0 < top_k < weights.shape[1]:
         weights[scores < np.partition(scores, -top_k, axis=1)[:, [-top_k]]] = 0
     totals = weights.cumsum(axis=1)
-    ids: np.ndarray = (totals > draws[:, None] * totals[:, -1:]).argmax(axis=1)
-    return ids[:, None]
+    columns: np.ndarray = (totals > draws[:, None] * totals[:, -1:]).argmax(axis=1)
+    return columns[:, None]

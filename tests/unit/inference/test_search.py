@@ -53,7 +53,7 @@ class ToyDecoder:
 def run_search(options, start=2, sentences=range(SENTENCES)):
     decoder = ToyDecoder(sentences, SpecialIds(bos=start))
     processors = builtin_processors(options, SimpleNamespace(special=decoder.special, vocab=range(VOCAB_SIZE)))
-    return search(decoder, processors, np.full(len(sentences), options.max_output_length), options, []), decoder
+    return search(decoder, processors, np.full(len(sentences), options.max_output_length), options, sentences), decoder
 
 
 def next_scores(sentence, ids, config):
@@ -139,6 +139,14 @@ def test_bans_keep_the_top_k_operator_and_need_few_graphs():
     )
     _, decoder = run_search(options)
     assert len(decoder.ks) == 13 and set(decoder.ks) == {2 + 8, 2 + 16}
+
+
+def test_sampling_among_ranked_candidates_draws_what_the_whole_vocabulary_gives(monkeypatch):
+    options = SearchOptions(beam_size=3, nbest_size=3, sample=4, max_output_length=9, no_repeat_ngram_size=2)
+    ranked, decoder = run_search(options)
+    monkeypatch.setattr("sockeye_lite.inference.search._MAX_RANKED_SAMPLE", 0)
+    whole, other = run_search(options)
+    assert ranked == whole and decoder.ks and not other.ks
 
 
 def test_the_ban_of_special_tokens_changes_no_other_score():
