@@ -34,8 +34,8 @@ class NativeEngine(Engine):
     def __init__(self, models: Sequence[ModelBundle], devices: DeviceOptions, dtype: str) -> None:
         # As with MXNet, a single context has all the cores, and several have one each.
         contexts = devices.cores if min(devices.device_ids, default=-1) < 0 else len(devices.device_ids)
-        super().__init__(models, min(contexts, devices.cores))
         self._threads_each = devices.cores if contexts == 1 else 1
+        super().__init__(models, min(contexts, devices.cores))
         self._devices, self._dtype = devices, dtype
         self._bundles = [dataclasses.replace(model, weights={}) for model in models]
         # The weights of a model in training change, so they are packed for each call and take no memory in between.

@@ -13,12 +13,12 @@ class Weights {
  public:
   enum class Form { kPlain, kFloat32, kInt8 };
 
-  // Copies a weight in. The two packed forms are for matrices and tables of tokens.
-  void add(const std::string& name, View values, Form form) {
+  // Copies a weight in. The two packed forms are for matrices and tables of tokens. See pack_int8 for the scales.
+  void add(const std::string& name, View values, Form form, const float* input_scales) {
     if (form == Form::kPlain) {
       plain_[name] = {{values[0], values[values.rows]}, values.rows, values.columns};
     } else {
-      packed_[name] = form == Form::kInt8 ? pack_int8(values) : pack_float32(values);
+      packed_[name] = form == Form::kInt8 ? pack_int8(values, input_scales) : pack_float32(values);
     }
   }
 

@@ -2,6 +2,7 @@
 // Each row of the weight has a scale. Each row of x gets a scale and a zero point of its own, so that it depends on no
 // other row.
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "byte_products.h"
@@ -18,6 +19,15 @@ struct Quantization {
   float scale;
   int32_t zero;
 };
+
+// Returns the row times `factors` in scratch memory or, without them, the row itself.
+const float* scaled(const float* row, const float* factors, int count) {
+  if (!factors) return row;
+  thread_local Scratch scratch;
+  float* product = scratch.floats(count);
+  for (int k = 0; k < count; ++k) product[k] = row[k] * factors[k];
+  return product;
+}
 
 // Writes round(x times `factor`) + `zero` as bytes, and zeros up to the end of the last line.
 template <class Byte>
@@ -55,14 +65,16 @@ float quantize_weights(const float* weights, int count, int8_t* bytes) {
 
 class Int8Matrix : public Matrix {
  public:
-  explicit Int8Matrix(View weight)
-      : Matrix(weight), panels_(outputs, divide_up(inputs, 4)), scales_(panels_.count * kPanelColumns), sums_(scales_) {
+  Int8Matrix(View weight, const float* input_scales)
+      : Matrix(weight),
+        panels_(outputs, divide_up(inputs, 4)),
+        scales_(panels_.count * kPanelColumns),
+        sums_(scales_.size()) {
+    for (int k = 0; input_scales && k < inputs; ++k) inverse_input_scales_.push_back(1 / input_scales[k]);
     std::vector<int8_t> bytes(4 * panels_.depth);
     for (int row = 0; row < outputs; ++row) {
-      scales_[row] = quantize_weights(weight[row], inputs, bytes.data());
-      int sum = 0;
-      for (int8_t byte : bytes) sum += byte;
-      std::memcpy(&sums_[row], &sum, 4);
+      scales_[row] = quantize_weights(scaled(weight[row], input_scales, inputs), inputs, bytes.data());
+      sums_[row] = std::accumulate(bytes.begin(), bytes.end(), 0);
       for (int k = 0; k < panels_.depth; ++k) std::memcpy(panels_.column(row) + k * kPanelColumns, &bytes[4 * k], 4);
     }
   }
@@ -72,8 +84,10 @@ class Int8Matrix : public Matrix {
     thread_local std::vector<Quantization> for_rows;
     for_rows.resize(x.rows);
     const Input input{for_bytes.matrix(x.rows, panels_.depth), for_rows.data()};
-    for (int i = 0; i < x.rows; ++i)
-      for_rows[i] = quantize_input(x[i], inputs, reinterpret_cast<uint8_t*>(input.bytes[i]));
+    for (int i = 0; i < x.rows; ++i) {
+      uint8_t* bytes = reinterpret_cast<uint8_t*>(input.bytes[i]);
+      for_rows[i] = quantize_input(scaled(x[i], inverse_input_scales(), inputs), inputs, bytes);
+    }
     with_byte_products([&](auto products) {
       for_each_tile<kTileRows>(panels_, x.rows, [&](auto rows, const Tile& tile) {
         multiply_tile<decltype(products), rows()>(tile, input, y, epilogue);
@@ -84,6 +98,7 @@ class Int8Matrix : public Matrix {
   void read_row(int row, float* to) const override {
     const int8_t* bytes = reinterpret_cast<const int8_t*>(panels_.column(row));
     for (int k = 0; k < inputs; ++k) to[k] = bytes[k / 4 * 4 * kPanelColumns + k % 4] * scales_[row];
+    for (size_t k = 0; k < inverse_input_scales_.size(); ++k) to[k] *= inverse_input_scales_[k];
   }
 
  private:
@@ -91,6 +106,10 @@ class Int8Matrix : public Matrix {
     View bytes;  // four in each element
     const Quantization* rows;
   };
+
+  const float* inverse_input_scales() const {
+    return inverse_input_scales_.empty() ? nullptr : inverse_input_scales_.data();
+  }
 
   template <class Products, int Rows>
   __attribute__((noinline)) void multiply_tile(const Tile& tile, const Input& x, const View& y,
@@ -112,19 +131,23 @@ class Int8Matrix : public Matrix {
       for (int v = 0; v < kPanelVectors; ++v) {
         const Quantization row = x.rows[tile.first_row + i];
         const int column = tile.first_column + v * kLanes;
-        const IntVec centred = sums[i][v] - row.zero * (IntVec)load(&sums_[column]);
+        IntVec weight_sums;
+        std::memcpy(&weight_sums, &sums_[column], sizeof weight_sums);
+        const IntVec centred = sums[i][v] - row.zero * weight_sums;
         products[i][v] = __builtin_convertvector(centred, Vec) * (row.scale * load(&scales_[column]));
       }
     finish(products, tile, epilogue, y);
   }
 
   Panels panels_;
-  std::vector<float> scales_;
-  std::vector<float> sums_;  // of each output's bytes, as the bits of an int32
+  std::vector<float> scales_, inverse_input_scales_;
+  std::vector<int32_t> sums_;  // of each output's bytes
 };
 
 }  // namespace
 
-std::unique_ptr<Matrix> pack_int8(View weight) { return std::make_unique<Int8Matrix>(weight); }
+std::unique_ptr<Matrix> pack_int8(View weight, const float* input_scales) {
+  return std::make_unique<Int8Matrix>(weight, input_scales);
+}
 
 }  // namespace sl::decoding
