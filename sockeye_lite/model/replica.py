@@ -30,7 +30,7 @@ class Replica:
             for name, gradient in trained.split(self.gradient).items():
                 mx.autograd.mark_variables([self._weights[name]], [gradient])
                 if name in network.sparse_tables:
-                    self._sparse[name] = SparseGradient(self._weights[name], gradient)
+                    self._sparse[name] = SparseGradient(self._weights[name], gradient, network.ops.updates)
             if (output := network.head.weight).frozen and network.ops.sparse_tables:
                 self._weights[frozen_input(output).name] = with_idle_gradient(self._weights[output.name])
 

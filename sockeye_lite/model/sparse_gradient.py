@@ -4,13 +4,13 @@ MXNet would fill a whole table for each look-up, and add these up in one more. S
 graph takes the looked-up rows as inputs, and their gradients are added to the table's afterwards.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from sockeye_lite.core.backend import NDArray, Symbol, host_view, mx, to_device
 from sockeye_lite.model.parameters import Parameter
+from sockeye_lite.ops.updates import Updates
 
 SEPARATOR = "@"
 _GRADIENT, _FROZEN = "gradient", "frozen"
@@ -44,14 +44,16 @@ def with_idle_gradient(array: NDArray) -> NDArray:
 
 class _LookUp(NamedTuple):
     ids: np.ndarray  # (N,)
-    rows: NDArray  # (N, width), with a gradient
+    rows: NDArray  # (N, width)
+    gradient: NDArray  # theirs
 
 
 class SparseGradient:
     """Serves these graph inputs for one table, and completes its gradient after each backward pass."""
 
-    def __init__(self, table: NDArray, gradient: NDArray) -> None:
-        self._table, self._gradient = host_view(table), gradient
+    def __init__(self, table: NDArray, gradient: NDArray, arithmetic: Updates) -> None:
+        self._table, self._gradient, self._arithmetic = host_view(table), gradient, arithmetic
+        self._host_gradient = host_view(gradient)
         self._gradient_input: NDArray | None = None
         self._look_ups: list[_LookUp] = []
         self._written = False  # by the output layer, if the table is its weight too
@@ -64,26 +66,25 @@ class SparseGradient:
                 self._gradient_input = with_idle_gradient(self._gradient)
             return self._gradient_input
         rows = to_device(self._table[feed[name]], mx.cpu())
-        rows.attach_grad()
-        self._look_ups.append(_LookUp(feed[name], rows))
+        gradient = mx.nd.empty(rows.shape)
+        host_view(gradient).fill(0)  # several times faster than MXNet's zeros
+        mx.autograd.mark_variables([rows], [gradient])
+        self._look_ups.append(_LookUp(feed[name], rows, gradient))
         return rows
 
     def finish(self) -> None:
         """Adds the gradients of the rows to the table's."""
-        gradient = host_view(self._gradient)
+        self._gradient.wait_to_read()
         if not self._written:
-            gradient.fill(0)
+            self._host_gradient.fill(0)
         if self._look_ups:
-            ids, sums = _sums_by_id(self._look_ups)
-            gradient[ids] += sums
+            self._arithmetic.add_rows(self._host_gradient, *self._sums_by_id())
         self._look_ups, self._written = [], False
 
-
-def _sums_by_id(look_ups: Sequence[_LookUp]) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the distinct ids (U,) and their summed gradients (U, width). The order of the sums is MXNet's."""
-    ids, width = np.unique(np.concatenate([each.ids for each in look_ups])), look_ups[0].rows.shape[1]
-    sums = np.zeros((len(look_ups), len(ids) * width), np.float32)
-    for total, each in zip(sums, look_ups, strict=True):
-        places = ids.searchsorted(each.ids)[:, None] * width + np.arange(width)
-        np.add.at(total, places.ravel(), host_view(each.rows.grad).ravel())  # it is fast in one dimension only
-    return ids, sums.sum(axis=0).reshape(-1, width)
+    def _sums_by_id(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the distinct ids (U,) and their summed gradients (U, width). The order of the sums is MXNet's."""
+        ids = np.unique(np.concatenate([each.ids for each in self._look_ups]))
+        sums = np.zeros((len(self._look_ups), len(ids), self._table.shape[1]), np.float32)
+        for total, each in zip(sums, self._look_ups, strict=True):
+            self._arithmetic.add_rows(total, ids.searchsorted(each.ids), host_view(each.gradient))
+        return ids, sums.sum(axis=0)

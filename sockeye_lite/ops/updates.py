@@ -1,6 +1,6 @@
-"""The optimizers' arithmetic: the reference in NumPy, and its native twin.
+"""The arithmetic of an update that lies outside the graph: the reference in NumPy, and its native twin.
 
-All arrays are contiguous float32 of one shape. They change in place, and `gradient` serves as scratch.
+All arrays are contiguous and change in place. An optimizer's are float32 of one shape, and `gradient` is its scratch.
 """
 
 import ctypes
@@ -45,6 +45,10 @@ class Updates:
         gradient += momentum * velocity
         weight -= rate * orthogonalize(gradient, steps)
 
+    def add_rows(self, table: np.ndarray, ids: np.ndarray, rows: np.ndarray) -> None:
+        """Adds `rows` (N, width), one after the other, to the rows `ids` (N,) of `table`."""
+        np.add.at(table, ids, rows)
+
 
 def orthogonalize(matrix: np.ndarray, steps: int) -> np.ndarray:
     """Returns `matrix` made nearly orthogonal by Newton-Schulz iterations.
@@ -69,11 +73,11 @@ class NativeUpdates(Updates):
     """The updates in C++. Each is one call, so threads do not queue for the interpreter between small steps."""
 
     def __init__(self, library: Path) -> None:
-        floats = np.ctypeslib.ndpointer(np.float32, flags=("C_CONTIGUOUS", "WRITEABLE"))
-        integer, real, functions = ctypes.c_int, ctypes.c_double, ctypes.CDLL(str(library))
-        self._adam, self._muon = functions.sl_adam, functions.sl_muon
-        self._adam.argtypes, self._adam.restype = [*[floats] * 4, integer, *[real] * 4], None
-        self._muon.argtypes, self._muon.restype = [*[floats] * 3, integer, integer, real, integer, real], ctypes.c_bool
+        pointer, integer, real, functions = ctypes.c_void_p, ctypes.c_int, ctypes.c_double, ctypes.CDLL(str(library))
+        self._adam, self._muon, self._add_rows = functions.sl_adam, functions.sl_muon, functions.sl_add_rows
+        self._adam.argtypes, self._adam.restype = [*[pointer] * 4, integer, *[real] * 4], None
+        self._muon.argtypes, self._muon.restype = [*[pointer] * 3, integer, integer, real, integer, real], ctypes.c_bool
+        self._add_rows.argtypes, self._add_rows.restype = [*[pointer] * 3, integer, integer], None
 
     def adam(
         self,
@@ -85,10 +89,20 @@ class NativeUpdates(Updates):
         epsilon: float,
         rate: float,
     ) -> None:
-        self._adam(weight, gradient, mean, square, weight.size, *betas, epsilon, rate)
+        self._adam(*map(_pointer, (weight, gradient, mean, square)), weight.size, *betas, epsilon, rate)
 
     def muon(
         self, weight: np.ndarray, gradient: np.ndarray, velocity: np.ndarray, momentum: float, steps: int, rate: float
     ) -> None:
-        if not self._muon(weight, gradient, velocity, *weight.shape, momentum, steps, rate):
+        if not self._muon(*map(_pointer, (weight, gradient, velocity)), *weight.shape, momentum, steps, rate):
             raise MemoryError
+
+    def add_rows(self, table: np.ndarray, ids: np.ndarray, rows: np.ndarray) -> None:
+        self._add_rows(_pointer(table), _pointer(ids.astype(np.int64), np.int64), _pointer(rows), *rows.shape)
+
+
+def _pointer(array: np.ndarray, dtype: type = np.float32) -> object:
+    """Returns a pointer to a contiguous, writeable array, which it keeps alive. NumPy's `ndpointer` is much slower."""
+    if array.dtype != dtype:
+        raise TypeError(f"A native update takes {dtype.__name__}, not {array.dtype}.")
+    return ctypes.byref(ctypes.c_char.from_buffer(array.data))

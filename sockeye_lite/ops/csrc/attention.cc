@@ -2,9 +2,9 @@
 // Scores are kept as (keys, queries): with one query per lane, a softmax needs no work across lanes.
 #include <optional>
 
-#include "gemm.h"
 #include "rotary.h"
 #include "runtime.h"
+#include "small_product.h"
 
 namespace sl {
 namespace {
@@ -89,18 +89,14 @@ Attention rotated(Attention head, View rotary) {
   return head;
 }
 
-// Scratch rows have room for whole vectors, so they need no masked stores, which are slow on AMD's processors.
-View whole_vectors(View scratch) {
-  return {scratch.data, scratch.rows, round_up(scratch.columns, kLanes), scratch.row_step};
-}
-
 // Returns the attention weights (keys, queries) of one head, in scratch memory. `bias` is a result of `centre`.
 View probabilities(const Attention& head, const AttentionLayout& layout, const float* bias) {
   thread_local Scratch scratch;
   const View scores = scratch.matrix(head.keys.rows, head.queries.rows);
   const float scale = layout.scale;
   const bool causal = layout.causal;
-  multiply_small(head.keys, head.queries.transposed(), whole_vectors(scores));
+  multiply_small(head.keys, head.queries.transposed(), scores, true);
+  // Scratch rows have room for whole vectors, so they need no masks, which are slow on AMD's processors.
   for_each_vector(scores.columns, [&](int query, int lanes) {
     Vec largest = splat(kMasked), total{};
     for (int key = 0; key < scores.rows; ++key) {
@@ -139,6 +135,17 @@ void softmax_backward(View weights, View gradient, float scale) {
   }
 }
 
+// Prefetches one head's share of the rows of the sentence after this one.
+ALWAYS_INLINE void prefetch_next_sentence(const Attention& all, const AttentionLayout& layout, int sentence, int head) {
+  if (sentence + 1 == layout.sentences) return;
+  auto share = [&](View view, Span span) __attribute__((always_inline)) {
+    const int rows = divide_up(span.length, layout.heads);
+    prefetch(view.row_slice(span.first, span.length).row_slice(head * rows, rows));
+  };
+  for (View view : {all.queries, all.context}) share(view, layout.query_spans[sentence + 1]);
+  for (View view : {all.keys, all.values}) share(view, layout.key_spans[sentence + 1]);
+}
+
 template <class Visit>
 void for_each_head(const AttentionLayout& layout, Dropout dropout, Visit visit) {
   const Mask mask(dropout);
@@ -154,6 +161,7 @@ void attention_forward(const Attention& all, const AttentionLayout& layout, Drop
   const View bias = bias_by_head(all.position_bias);
   for_each_head(layout, dropout, [&](int sentence, int number, const Mask& mask) {
     const Attention head = rotated(head_of(all, layout, sentence, number), layout.rotary);
+    prefetch_next_sentence(all, layout, sentence, number);
     const View weights = probabilities(head, layout, centre(bias, number));
     drop(weights, mask);
     multiply_small(weights.transposed(), head.values, head.context);
@@ -169,9 +177,11 @@ void attention_backward(const Attention& all, const AttentionLayout& layout, Dro
     thread_local Scratch scratch;
     const Attention head = rotated(head_of(all, layout, sentence, number), layout.rotary),
                     gradient = head_of(gradients, layout, sentence, number);
+    prefetch_next_sentence(all, layout, sentence, number);
     const View weights = probabilities(head, layout, centre(bias, number)),
                dscores = scratch.matrix(weights.rows, weights.columns);
-    multiply_small(head.values, gradient.context.transposed(), whole_vectors(dscores));
+    multiply_small(head.values, gradient.context.transposed(), dscores, true);
+    prefetch_next_sentence(gradients, layout, sentence, number);
     drop(dscores, mask);
     softmax_backward(weights, dscores, layout.scale);
     if (dbias) dbias->collect(sentence, number, dscores);

@@ -242,16 +242,6 @@ void prefetch_next(std::initializer_list<View> upcoming) { prefetch_queue.reset(
 
 void multiply(View a, View b, View c, const Epilogue& epilogue) { Product(a, b, c, epilogue, false).compute(); }
 
-void multiply_small(View a, View b, View c) {
-  alignas(64) float packed[1 << 12];
-  if (b.rows * round_up(b.columns, kTileColumns) > int(std::size(packed))) return multiply(a, b, c);
-  const Panels panels = panels_of(b, c.rows, packed);
-  PrefetchQueue& queue = prefetch_queue;
-  UpcomingBlock nothing({}, 1, 0);
-  for (int i = 0; i < c.rows; i += kTileRows)
-    multiply_strip({a.row_slice(i, kTileRows), panels, c.row_slice(i, kTileRows), nullptr, 0, queue, nothing});
-}
-
 void multiply_symmetric(View a, View b, View c) {
   Product(a, b, c, {}, true).compute();
   for (int first = 0; first < c.rows; first += kSquare) {

@@ -32,8 +32,7 @@ void prefetch_next(std::initializer_list<View> upcoming);
 // A row of c does not depend on the other rows of a, bit for bit.
 void multiply(View a, View b, View c, const Epilogue& = {});
 
-// These give the same bits as `multiply`, in less time.
-void multiply_small(View a, View b, View c);      // for factors that fit the first-level cache
-void multiply_symmetric(View a, View b, View c);  // for `b` equal to the transpose of `a`
+// Does the same in about half the time, for `b` equal to the transpose of `a`.
+void multiply_symmetric(View a, View b, View c);
 
 }  // namespace sl

@@ -24,7 +24,8 @@ class Chunk {
         smoothing_probability_(smoothing / (words_ - 1)),
         label_probability_(1 - smoothing - smoothing_probability_) {
     thread_local Scratch exponentials, statistics;
-    exponentials_ = exponentials.matrix(blocks_ * rows_, kBlockWords);
+    // Room for the largest chunk at once, because growing later would leave a hole of this size in the heap.
+    exponentials_ = exponentials.matrix(blocks_ * kChunkRows, kBlockWords).row_slice(0, blocks_ * rows_);
     const View all = statistics.matrix(3 * blocks_ + 3, rows_);
     largest_ = all.row_slice(0, blocks_);
     totals_ = all.row_slice(blocks_, blocks_);
@@ -157,8 +158,8 @@ void output_loss(const OutputLayer& layer, const int32_t* labels, View rivals, f
   // Chunks of equal size, because a small last one would still stream all the weights.
   const int size = divide_up(layer.x.rows, divide_up(layer.x.rows, kChunkRows));
   for (int row = 0; row < layer.x.rows; row += size) {
-    Chunk chunk({layer.x.row_slice(row, size), layer.weight, layer.bias}, labels + row,
-                rivals.row_slice(row, size), smoothing);
+    Chunk chunk({layer.x.row_slice(row, size), layer.weight, layer.bias}, labels + row, rivals.row_slice(row, size),
+                smoothing);
     chunk.score(scores.row_slice(row, size));
     if (gradient.x) chunk.backpropagate({gradient.x.row_slice(row, size), gradient.weight, gradient.bias}, row > 0);
   }

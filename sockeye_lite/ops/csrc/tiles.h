@@ -89,7 +89,8 @@ inline void apply_epilogue(View c, const Epilogue& epilogue, const Mask& mask, i
   }
 }
 
-inline void prefetch(View block) {
+// GCC drops a call that only prefetches, unless it is inlined.
+ALWAYS_INLINE void prefetch(View block) {
   for (int i = 0; i < block.rows; ++i)
     for (int j = 0; j < block.columns; j += 16) __builtin_prefetch(block[i] + j);
 }

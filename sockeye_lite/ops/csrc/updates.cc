@@ -67,6 +67,11 @@ extern "C" void sl_adam(float* weight, const float* gradient, float* mean, float
   }
 }
 
+extern "C" void sl_add_rows(float* table, const int64_t* ids, const float* rows, int count, int width) {
+  for (long i = 0; i < count; ++i)
+    for (int j = 0; j < width; ++j) table[ids[i] * width + j] += rows[i * width + j];
+}
+
 // Returns false if memory ran out.
 extern "C" bool sl_muon(float* weight, float* gradient, float* velocity, int rows, int columns, double momentum,
                         int iterations, double rate) try {

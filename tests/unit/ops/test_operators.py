@@ -355,3 +355,12 @@ def test_without_the_library_auto_says_why_and_native_refuses(tmp_path, monkeypa
     assert "there was no C++ compiler" in caplog.text
     with pytest.raises(InputError, match=r"no C\+\+ compiler"):
         choose_operators("native", mx.cpu())
+
+
+def test_adding_rows_sums_repeated_ids_in_their_order(native):
+    values, ids = normal(table=(7, 21), rows=(40, 21)), np.arange(40, dtype=np.int32) * 3 % 6
+    tables = [values["table"].copy(), values["table"].copy()]
+    for ops, table in zip((Operators(), native), tables, strict=True):
+        ops.updates.add_rows(table, ids, values["rows"])
+    np.testing.assert_array_equal(*tables)
+    assert (tables[0] != values["table"]).any(axis=1).nonzero()[0].tolist() == [0, 3]
