@@ -34,6 +34,7 @@ COMMANDS = [
     "report",
     "clean",
     "mine",
+    "probe",
 ]
 MXNET = "mxnet==1.9.1"
 BUNDLES_MXNET = sys.version_info >= (3, 13) or os.environ.get("SOCKEYE_LITE_BUNDLE_MXNET") == "1"

@@ -29,6 +29,7 @@ BASES = {
     "clean": {"models": "../in/model", **TEXT, "output": "out", "threads": 1},
     "mine": {"models": "../in/model", **TEXT, "threads": 1},
     "report": {"references": "../in/b.trg", "hypotheses": "../in/b.out", "confidence": "no"},
+    "probe": {"model": "../in/model", **TEXT, "output": "out", "threads": 1},
 }
 POSITIONAL = {"average": ["../in/model"]}
 
@@ -210,6 +211,9 @@ CASES = {
         True,
         {"source": ["../in/a.src", "../in/b.src"], "target": ["../in/b.trg", "../in/a.trg"], "threshold": -99},
     ),
+    "set_units": ("encoder.output:0-7", {}),
+    "probes": ("encoder", {}),
+    **{f"probe {name}": ("fra_Latn", {"model": FOLDER / "nllb", **languages("nllb")}) for name in REVERSED},
     "known_pairs": ("../in/b.tsv", {}),
     "mine threshold": (5, {}),
     "references": ("../in/b.src", {}),

@@ -19,6 +19,7 @@ COMMANDS = (
     "report",
     "clean",
     "mine",
+    "probe",
 )
 
 _INTRODUCTION = """\

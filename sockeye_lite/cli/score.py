@@ -23,6 +23,7 @@ from sockeye_lite.data_io.text_chunk import TextChunk
 from sockeye_lite.data_io.unknown_tokens import UnknownTokenCheck
 from sockeye_lite.inference import Translator
 from sockeye_lite.inference.options import UNLIMITED, PenaltyOptions
+from sockeye_lite.model.probes import UnitOptions
 from sockeye_lite.tokenization.prompt import PromptOptions
 
 logger = logging.getLogger("sockeye_lite.cli")
@@ -61,7 +62,7 @@ class ScoreBatches(Options):
 
 
 def groups() -> list[type[Options]]:
-    return [ScoreOptions, PromptOptions, PenaltyOptions, ScoreBatches, DeviceOptions, PluginOptions]
+    return [ScoreOptions, PromptOptions, PenaltyOptions, ScoreBatches, UnitOptions, DeviceOptions, PluginOptions]
 
 
 def _checked_for_unknown_tokens(chunks: Iterable[TextChunk], translator: Translator) -> Iterator[TextChunk]:

@@ -32,10 +32,9 @@ from sockeye_lite.data_io.text_chunk import in_chunks
 from sockeye_lite.data_io.unknown_tokens import UnknownTokenCheck
 from sockeye_lite.documents import DOCUMENTS
 from sockeye_lite.inference import Translator
-from sockeye_lite.inference.options import DtypeOptions, SearchOptions, search_groups
+from sockeye_lite.inference.options import SearchOptions, loading_groups
 from sockeye_lite.inference.translator import FACTOR_SEPARATOR
 from sockeye_lite.tokenization.normalization import normalize
-from sockeye_lite.tokenization.prompt import PromptOptions
 from sockeye_lite.tokenization.tokenizer_set import require_parallel_factors
 
 logger = logging.getLogger("sockeye_lite.cli")
@@ -67,7 +66,7 @@ class ModelChoice(TableOptions):
     def load(self, options: dict[str, object]) -> Translator:
         log_to_stderr(logging.WARNING if self.quiet else logging.INFO)
         warn_of_idle_options(options, [DeviceOptions.pick(options)], options_by_name([DeviceOptions]))
-        known = options_by_name([*search_groups(), PromptOptions, DeviceOptions, DtypeOptions])
+        known = options_by_name(loading_groups())
         return Translator.load(
             self.models, checkpoints=self.checkpoints, **{name: options[name] for name in options.keys() & known}
         )
@@ -87,7 +86,7 @@ class TranslateOptions(ModelChoice, FormatOptions):
 
 
 def groups() -> list[type[Options]]:
-    return [TranslateOptions, PromptOptions, *search_groups(), DeviceOptions, DtypeOptions, PluginOptions]
+    return [TranslateOptions, *loading_groups(), PluginOptions]
 
 
 def _chunks(options: TranslateOptions, file: TextFile, from_file: bool) -> Iterator[list[str]]:

@@ -1,7 +1,8 @@
 """Translating and scoring with a trained model."""
 
+from sockeye_lite.inference.probing import Prober
 from sockeye_lite.inference.processors import SCORE_PROCESSORS, ScoreProcessor
 from sockeye_lite.inference.translation import Translation
 from sockeye_lite.inference.translator import Translator
 
-__all__ = ["SCORE_PROCESSORS", "ScoreProcessor", "Translation", "Translator"]
+__all__ = ["SCORE_PROCESSORS", "Prober", "ScoreProcessor", "Translation", "Translator"]

@@ -33,6 +33,8 @@ def _why_graphs_are_needed(models: Sequence[ModelBundle], devices: DeviceOptions
         return "that runs only models whose encoder and decoder are both Transformers"
     if any(model.config.options.copy for model in models):
         return "that cannot run a model that was trained with --copy"
+    if any(model.config.unit_settings for model in models):
+        return "that cannot follow --set-units"
     if devices.kernels == "reference":
         return "--kernels reference turns it off"
     if not devices.use_cpu:

@@ -8,7 +8,10 @@ import numpy as np
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, Pattern, flag_of, option, options_by_name, parse_values
+from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.inference.processors import SCORE_PROCESSORS
+from sockeye_lite.model.probes import UnitOptions
+from sockeye_lite.tokenization.prompt import PromptOptions
 
 MAX_BEAM_SIZE = 2048  # a step's work grows with its square
 MAX_ALPHA = 20  # the penalty of UNLIMITED tokens is still finite
@@ -169,6 +172,11 @@ class DtypeOptions(Options):
 def search_groups() -> list[type[Options]]:
     """Returns the option groups of the search, of text handling and of every registered score processor."""
     return [SearchOptions, HandlingOptions, *SCORE_PROCESSORS.options_types()]
+
+
+def loading_groups() -> list[type[Options]]:
+    """Returns the option groups that a `Translator` takes on loading."""
+    return [PromptOptions, *search_groups(), UnitOptions, DeviceOptions, DtypeOptions]
 
 
 def parse_generation(generation: Mapping[str, Any], origin: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import itertools
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from sockeye_lite.inference.options import (
     HandlingOptions,
     SearchOptions,
     idle_warnings,
+    loading_groups,
     override,
     parse_generation,
     search_groups,
@@ -38,7 +39,7 @@ from sockeye_lite.inference.text.alphabet import Alphabet
 from sockeye_lite.inference.translation import Key, Results, Translation, ranked
 from sockeye_lite.inference.word_alignment import word_links
 from sockeye_lite.model.bundle import ModelBundle
-from sockeye_lite.model.interfaces import ALIGNMENT
+from sockeye_lite.model.probes import ALIGNMENT, UnitOptions
 from sockeye_lite.tokenization.normalization import normalize
 from sockeye_lite.tokenization.pretrained import SENTINEL
 from sockeye_lite.tokenization.prompt import PromptOptions
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 FACTOR_SEPARATOR = "|"
+T = TypeVar("T", bound="Translator")
 
 
 class Translator:
@@ -59,8 +61,9 @@ class Translator:
     def __init__(self, models: Sequence[ModelBundle], **options: Any) -> None:
         if not models:
             raise InputError("Give at least one model.")
-        values = parse_values(options, options_by_name([*search_groups(), PromptOptions, DeviceOptions, DtypeOptions]))
-        models = [prompted(model, PromptOptions.pick(values)) for model in models]
+        values = parse_values(options, options_by_name(loading_groups()))
+        units = UnitOptions.pick(values).set_units
+        models = [prompted(model, PromptOptions.pick(values)).with_units_set(units) for model in models]
         self._config, self._tokenizers = models[0].config, [model.tokenizers for model in models]
         if not all(_can_be_ensembled(self._tokenizers[0], other) for other in self._tokenizers[1:]):
             raise InputError(
@@ -102,8 +105,8 @@ class Translator:
 
     @classmethod
     def load(
-        cls, folder: StrPath | Sequence[StrPath], *, checkpoints: Sequence[int] | None = None, **options: Any
-    ) -> "Translator":
+        cls: type[T], folder: StrPath | Sequence[StrPath], *, checkpoints: Sequence[int] | None = None, **options: Any
+    ) -> T:
         """Reads a model, or several as an ensemble. `options` are flags of translate, such as `beam_size=1`."""
         folders = [folder] if isinstance(folder, str | os.PathLike) else list(folder)
         if checkpoints and len(checkpoints) != len(folders):

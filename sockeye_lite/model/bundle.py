@@ -12,6 +12,7 @@ from sockeye_lite.model.adapters import merge_adapters
 from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.parameters import require_fit
+from sockeye_lite.model.probes import UnitSetting
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
 
@@ -35,6 +36,10 @@ class ModelBundle:
             return self
         weights = merge_adapters(self.weights, self.config.adapters)
         return replace(self, config=self.config.without_adapters(), weights=weights)
+
+    def with_units_set(self, settings: tuple[UnitSetting, ...]) -> "ModelBundle":
+        """Returns the same model with these of its units held at a value."""
+        return replace(self, config=replace(self.config, unit_settings=settings)) if settings else self
 
     def require_consistent(self, origin: str) -> None:
         """Refuses vocabularies or weights that do not fit the config. `origin` names the model in messages."""

@@ -10,6 +10,7 @@ from sockeye_lite.core.options import Option, Options, option, options_by_name, 
 from sockeye_lite.data_io.corpus import Corpus
 from sockeye_lite.model.adapters import AdapterOptions
 from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Stack, StackConfig
+from sockeye_lite.model.probes import UnitSetting
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,7 @@ class ModelConfig:
     encoder_options: Any
     decoder_options: Any
     adapters: AdapterOptions = dataclasses.field(default_factory=AdapterOptions)
+    unit_settings: tuple[UnitSetting, ...] = ()  # those of --set-units, which are never stored
 
     @classmethod
     def for_corpus(cls, corpus: Corpus, **options: Any) -> "ModelConfig":

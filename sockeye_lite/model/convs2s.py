@@ -7,20 +7,11 @@ from dataclasses import dataclass
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
-from sockeye_lite.model.interfaces import (
-    ALIGNMENT,
-    DECODERS,
-    ENCODERS,
-    Decoder,
-    Encoder,
-    Stack,
-    StackConfig,
-    Step,
-    StepOutput,
-)
-from sockeye_lite.model.layers import Linear, zeros_per_sentence
+from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Decoder, Encoder, Stack, StackConfig, Step, StepOutput
+from sockeye_lite.model.layers import Linear, StackProbes, zeros_per_sentence
 from sockeye_lite.model.parameters import Scope
 from sockeye_lite.model.positions import Positions
+from sockeye_lite.model.probes import ALIGNMENT
 from sockeye_lite.ops import Rows
 
 
@@ -68,6 +59,7 @@ class _ConvolutionStack(Stack):
             Linear(scope / "layers" / number / "convolution", kernel_width * self.width, outputs)
             for number in range(side.layers)
         ]
+        self._probes = StackProbes(scope, side.layers, self.width, self.width)
 
     def _windows(self, x: Symbol, rows: Rows, behind: int) -> Symbol:
         """Gathers each row's neighbours: (T, width) to (T, kernel width x width), with zeros beyond its sentence."""
@@ -86,10 +78,11 @@ class CnnEncoder(_ConvolutionStack, Encoder):
         super().__init__(scope, side, kernel_width)
 
     def __call__(self, embedded: Symbol, source: Rows) -> Symbol:
-        x = self._input(self._positions(embedded, source))
-        for convolution in self._convolutions:
-            x = convolution(self._windows(x, source, self._kernel_width // 2), activation=self._activation, residual=x)
-        return x
+        x = self._probes.input(self._input(self._positions(embedded, source)), source)
+        for convolution, probe in zip(self._convolutions, self._probes.layers, strict=True):
+            windows = self._windows(x, source, self._kernel_width // 2)
+            x = probe(convolution(windows, activation=self._activation, residual=x), source)
+        return self._probes.output(x, source)
 
 
 @DECODERS.register("cnn")
@@ -106,15 +99,17 @@ class CnnDecoder(_ConvolutionStack, Decoder):
             )
         self._ops = scope.ops
         self._rate = side.options.cnn_hidden_dropout
+        self._weights = [(scope / "layers" / number / "attention").probe("weights") for number in range(side.layers)]
 
     def __call__(self, embedded: Symbol, target: Rows, memory: Symbol, source: Rows) -> Symbol:
-        x, key_values = self._input(self._positions(embedded, target)), mx.sym.concat(memory, memory)
-        for convolution in self._convolutions:
+        x = self._probes.input(self._input(self._positions(embedded, target)), target)
+        key_values = mx.sym.concat(memory, memory)
+        for number, convolution in enumerate(self._convolutions):
             windows = self._windows(self._ops.dropout(x, target.dropout(self._rate)), target, self._kernel_width - 1)
             queries = convolution(windows, activation=self._activation)
-            x = self._attend(x, queries, target, key_values, source)
+            x = self._attend(number, x, queries, target, key_values, source)
         target.taps[ALIGNMENT] = functools.partial(self._ops.alignment, queries, target, key_values, source, 1, 1.0)
-        return x
+        return self._probes.output(x, target)
 
     def start(self, memory: Symbol, source: Rows) -> tuple[list[Symbol], list[Symbol]]:
         """Returns the memory as keys and values, and each layer's window of latest inputs as the state."""
@@ -122,14 +117,18 @@ class CnnDecoder(_ConvolutionStack, Decoder):
         return [mx.sym.concat(memory, memory)], windows
 
     def step(self, embedded: Symbol, constants: list[Symbol], state: list[Symbol], step: Step) -> StepOutput:
-        x, (key_values,), windows = self._input(self._positions.step(embedded, step)), constants, []
-        for convolution, window in zip(self._convolutions, state, strict=True):
+        x = self._probes.input(self._input(self._positions.step(embedded, step)), step.hypotheses)
+        (key_values,), windows = constants, []
+        for number, (convolution, window) in enumerate(zip(self._convolutions, state, strict=True)):
             windows.append(mx.sym.slice_axis(mx.sym.concat(step.follow(window), x), 1, self.width, None))
             queries = convolution(windows[-1], activation=self._activation)
-            x = self._attend(x, queries, step.hypotheses, key_values, step.source)
+            x = self._attend(number, x, queries, step.hypotheses, key_values, step.source)
+        x = self._probes.output(x, step.hypotheses)
         if not step.aligned:
             return StepOutput(x, windows)
         return StepOutput(x, windows, self._ops.alignment(queries, step.hypotheses, key_values, step.source, 1, 1.0))
 
-    def _attend(self, x: Symbol, queries: Symbol, rows: Rows, key_values: Symbol, source: Rows) -> Symbol:
-        return x + queries + self._ops.cross_attention(queries, rows, key_values, source, heads=1, scale=1.0)
+    def _attend(self, layer: int, x: Symbol, queries: Symbol, rows: Rows, key_values: Symbol, source: Rows) -> Symbol:
+        arguments = queries, rows, key_values, source, 1, 1.0  # one head, unscaled
+        self._weights[layer].offer(rows, lambda: mx.sym.expand_dims(self._ops.alignment(*arguments), 1))
+        return self._probes.layers[layer](x + queries + self._ops.cross_attention(*arguments), rows)

@@ -10,8 +10,6 @@ from sockeye_lite.core.registry import Registry
 from sockeye_lite.model.parameters import Scope
 from sockeye_lite.ops import Rows
 
-ALIGNMENT = "alignment"  # see `Decoder.taps_alignment`
-
 
 @dataclass(frozen=True)
 class StackConfig:

@@ -77,6 +77,15 @@ class RMSNorm:
         return self._ops.rms_norm(x, self._gamma.symbol, self._epsilon, frozen=frozen_among(gamma=self._gamma))
 
 
+class StackProbes:
+    """The probes that every encoder and decoder has: its input, the output of each layer, and its own output."""
+
+    def __init__(self, scope: Scope, layers: int, input_width: int, width: int) -> None:
+        self.input = scope.probe("input", input_width)
+        self.layers = [(scope / "layers" / number).probe("output", width) for number in range(layers)]
+        self.output = scope.probe("output", width)
+
+
 def zeros_per_sentence(rows: Rows, *shape: int) -> Symbol:
     """Returns zeros of (B, *shape), for a decoder's first state."""
     column = mx.sym.reshape(mx.sym.zeros_like(mx.sym.cast(rows.input("lengths"), "float32")), (-1, *[1] * len(shape)))

@@ -11,6 +11,7 @@ from sockeye_lite.model.heads import OutputHead
 from sockeye_lite.model.interfaces import DECODERS, ENCODERS
 from sockeye_lite.model.parameters import Parameter, Scope
 from sockeye_lite.model.pointer import Pointer
+from sockeye_lite.model.probes import require_settable
 from sockeye_lite.model.sparse_gradient import rows_input
 from sockeye_lite.ops import Operators, Rows
 
@@ -24,7 +25,10 @@ class Network:
         self.ops = ops or Operators()
         self.parameters: dict[str, Parameter] = {}
         self.building = threading.Lock()  # held while a graph is built, since all graphs share the parameters' symbols
-        scope = Scope(self.ops, self.parameters, adapters=config.adapters, frozen=frozen)
+        scope = Scope(
+            self.ops, self.parameters, adapters=config.adapters, frozen=frozen, unit_settings=config.unit_settings
+        )
+        self.probes = scope.probes
         data, options, widths = config.data, config.options, config.word_widths
 
         tables = scope / "embedding"
@@ -52,6 +56,7 @@ class Network:
         self.pointer = None
         if options.copy:
             self.pointer = Pointer(scope / "decoder" / "pointer", self.encoder.width, self.decoder.width, widths[1])
+        require_settable(config.unit_settings, self.probes)
         by_token = (self.source_table, self.target_table, *self.factor_tables, self.head.weight)
         # The names of the tables whose gradients a `SparseGradient` completes.
         self.sparse_tables = {each.name for each in by_token if self.ops.sparse_tables and not each.frozen}

@@ -13,6 +13,7 @@ from sockeye_lite.core.errors import InputError, name_some
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.core.seeds import generator
 from sockeye_lite.model.adapters import AdapterOptions, is_adapter
+from sockeye_lite.model.probes import Probe, UnitSetting
 from sockeye_lite.ops import Operators
 
 Fill = Callable[[tuple[int, ...]], np.ndarray]  # makes an initial value of a shape
@@ -60,6 +61,8 @@ class Scope:
     prefix: str = ""
     adapters: AdapterOptions = field(default_factory=AdapterOptions)  # for each `Linear`
     frozen: Container[str] = ()  # the full names of the parameters that are not trained
+    probes: dict[str, Probe] = field(default_factory=dict)
+    unit_settings: tuple[UnitSetting, ...] = ()
 
     def __truediv__(self, name: str | int) -> "Scope":
         return replace(self, prefix=f"{self.prefix}{name}.")
@@ -72,6 +75,12 @@ class Scope:
 
     def vector(self, name: str, size: int, fill: Fill = np.zeros) -> Parameter:
         return self._add(Parameter(self.prefix + name, (size,), Role.VECTOR, fill))
+
+    def probe(self, name: str, width: int | None = None) -> Probe:
+        """Declares a probe of activations that are `width` wide, or of attention weights."""
+        name = self.prefix + name
+        self.probes[name] = Probe(name, width, tuple(each for each in self.unit_settings if each.name == name))
+        return self.probes[name]
 
     def _add(self, parameter: Parameter) -> Parameter:
         if parameter.name in self.parameters:

@@ -24,6 +24,7 @@ class Pointer:
         self._value = Linear(scope / "value", memory_width, embedding_width, bias=False, fill=np.zeros)
         self._query = Linear(scope / "query", width, width)
         self._sentinel = Linear(scope / "sentinel", width, 1)
+        self._weights = scope.probe("weights")
         self._key_scale, self._value_scale = 1 / math.sqrt(width), 1 / math.sqrt(memory_width)
 
     def start(self, memory: Symbol) -> list[Symbol]:
@@ -43,7 +44,9 @@ class Pointer:
         scores = rows.unpad(mx.sym.batch_dot(rows.pad(self._query(hidden)), source.pad(keys), transpose_b=True))
         padding = mx.sym.BlockGrad(mx.sym.take((1 - source.input("mask")) * IMPOSSIBLE, rows.input("sentences")))
         choices = mx.sym.log_softmax(mx.sym.concat(self._sentinel(hidden), scores + padding))
-        return mx.sym.slice_axis(choices, 1, 0, 1), mx.sym.slice_axis(choices, 1, 1, None)
+        generate, copy = mx.sym.slice_axis(choices, 1, 0, 1), mx.sym.slice_axis(choices, 1, 1, None)
+        self._weights.offer(rows, lambda: mx.sym.expand_dims(mx.sym.exp(copy), 1))
+        return generate, copy
 
 
 class Mixture:

@@ -1,5 +1,6 @@
 """The attentional RNN with input feeding (Luong et al., 2015). No step computes a sentence that has ended."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -8,9 +9,10 @@ import numpy as np
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
-from sockeye_lite.model.interfaces import ALIGNMENT, DECODERS, ENCODERS, Decoder, Encoder, StackConfig, Step, StepOutput
-from sockeye_lite.model.layers import Linear, zeros_per_sentence
+from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Decoder, Encoder, StackConfig, Step, StepOutput
+from sockeye_lite.model.layers import Linear, StackProbes, zeros_per_sentence
 from sockeye_lite.model.parameters import Scope, frozen_among
+from sockeye_lite.model.probes import ALIGNMENT
 from sockeye_lite.ops import Dropout, Rows
 from sockeye_lite.ops.reference import GATES
 
@@ -136,15 +138,24 @@ class RnnEncoder(Encoder):
         self._upper = [
             _Layer(scope / "layers" / number, options, 0, self.width, self.width) for number in range(1, side.layers)
         ]
+        self._probes = StackProbes(scope, side.layers, side.embedding_width, self.width)
 
     def __call__(self, embedded: Symbol, source: Rows) -> Symbol:
         """Encodes the source. One that is read backwards is reversed again, so alignments point at the right words."""
         reverse = source.reverse if self._options.rnn_encoder_reverse_input else lambda rows: rows
-        x = reverse(embedded)
+
+        def probed(number: int, x: Symbol) -> Symbol:
+            probe = self._probes.layers[number]
+            x = probe(x, source)
+            probe.offer(source, lambda: reverse(x))
+            return x
+
+        x = reverse(self._probes.input(embedded, source))
         x = mx.sym.concat(self._forward(x, source), source.reverse(self._backward(source.reverse(x), source)))
+        x = probed(0, x)
         for number, layer in enumerate(self._upper, 1):
-            x = x + layer(x, source) if self._options.is_residual(number) else layer(x, source)
-        return reverse(x)
+            x = probed(number, x + layer(x, source) if self._options.is_residual(number) else layer(x, source))
+        return self._probes.output(reverse(x), source)
 
 
 class _Attention:
@@ -195,25 +206,33 @@ class RnnDecoder(Decoder):
         self._bridges = [Linear(scope / "bridges" / number, memory_width, width) for number in range(bridges)]
         self._attention = _Attention(scope / "attention", side.options, side.embedding_width, memory_width)
         self._hidden = Linear(scope / "hidden", width + memory_width, width)
+        self._probes = StackProbes(scope, side.layers, side.embedding_width, width)
+        self._weights = (scope / "attention").probe("weights")
+        self._context = (scope / "attention").probe("context", memory_width)
 
     def __call__(self, embedded: Symbol, target: Rows, memory: Symbol, source: Rows) -> Symbol:
         constants, state = self.start(memory, source)
         masks, outputs, queries = [layer.masks(target) for layer in self._layers], [], []
-        for position, words in enumerate(target.steps(embedded)):
+        steps: list[Rows] = []  # they only collect each step's taps
+        for position, words in enumerate(target.steps(self._probes.input(embedded, target))):
             sentences, parents = target.input("live", position), target.input("live_parents", position)
             dropout = target.dropout(self._options.rnn_decoder_hidden_dropout, target.input("live_rows", position))
             state = [mx.sym.take(part, parents) for part in state]
             word = mx.sym.take(words, sentences)
-            state, query = self._advance(word, state, constants, source, sentences, masks, dropout)
+            steps.append(Rows("step"))
+            state, query = self._advance(word, state, constants, source, sentences, masks, dropout, steps[-1])
             outputs.append(state[0])
             queries.append(query)
 
-        def packed(steps: list[Symbol]) -> Symbol:
-            return mx.sym.take(mx.sym.concat(*steps, dim=0), target.input("from_steps"))
+        def packed(parts: list[Symbol]) -> Symbol:
+            return mx.sym.take(mx.sym.concat(*parts, dim=0), target.input("from_steps"))
 
+        for name in steps[0].taps:
+            target.taps[name] = functools.partial(lambda name: packed([each.taps[name]() for each in steps]), name)
         target.taps[ALIGNMENT] = lambda: self._ops.single_query_attention_weights(
             packed(queries), target.input("sentences"), constants[0], source, self._attention.scorer
         )
+        self._weights.offer(target, lambda: mx.sym.expand_dims(target.taps[ALIGNMENT](), 1))
         return packed(outputs)
 
     def start(self, memory: Symbol, source: Rows) -> tuple[list[Symbol], list[Symbol]]:
@@ -224,7 +243,8 @@ class RnnDecoder(Decoder):
     def step(self, embedded: Symbol, constants: list[Symbol], state: list[Symbol], step: Step) -> StepOutput:
         sentences, masks = step.hypotheses.input("sentences"), [layer.masks(step.hypotheses) for layer in self._layers]
         state = [step.follow(part) for part in state]
-        state, queries = self._advance(embedded, state, constants, step.source, sentences, masks, None)
+        word = self._probes.input(embedded, step.hypotheses)
+        state, queries = self._advance(word, state, constants, step.source, sentences, masks, None, step.hypotheses)
         if not step.aligned:
             return StepOutput(state[0], state)
         weights = self._ops.single_query_attention_weights(
@@ -249,15 +269,18 @@ class RnnDecoder(Decoder):
         sentences: Symbol,
         masks: list[_Masks],
         dropout: Dropout | None,
+        rows: Rows,
     ) -> tuple[list[Symbol], Symbol]:
-        """Returns the next state of H rows, which belong to `sentences` (H,), and their attention queries."""
+        """Returns the next state of H `rows`, which belong to `sentences` (H,), and their attention queries."""
         x, layers = mx.sym.concat(word, state[0]), []
         for number, layer in enumerate(self._layers):
             first = 1 + number * layer.state_parts
             own = layer.step(x, state[first : first + layer.state_parts], masks[number], sentences)
-            x = x + own[0] if self._options.is_residual(number) else own[0]
+            x = self._probes.layers[number](x + own[0] if self._options.is_residual(number) else own[0], rows)
             layers += own
         queries, (keys, memory) = self._attention.queries(word, x), constants
         context = self._ops.single_query_attention(queries, sentences, keys, memory, source, self._attention.scorer)
-        hidden = self._hidden(self._ops.dropout(mx.sym.concat(x, context), dropout), activation="tanh")
-        return [hidden, *layers], queries
+        hidden = self._hidden(
+            self._ops.dropout(mx.sym.concat(x, self._context(context, rows)), dropout), activation="tanh"
+        )
+        return [self._probes.output(hidden, rows), *layers], queries

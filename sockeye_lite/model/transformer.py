@@ -4,22 +4,14 @@ import functools
 import math
 
 from sockeye_lite.core.backend import Symbol, mx
-from sockeye_lite.model.interfaces import (
-    ALIGNMENT,
-    DECODERS,
-    ENCODERS,
-    Decoder,
-    Encoder,
-    Stack,
-    StackConfig,
-    Step,
-    StepOutput,
-)
-from sockeye_lite.model.layers import LayerNorm, Linear, RMSNorm, zeros_per_sentence
+from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Decoder, Encoder, Stack, StackConfig, Step, StepOutput
+from sockeye_lite.model.layers import LayerNorm, Linear, RMSNorm, StackProbes, zeros_per_sentence
 from sockeye_lite.model.parameters import Scope, frozen_among
 from sockeye_lite.model.positions import Positions, RelativePositionBias, scaled
+from sockeye_lite.model.probes import ALIGNMENT
 from sockeye_lite.model.transformer_options import StackSpec, TransformerOptions
 from sockeye_lite.ops import Rows
+from sockeye_lite.ops.attention_weights import by_row, cross_weights, self_weights
 
 # Saved models depend on it. The usual 10,000 has frequencies that hardly rotate within a sentence.
 ROTARY_BASE = 100
@@ -71,6 +63,7 @@ class _FeedForward(_Sublayer):
         parts = 2 if self._gated else 1  # [gates, values]
         self._up = Linear(scope / "up", spec.width, parts * spec.inner_width, bias=bias, parts=parts)
         self._down = Linear(scope / "down", spec.inner_width, spec.width, bias=bias)
+        self._hidden = scope.probe("hidden", spec.inner_width)
 
     def __call__(self, x: Symbol, rows: Rows) -> Symbol:
         options = self._spec.options
@@ -81,7 +74,7 @@ class _FeedForward(_Sublayer):
             )
         else:
             inner = self._up(self._pre(x, rows), activation=options.transformer_activation_type, dropout=dropout)
-        return self._post.after(self._down, inner, rows, x)
+        return self._post.after(self._down, self._hidden(inner, rows), rows, x)
 
 
 class _Attention(_Sublayer):
@@ -92,6 +85,10 @@ class _Attention(_Sublayer):
         self._heads = spec.heads
         self._scale = 1 / math.sqrt(spec.head_size) if spec.options.transformer_scale_attention else 1.0
         self._out = Linear(scope / "out", spec.attention_width, spec.width, bias=self._bias)
+        self._weights, self._context = scope.probe("weights"), scope.probe("context", spec.attention_width)
+
+    def _finish(self, context: Symbol, rows: Rows, x: Symbol) -> Symbol:
+        return self._post.after(self._out, self._context(context, rows), rows, x)
 
 
 class _SelfAttention(_Attention):
@@ -105,18 +102,21 @@ class _SelfAttention(_Attention):
         return rows.input(array, spec.head_size, ROTARY_BASE) if spec.options.rotates else None
 
     def __call__(self, x: Symbol, rows: Rows, position_bias: Symbol | None, *, causal: bool) -> Symbol:
+        qkv, rotary, heads = self._qkv(self._pre(x, rows)), self._rotary(rows, "sinusoids"), self._heads
+        arguments = qkv, rows, heads, self._scale, causal, rotary, position_bias
+        self._weights.offer(rows, lambda: by_row(self_weights(*arguments)[0], rows, heads))
         context = self._ops.self_attention(
-            self._qkv(self._pre(x, rows)),
+            qkv,
             rows,
-            self._heads,
+            heads,
             self._scale,
             causal=causal,
             dropout=rows.dropout(self._rate),
-            rotary=self._rotary(rows, "sinusoids"),
+            rotary=rotary,
             position_bias=position_bias,
             frozen=self._frozen,
         )
-        return self._post.after(self._out, context, rows, x)
+        return self._finish(context, rows, x)
 
     def step(self, x: Symbol, cache: Symbol, step: Step, position_bias: Symbol | None) -> tuple[Symbol, Symbol]:
         context, cache = self._ops.attention_step(
@@ -129,7 +129,7 @@ class _SelfAttention(_Attention):
             position_bias=position_bias,
             scaled=self._spec.options.transformer_scale_attention,
         )
-        return self._post.after(self._out, context, step.hypotheses, x), cache
+        return self._finish(context, step.hypotheses, x), cache
 
 
 class _CrossAttention(_Attention):
@@ -140,11 +140,9 @@ class _CrossAttention(_Attention):
         self.key_value = Linear(scope / "key_value", memory_width, 2 * spec.attention_width, bias=self._bias, parts=2)
 
     def __call__(self, x: Symbol, rows: Rows, key_values: Symbol, source: Rows) -> Symbol:
-        queries = self._query(self._pre(x, rows))
-        context = self._ops.cross_attention(
-            queries, rows, key_values, source, self._heads, self._scale, dropout=rows.dropout(self._rate)
-        )
-        return self._post.after(self._out, context, rows, x)
+        arguments = self._query(self._pre(x, rows)), rows, key_values, source, self._heads, self._scale
+        self._weights.offer(rows, lambda: by_row(cross_weights(*arguments)[0], rows, self._heads))
+        return self._finish(self._ops.cross_attention(*arguments, dropout=rows.dropout(self._rate)), rows, x)
 
     def alignment(self, x: Symbol, rows: Rows, key_values: Symbol, source: Rows) -> Symbol:
         """Returns the weights (T, longest source) of the first head if that is guided, or else the mean of all."""
@@ -184,6 +182,7 @@ class _Stack(Stack):
         self._input = _Process(scope / "embedding_norm", "nd" if options.transformer_embedding_norm else "d", spec)
         final_steps = spec.preprocess + ("d" if options.transformer_drop_output else "")
         self._final = _Process(scope / "final_norm", final_steps, spec)
+        self._probes = StackProbes(scope, side.layers, spec.width, spec.width)
 
 
 @ENCODERS.register("transformer")
@@ -197,11 +196,11 @@ class TransformerEncoder(_Stack, Encoder):
         ]
 
     def __call__(self, embedded: Symbol, source: Rows) -> Symbol:
-        x = self._input(self._positions(embedded, source), source)
+        x = self._probes.input(self._input(self._positions(embedded, source), source), source)
         position_bias = self._position_bias(source, causal=False) if self._position_bias else None
-        for attention, feed_forward in self._layers:
-            x = feed_forward(attention(x, source, position_bias, causal=False), source)
-        return self._final(x, source)
+        for (attention, feed_forward), probe in zip(self._layers, self._probes.layers, strict=True):
+            x = probe(feed_forward(attention(x, source, position_bias, causal=False), source), source)
+        return self._probes.output(self._final(x, source), source)
 
 
 @DECODERS.register("transformer")
@@ -223,14 +222,19 @@ class TransformerDecoder(_Stack, Decoder):
         ]
 
     def __call__(self, embedded: Symbol, target: Rows, memory: Symbol, source: Rows) -> Symbol:
-        x = self._input(self._positions(embedded, target), target)
+        x = self._probes.input(self._input(self._positions(embedded, target), target), target)
         position_bias = self._position_bias(target, causal=True) if self._position_bias else None
-        for self_attention, cross_attention, feed_forward in self._layers:
+        for (self_attention, cross_attention, feed_forward), probe in zip(
+            self._layers, self._probes.layers, strict=True
+        ):
             x = self_attention(x, target, position_bias, causal=True)
             key_values = cross_attention.key_value(memory)
             target.taps[ALIGNMENT] = functools.partial(cross_attention.alignment, x, target, key_values, source)
-            x = feed_forward(cross_attention(x, target, key_values, source), target)
-        return scaled(self._final(x, target), self._output_scale)
+            x = probe(feed_forward(cross_attention(x, target, key_values, source), target), target)
+        return self._output(x, target)
+
+    def _output(self, x: Symbol, rows: Rows) -> Symbol:
+        return scaled(self._probes.output(self._final(x, rows), rows), self._output_scale)
 
     def start(self, memory: Symbol, source: Rows) -> tuple[list[Symbol], list[Symbol]]:
         key_values = [cross_attention.key_value(memory) for _, cross_attention, _ in self._layers]
@@ -238,14 +242,14 @@ class TransformerDecoder(_Stack, Decoder):
 
     def step(self, embedded: Symbol, constants: list[Symbol], state: list[Symbol], step: Step) -> StepOutput:
         rows, caches, alignment = step.hypotheses, [], None
-        x = self._input(self._positions.step(embedded, step), rows)
+        x = self._probes.input(self._input(self._positions.step(embedded, step), rows), rows)
         position_bias = self._position_bias.step(step) if self._position_bias else None
-        for (self_attention, cross_attention, feed_forward), key_values, cache in zip(
-            self._layers, constants, state, strict=True
+        for (self_attention, cross_attention, feed_forward), probe, key_values, cache in zip(
+            self._layers, self._probes.layers, constants, state, strict=True
         ):
             x, cache = self_attention.step(x, cache, step, position_bias)
             caches.append(cache)
             if step.aligned:  # the last layer's is kept
                 alignment = cross_attention.alignment(x, rows, key_values, step.source)
-            x = feed_forward(cross_attention(x, rows, key_values, step.source), rows)
-        return StepOutput(scaled(self._final(x, rows), self._output_scale), caches, alignment)
+            x = probe(feed_forward(cross_attention(x, rows, key_values, step.source), rows), rows)
+        return StepOutput(self._output(x, rows), caches, alignment)

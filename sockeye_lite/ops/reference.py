@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from sockeye_lite.core.aliases import alias, keyword_aliases
 from sockeye_lite.core.backend import Symbol, mx
+from sockeye_lite.ops.attention_weights import cross_weights, rotated, self_weights
 from sockeye_lite.ops.rows import Dropout, Rows
 from sockeye_lite.ops.updates import Updates
 
@@ -130,14 +131,7 @@ class Operators:
         `rotary` (L, D / heads) are the sinusoids of rotary positions, by which queries and keys are rotated.
         Of `position_bias` (2L - 1, heads), row L - 1 + query position - key position is added to a scaled score.
         """
-        queries, keys, values = rows.split_heads(x, heads, parts=3)
-        if rotary is not None:
-            queries, keys = _rotated(queries, rotary), _rotated(keys, rotary)
-        bias = None
-        if position_bias is not None:
-            by_head = mx.sym.transpose(mx.sym.take(position_bias, rows.input("distances")), (2, 0, 1))
-            bias = mx.sym.take(by_head, rows.input("head_numbers", heads))
-        weights = _attention_weights(queries, keys, rows.input("visible", heads, int(causal)), scale, bias)
+        weights, values = self_weights(x, rows, heads, scale, causal, rotary, position_bias)
         return rows.join_heads(mx.sym.batch_dot(self.dropout(weights, dropout), values), heads)
 
     def cross_attention(
@@ -152,12 +146,12 @@ class Operators:
         dropout: Dropout | None = None,
     ) -> Symbol:
         """Returns the attention (T, D) of the queries x (T, D) over `memory` (its own T, 2D), [keys, values]."""
-        weights, values = _cross_weights(x, rows, memory, memory_rows, heads, scale)
+        weights, values = cross_weights(x, rows, memory, memory_rows, heads, scale)
         return rows.join_heads(mx.sym.batch_dot(self.dropout(weights, dropout), values), heads)
 
     def alignment(self, x: Symbol, rows: Rows, memory: Symbol, memory_rows: Rows, heads: int, scale: float) -> Symbol:
         """Returns the weights of `cross_attention`, averaged over the heads: (T, the memory's L)."""
-        weights, _ = _cross_weights(x, rows, memory, memory_rows, heads, scale)
+        weights, _ = cross_weights(x, rows, memory, memory_rows, heads, scale)
         return rows.unpad(mx.sym.mean(mx.sym.reshape(weights, (-4, -1, heads, 0, 0)), axis=1))
 
     @keyword_aliases(history="cache", turn="rotary")
@@ -183,7 +177,7 @@ class Operators:
         """
         if rotary is not None:
             queries_keys = mx.sym.reshape(mx.sym.slice_axis(x, 1, 0, 2 * width), (0, 2 * heads, -1))
-            x = mx.sym.concat(mx.sym.flatten(_rotated(queries_keys, rotary)), mx.sym.slice_axis(x, 1, 2 * width, None))
+            x = mx.sym.concat(mx.sym.flatten(rotated(queries_keys, rotary)), mx.sym.slice_axis(x, 1, 2 * width, None))
         x = mx.sym.expand_dims(x, 1)
         cache = mx.sym.concat(mx.sym.take(cache, parents), mx.sym.slice_axis(x, 2, width, None), dim=1)
         keys, values = (_split_heads(part, heads) for part in mx.sym.split(mx.sym.slice_axis(cache, 1, 1, None), 2, 2))
@@ -359,27 +353,3 @@ def _row_maxima(x: Symbol) -> Symbol:
 def _split_heads(x: Symbol, heads: int) -> Symbol:
     """Splits x (H, L, D) into heads: (H x heads, L, D / heads)."""
     return mx.sym.reshape(mx.sym.transpose(mx.sym.reshape(x, (0, 0, heads, -1)), (0, 2, 1, 3)), (-3, 0, 0))
-
-
-def _rotated(heads: Symbol, rotary: Symbol) -> Symbol:
-    """Rotates each pair of columns j and j + size / 2 of `heads` (N, L, size) by `rotary` (L or 1, size)."""
-    (x, y), (sines, cosines) = mx.sym.split(heads, 2, axis=2), mx.sym.split(mx.sym.expand_dims(rotary, 0), 2, axis=2)
-    times = mx.sym.broadcast_mul
-    return mx.sym.concat(times(x, cosines) - times(y, sines), times(y, cosines) + times(x, sines), dim=2)
-
-
-def _attention_weights(
-    queries: Symbol, keys: Symbol, visible: Symbol, scale: float, bias: Symbol | None = None
-) -> Symbol:
-    """Returns the softmax of the scaled scores. `visible` (B x heads, L) says how many keys each query sees."""
-    scores = mx.sym.batch_dot(queries, keys, transpose_b=True) * scale
-    return mx.sym.softmax(scores if bias is None else scores + bias, visible, use_length=True)
-
-
-def _cross_weights(
-    x: Symbol, rows: Rows, memory: Symbol, memory_rows: Rows, heads: int, scale: float
-) -> tuple[Symbol, Symbol]:
-    """Returns the cross-attention weights (B x heads, L, the memory's L), and the values split into heads."""
-    (queries,), (keys, values) = rows.split_heads(x, heads), memory_rows.split_heads(memory, heads, parts=2)
-    visible = mx.sym.take(memory_rows.input("lengths"), rows.input("head_sentences", heads))
-    return _attention_weights(queries, keys, mx.sym.BlockGrad(visible), scale), values

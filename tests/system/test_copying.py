@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from sockeye_lite.inference import Translator
+from tests.pretrained import FOLDER, languages
 from tests.toy import SIZES, as_flags, call, metrics_of, read_lines, refusal, weights_of, write_lines
 
 TEMPLATES = {
@@ -185,6 +186,19 @@ def test_the_quick_preset_copies_a_character_that_it_has_never_seen(data, tmp_pa
 def test_a_parent_without_a_pointer_can_gain_one(data, train, plain, tmp_path):
     child = train(tmp_path, params=plain, allow_missing_params=True, max_updates=80)
     assert share_right(translate(data, "-m", child)) >= 0.95
+
+
+@pytest.mark.parametrize("name", ["bart", "mbart"])
+def test_an_imported_model_can_learn_to_copy_between_its_special_tokens(name, tmp_path):
+    lines = write_lines(tmp_path / "lines", ["the old cat", "the cat"] * 20)
+    options = {"params": FOLDER / name, "max_updates": 15, "initial_learning_rate": 0.01, "threads": 1}
+    flags = as_flags({**options, **languages(name), "source": lines, "target": lines, "output": tmp_path / "model"})
+    assert call("train", "--copy", "--allow-missing-params", *flags).returncode == 0
+    translator = Translator.load(tmp_path / "model", threads=1, text_handling=False, length_penalty_alpha=0)
+    ((best,),) = translator.translate_nbest(["the old cat"])
+    (nll,) = translator.score_tokens(["the old cat"], [best.text])
+    skipped = len(translator.options.forced_tokens)  # the search charges nothing for these, and ends at </s>
+    assert best.score == pytest.approx(nll[skipped : len(nll) - (name == "mbart")].sum(), abs=1e-3)
 
 
 def test_what_has_no_pointer_is_refused(data, model, plain, tmp_path):
