@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 NBestLists = list[list[str]]  # for each line, its translations with the best first
 
+_GATHER_SECONDS = 0.003
 _LONG_LINE = 500  # in characters. Repairing the placeholders and tags of a longer one can take seconds
 _CHARACTERS_PER_PLACE = 200  # a long line takes several places in a batch
 
@@ -87,27 +88,34 @@ class _Queue:
     """The waiting requests share each batch equally, so that one with many lines holds up no others."""
 
     def __init__(self, batch_size: int, batches_at_once: int, on_batch: Callable[[int], None]) -> None:
-        self._batch_size, self._free, self._on_batch = batch_size, batches_at_once, on_batch
+        self._batch_size, self._most_running, self._on_batch = batch_size, batches_at_once, on_batch
+        self._running = 0
+        self._next_start: asyncio.TimerHandle | None = None
         self._waiting: deque[_Job] = deque()
         self._threads = ThreadPoolExecutor(batches_at_once, "sockeye-lite batches")
 
     def submit(self, task: Task, lines: Sequence[str]) -> "asyncio.Future[NBestLists]":
-        loop = asyncio.get_running_loop()
-        job = _Job(task, lines, loop.create_future())
+        job = _Job(task, lines, asyncio.get_running_loop().create_future())
         job.done.add_done_callback(lambda _: self._forget(job))
         self._waiting.append(job)
-        if len(self._waiting) == 1:
-            loop.call_soon(self._start_batches)  # after the other requests that have arrived
+        self._plan_start()
         return job.done
 
     def _forget(self, job: _Job) -> None:
         if job.taken < len(job.lines):
             self._waiting.remove(job)
 
+    def _plan_start(self) -> None:
+        """While a batch keeps the cores busy, the next waits a moment for the clients that were just answered."""
+        if self._waiting and self._running < self._most_running and not self._next_start:
+            delay = _GATHER_SECONDS if self._running else 0
+            self._next_start = asyncio.get_running_loop().call_later(delay, self._start_batches)
+
     def _start_batches(self) -> None:
-        while self._waiting and self._free:
+        self._next_start = None
+        while self._waiting and self._running < self._most_running:
             batch = self._next_batch()
-            self._free -= 1
+            self._running += 1
             self._on_batch(sum(len(indices) for _, indices in batch))
             running = asyncio.get_running_loop().run_in_executor(self._threads, _translate, batch)
             running.add_done_callback(self._finish)
@@ -125,7 +133,7 @@ class _Queue:
         return batch
 
     def _finish(self, running: "asyncio.Future[list[tuple[_Job, range, NBestLists | Refusal]]]") -> None:
-        self._free += 1
+        self._running -= 1
         for job, indices, outcome in running.result():
             if job.done.done():
                 continue
@@ -135,7 +143,7 @@ class _Queue:
             job.results.update(zip(indices, outcome, strict=True))
             if len(job.results) == len(job.lines):
                 job.done.set_result([job.results[index] for index in range(len(job.lines))])
-        self._start_batches()
+        self._plan_start()
 
 
 def _translate(batch: _Batch) -> list[tuple[_Job, range, NBestLists | Refusal]]:
