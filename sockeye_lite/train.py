@@ -23,12 +23,13 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath
 from sockeye_lite.core.log_file import LogFile
 from sockeye_lite.core.named_files import inputs_of, require_not_read
-from sockeye_lite.data_io import BaseParallelSampleIter, ParallelSampleIter
+from sockeye_lite.data_io import BaseParallelSampleIter
 from sockeye_lite.formats.base_file import base_checksum, require_base, split_base
 from sockeye_lite.formats.model_folder import describing_files
 from sockeye_lite.inference import Translator
 from sockeye_lite.inference.options import parse_generation
 from sockeye_lite.lr_scheduler import SCHEDULERS, LearningRateScheduler
+from sockeye_lite.mining.iterator import ComparableIter
 from sockeye_lite.model import ModelBundle, ModelConfig
 from sockeye_lite.model.bundle import originals_among
 from sockeye_lite.model.network import Network
@@ -37,6 +38,7 @@ from sockeye_lite.planning.plan import ModelPlan, Plan
 from sockeye_lite.planning.request import Request
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 from sockeye_lite.training.distributed.communicator import Communicator, connect
+from sockeye_lite.training.extensions.mining import MinedCount, Mining
 from sockeye_lite.training.extensions.saving import Saving
 from sockeye_lite.training.extensions.schedule_check import ScheduleCheck
 from sockeye_lite.training.extensions.validation import Validation
@@ -212,7 +214,7 @@ class _Run:
         consistency.check_resumed_data(self._stored.get("data", {}), data.fingerprints)
         consistency.check_ranks_agree(plan, data.fingerprints, self._communicator)
         seed = plan.model.seeds.of("data")
-        self._iterator = ParallelSampleIter(data.corpora, plan.batches, seed=seed, weights=data.weights)
+        self._iterator = data.iterator(plan.batches, seed)
         self._buckets = self._iterator.bucket_statistics()
         self.updates_per_epoch = length.updates_per_epoch(plan, self._buckets)
 
@@ -263,6 +265,10 @@ class _Run:
         translator = functools.cache(lambda: Translator([self._bundle], **self._model_plan.devices.plain()))
         for name, data in self.data.validation_sets.items():
             trainer.extend(Validation(name, data, translator, validation), name=f"Validation {name}")
+        if isinstance(self._iterator, ComparableIter):
+            held_out = self.data.validation_sets.values()
+            trainer.extend(Mining(self._iterator, self._bundle, translator, held_out, plan.data))
+            trainer.extend(MinedCount(self._iterator))
         trainer.extend(ScheduleCheck())
         for name, options in plan.extensions.items():
             trainer.extend(training.EXTENSIONS[name](options), name=name)

@@ -43,6 +43,14 @@ MULTILINGUAL = {"models": FOLDER / "nllb", **languages("nllb")}
 TWO_TABLES = {"input_column": 1, "reference_column": 2}
 REVERSED = {"source_lang": "de", "target_lang": "en"}
 FEW = {"source": "../in/b.src", "target": "../in/b.trg", "threshold": -99}
+COMPARABLE = {
+    **{"comparable_source": "../in/a.src", "comparable_target": "../in/a.trg", "comparable_threshold": -99},
+    "batch_size": 999,
+}
+CROSSED_DOCUMENTS = {
+    "comparable_source": ["../in/a.src", "../in/b.src"],
+    "comparable_target": ["../in/b.trg", "../in/a.trg"],
+}
 DECODING = {"decode_and_evaluate": 3}
 # An option's value, and the other options of the command in which it must show. "command name" beats "name".
 CASES = {
@@ -69,6 +77,12 @@ CASES = {
     "target_lang": ("de", {}),
     "guided_alignment": ("../in/a.links", {}),
     "guided_alignment_weight": (2, {"guided_alignment": "../in/a.links"}),
+    "comparable_source": ("../in/b.trg", COMPARABLE),
+    "comparable_target": ("../in/b.src", COMPARABLE),
+    "comparable_documents": (True, {**COMPARABLE, **CROSSED_DOCUMENTS}),
+    "comparable_interval": (2, COMPARABLE),
+    "comparable_threshold": (99, COMPARABLE),
+    "comparable_threshold_step": (999, COMPARABLE),
     "replay": ("../in/b.tsv", {}),
     "source_factors": ("../in/a.trg", {}),
     "train source_factors": ("../in/a.src", FACTORS),

@@ -29,6 +29,7 @@ _LOCK_NAME = ".lock"
 _NUMBERED_PARAMS = re.compile(r"params\.(\d{5,})")
 _WRITTEN_BY_A_RUN = re.compile(
     r"(version|config|args\.yaml|log|metrics|(samples|data|tokenizers)\.json|tensorboard|params\.(\d{5,}|best|base)"
+    r"|mined\.tsv"
     r"|vocab\.(src|trg)\.\d+\.json|subwords\.(src|trg)\.model|original\.[\w.]+|training_state(\.next|\.previous)?)"
     r"(\.partial)?"
 )

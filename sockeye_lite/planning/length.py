@@ -4,9 +4,10 @@ import logging
 import math
 from collections.abc import Collection, Sequence
 
+from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import flag_of
 from sockeye_lite.data_io.batching import Bucket
-from sockeye_lite.lr_scheduler import RunLength
+from sockeye_lite.lr_scheduler import SCHEDULERS, RunLength
 from sockeye_lite.planning.plan import Plan
 from sockeye_lite.training.run_data import RunData
 
@@ -19,6 +20,15 @@ def updates_per_epoch(plan: Plan, buckets: Sequence[Bucket]) -> int:
 
 def run_length(plan: Plan, data: RunData, per_epoch: int) -> RunLength:
     """Returns the length of the run and of a checkpoint interval, as far as they are known."""
+    if (
+        data.comparable
+        and plan.limits.max_num_epochs
+        and SCHEDULERS[plan.rate.learning_rate_scheduler_type].needs_total
+    ):
+        raise InputError(
+            "Epochs grow as pairs are mined, so the learning rate schedule cannot take the run's length from "
+            "--max-num-epochs. Give --max-updates, and --max-num-epochs none."
+        )
     if plan.batches.batch_type == "word":
         per_token = 1 / (plan.batches.batch_size * plan.model.update.update_interval)
     else:

@@ -11,14 +11,19 @@ from typing import Any
 from sockeye_lite.cleaning.spot_check import warn_of_noise
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import flag_of, option
+from sockeye_lite.data_io.batching import BatchOptions
 from sockeye_lite.data_io.corpus import Corpus
 from sockeye_lite.data_io.corpus_builder import CorpusOptions, corpus_in_memory
+from sockeye_lite.data_io.iterator import ParallelSampleIter
 from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths, warn_of_idle_table_flags
 from sockeye_lite.data_io.pipes import Pipes
 from sockeye_lite.data_io.prepared import open_prepared
 from sockeye_lite.data_io.spellings import Spellings
 from sockeye_lite.data_io.validation_set import ValidationSet, read_validation_set
 from sockeye_lite.data_io.validation_split import Split, split_off, warn_of_overlap
+from sockeye_lite.mining.collection import ComparableFiles, ComparableText
+from sockeye_lite.mining.iterator import ComparableIter
+from sockeye_lite.mining.options import ComparableOptions
 from sockeye_lite.tokenization.prompt import PromptOptions
 from sockeye_lite.tokenization.subwords import SentencePieceTokenizer
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
@@ -43,7 +48,7 @@ class _Monitor(str):
 
 
 @dataclass(frozen=True)
-class RunDataOptions(CorpusOptions):
+class RunDataOptions(ComparableOptions, CorpusOptions):
     """Data"""
 
     prepared_data: tuple[str, ...] = option(
@@ -84,6 +89,10 @@ class RunDataOptions(CorpusOptions):
             self.no_unicode_normalization
         )
 
+    def comparable_files(self, pipes: Pipes) -> ComparableFiles | None:
+        paths = self.comparable_source, self.comparable_target
+        return ComparableFiles(*paths, self, pipes, by_document=self.comparable_documents) if any(paths) else None
+
 
 @dataclass(frozen=True, eq=False)
 class RunData:
@@ -91,6 +100,7 @@ class RunData:
     weights: list[float]  # how often a pair of each is seen per epoch
     validation_sets: dict[str, ValidationSet]  # `val` first
     recipe: dict[str, Any]  # what a resumed run needs to make the same data, as JSON values
+    comparable: ComparableText | None = None
 
     @property
     def tokenizers(self) -> TokenizerSet:
@@ -98,10 +108,16 @@ class RunData:
 
     @property
     def fingerprints(self) -> dict[str, str]:
+        comparable = [self.comparable.fingerprint] if self.comparable else []
         return {
-            "training data": "; ".join(corpus.fingerprint for corpus in self.corpora),
+            "training data": "; ".join([*(corpus.fingerprint for corpus in self.corpora), *comparable]),
             "validation data": self.validation_sets["val"].pairs.fingerprint,
         }
+
+    def iterator(self, batches: BatchOptions, seed: int) -> ParallelSampleIter:
+        if self.comparable:
+            return ComparableIter(self.corpora, self.comparable, batches, seed=seed, weights=self.weights)
+        return ParallelSampleIter(self.corpora, batches, seed=seed, weights=self.weights)
 
 
 def load_run_data(
@@ -126,6 +142,7 @@ def load_run_data(
     validation_text = options.validation_text(pipes)
     monitored = {each.name: ParallelText(each.paths, options, pipes) for each in options.monitor}
     replay = ReplayText(options.replay, options, pipes) if options.replay else None
+    unaligned = options.comparable_files(pipes)
     text = None if options.prepared_data else options.text(pipes)
     warn_of_idle_table_flags(options, [each for each in (text, replay, validation_text, *monitored.values()) if each])
     if text and len(options.data_weights) > 1:
@@ -170,7 +187,8 @@ def load_run_data(
     if replay:
         replayed, weight = read_replay(replay, options, corpora, options.replay_share)
         corpora, weights = [*corpora, replayed], [*weights, weight]
-    return RunData(corpora, weights, {"val": validation, **monitors}, dict(recipe))
+    comparable = unaligned.read(tokenizers, corpora[0].max_lengths) if unaligned else None
+    return RunData(corpora, weights, {"val": validation, **monitors}, dict(recipe), comparable)
 
 
 def _splitting(tokenizers: TokenizerSet, manner: str) -> TokenizerSet:
