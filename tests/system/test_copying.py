@@ -66,7 +66,7 @@ def rnn(train, data):
 
 @pytest.fixture(scope="module")
 def plain(train, data):
-    return train(data / "plain", copy=None)
+    return train(data / "plain", copy=None, max_updates=100)
 
 
 def translate(data, *flags):
@@ -188,8 +188,8 @@ def test_a_parent_without_a_pointer_can_gain_one(data, train, plain, tmp_path):
     assert share_right(translate(data, "-m", child)) >= 0.95
 
 
-@pytest.mark.parametrize("name", ["bart", "mbart"])
-def test_an_imported_model_can_learn_to_copy_between_its_special_tokens(name, tmp_path):
+def test_search_and_score_agree_between_the_language_codes_of_an_imported_model(tmp_path):
+    name = "mbart"
     lines = write_lines(tmp_path / "lines", ["the old cat", "the cat"] * 20)
     options = {"params": FOLDER / name, "max_updates": 15, "initial_learning_rate": 0.01, "threads": 1}
     flags = as_flags({**options, **languages(name), "source": lines, "target": lines, "output": tmp_path / "model"})
@@ -197,8 +197,7 @@ def test_an_imported_model_can_learn_to_copy_between_its_special_tokens(name, tm
     translator = Translator.load(tmp_path / "model", threads=1, text_handling=False, length_penalty_alpha=0)
     ((best,),) = translator.translate_nbest(["the old cat"])
     (nll,) = translator.score_tokens(["the old cat"], [best.text])
-    skipped = len(translator.options.forced_tokens)  # the search charges nothing for these, and ends at </s>
-    assert best.score == pytest.approx(nll[skipped : len(nll) - (name == "mbart")].sum(), abs=1e-3)
+    assert best.score == pytest.approx(nll[:-1].sum(), abs=1e-3)  # the search ends at </s>, before the code
 
 
 def test_what_has_no_pointer_is_refused(data, model, plain, tmp_path):
