@@ -20,7 +20,7 @@ from sockeye_lite.training import TrainingModel
 
 def tiny(corpus, cores):
     plan = Plan.resolve(Request.read({"config": "tiny", "threads": cores}).values(), {})
-    config, contexts = plan.model_config(corpus), plan.model.devices.contexts()
+    config, contexts = plan.model_configs(corpus)[0], plan.model.devices.contexts()
     return TrainingModel(config, contexts, ParallelSampleIter(corpus), True, None, None, options=plan.model)
 
 

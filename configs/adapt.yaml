@@ -1,5 +1,5 @@
-# Adapts a pretrained model (--params) to a few hundred to some tens of thousands of pairs. Add --replay with general
-# text, so that it does not forget the old domain.
+# Fine-tuning --params on hundreds to tens of thousands of pairs.
+# Add --replay with general text, so that the model does not forget the old domain.
 # The learning rate and the number of updates depend on the parent and the data. planning/adapt.py has their rules.
 
 # A new domain brings characters that a small parent has never seen.

@@ -1,4 +1,4 @@
-# A ConvS2S model for about 10,000 to 100,000 pairs. On Multi30k it trains in minutes on two cores.
+# A convolutional model, for 10,000 to 100,000 sentences.
 # For more data, raise the widths and max-updates together; for less, lower max-updates and raise the dropouts.
 encoder: cnn
 decoder: cnn

@@ -1,4 +1,4 @@
-# A good Transformer in minutes on two cores. It suits 10,000 to 200,000 pairs of short sentences or words.
+# 10,000 to 200,000 short sentences, in minutes.
 # With more data, raise max-updates to about eight epochs. With less, lower it and raise the dropout.
 # `small` takes four times as long, for a better model.
 

@@ -1,4 +1,4 @@
-# An attentional LSTM for about 10,000 to 100,000 pairs. On Multi30k it trains in minutes on two cores.
+# An attentional LSTM, for 10,000 to 100,000 sentences.
 # For more data, raise the widths and max-updates together; for less, lower max-updates and raise the dropouts.
 encoder: rnn
 decoder: rnn

@@ -1,6 +1,5 @@
-# A better Transformer than `quick`, in half an hour on two cores. It suits 20,000 to 300,000 pairs of short
-# sentences or words. Its dropouts are meant for about 40 epochs. If the run covers fewer than 15, add
-# --dropout 0.1 --word-dropout 0.
+# 20,000 to 300,000 short sentences, in half an hour.
+# Its dropouts are meant for about 40 epochs. If the run covers fewer than 15, add --dropout 0.1 --word-dropout 0.
 
 # quick.yaml gives the reasons for the values that the two presets share.
 

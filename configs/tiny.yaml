@@ -1,4 +1,5 @@
-# The speed workload `tiny` of docs/performance.md: the Transformer-Tiny of Wu et al. (2021), with pre-norm.
+# The speed benchmark, on text that is split into subwords.
+# It is the Transformer-Tiny of Wu et al. (2021), with pre-norm.
 # It suits 20,000 to 200,000 pairs that are already split into subwords, given a hundred epochs or so.
 # `quick` reaches a good model much sooner.
 num-layers: 4

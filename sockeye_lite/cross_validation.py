@@ -26,7 +26,7 @@ from sockeye_lite.data_io.parallel_text import warn_of_idle_table_flags
 from sockeye_lite.data_io.readers.reader import ParallelOptions
 from sockeye_lite.inference import Translator
 from sockeye_lite.inference.translator import FACTOR_SEPARATOR
-from sockeye_lite.planning import adapt
+from sockeye_lite.planning import fitting
 from sockeye_lite.planning.plan import all_groups
 from sockeye_lite.planning.request import Request
 from sockeye_lite.recipes.configs import Config
@@ -82,8 +82,8 @@ def run(options: Mapping[str, Any], *, extensions: Callable[[], Iterable[Extensi
     require_not_read(
         parts_of(folds.output, _PART_NAME), inputs_of({**given, "config": request.configs}, request.declared)
     )
-    if request.uses_preset(adapt.PRESET):  # its values are among the given ones, but each fold must fit the rest
-        folds.configs = [Config(adapt.PRESET, {}, is_preset=True)]
+    # The values of these presets are among the given ones, but each fold must fit the rest.
+    folds.configs = [Config(name, {}, is_preset=True) for name in filter(request.uses_preset, fitting.PRESETS)]
     if folds.overwrite:
         folds.rehearse()
     outcome = Outcome()

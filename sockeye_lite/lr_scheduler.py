@@ -22,7 +22,6 @@ class RateOptions(Options):
         0.0002,
         "The rate that the schedule scales.",
         minimum=0,
-        common=True,
         unless="learning_rate_scheduler_type fixed-step",
     )
     learning_rate_scheduler_type: str = option("plateau-reduce", "The schedule.", choices=SCHEDULERS)

@@ -7,6 +7,7 @@ import logging
 import math
 import os
 import statistics
+import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -33,11 +34,13 @@ from sockeye_lite.mining.iterator import ComparableIter
 from sockeye_lite.model import ModelBundle, ModelConfig
 from sockeye_lite.model.bundle import originals_among
 from sockeye_lite.model.network import Network
-from sockeye_lite.planning import adapt, consistency, length
+from sockeye_lite.planning import consistency, fitting, length
+from sockeye_lite.planning.members import create_ensemble
 from sockeye_lite.planning.plan import ModelPlan, Plan
 from sockeye_lite.planning.request import Request
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 from sockeye_lite.training.distributed.communicator import Communicator, connect
+from sockeye_lite.training.extensions.forecast import Forecast
 from sockeye_lite.training.extensions.mining import MinedCount, Mining
 from sockeye_lite.training.extensions.saving import Saving
 from sockeye_lite.training.extensions.schedule_check import ScheduleCheck
@@ -53,10 +56,15 @@ from sockeye_lite.training.fine_tuning.pretrained import (
     warn_of_bare_file,
 )
 from sockeye_lite.training.run_data import load_run_data
+from sockeye_lite.training.training_ensemble import Model, TrainingEnsemble
 
 __all__ = ["create_training_model", "gradient_compression_params", "run"]
 
 logger = logging.getLogger(__name__)
+
+_ADVICE = (
+    " --config auto chooses a model and a schedule that suit the data, and --time-budget 10m says how long it may take."
+)
 
 
 def gradient_compression_params(args: Any) -> dict[str, Any] | None:
@@ -174,85 +182,111 @@ class _Run:
         extensions: Iterable[training.Extension],
     ) -> None:
         """Only rank 0 of a real run has a `folder`."""
+        started = time.perf_counter()
         self._folder, self._communicator = folder, communicator
         self._state = _load_state(folder, communicator)
         self._stored = self._state.values() if self._state else {}
         self._request = request.resuming(self._stored) if self._state else request
-        parent = self._resolve_plan()
-        self._load_data(parent)
-        model = self._create_model(parent)
+        if folder:
+            _require_inputs_spared(self._request, folder)
+        self._cores = communicator.own_cores()  # all ranks take part, also those that were given --threads
+        parent = self._resume() if self._state else self._begin(started)
+        self._buckets = length.buckets(self.plan, self.data)
+        self.updates_per_epoch = length.updates_per_epoch(self.plan, self._buckets)
+        length.warn_of_later_limit(self.plan, self.updates_per_epoch, self._request.flags)
+        model = self._create_model(self.plan, parent)
+        self._bundle = self._bundle_of(model, parent)
         self.trainer = self._create_trainer(model, extensions)
 
-    def _resolve_plan(self) -> ModelBundle | None:
-        """Sets `plan`, and returns the parent model if a new run has one."""
-        if self._folder:
-            _require_inputs_spared(self._request, self._folder)
-        adapt.require_parent(self._request)
-        given = self._request.values()
-        parent = None if self._state else load_parent(given.get("params"))
+    def _begin(self, started: float) -> ModelBundle | None:
+        """Sets the `plan` and `data` of a new run, and returns its parent model if it has one."""
+        parent = load_parent(self._request.values().get("params"))
         if parent:  # the child would inherit a setting with which it cannot translate
             parse_generation(parent.generation, parent.generation_origin)
-        self.plan = Plan.resolve(given, inherited_options(parent) if parent else self._stored.get("inherited", {}))
-        if self._state:
-            consistency.check_resumed_options(self._stored["options"], self.plan)
-        elif self.plan.run.reset_optimizer:
+        inherited = inherited_options(parent) if parent else {}
+        fitter = fitting.Fitter(self._request, inherited, started)
+        plan = fitter.before_data().plan(inherited)
+        if plan.run.reset_optimizer:
             logger.warning("--reset-optimizer has no effect: there is no run to resume.")
-        return parent
-
-    def _load_data(self, parent: ModelBundle | None) -> None:
-        plan, state = self.plan, self._state
-        self.data = data = load_run_data(
+        self.data = load_run_data(
             plan.data,
-            resumed=TokenizerSet.from_files(state.files, Path(plan.run.output or "")) if state else None,
+            resumed=None,
             parent=parent.tokenizers if parent else None,
             extend=plan.model.pretrained.extend_vocab,
-            recipe=self._stored.get("data_recipe"),
             copying=plan.architecture.copy,
+            pipes=fitter.pipes,
         )
         if parent:
-            require_parent_tokens(parent.tokenizers, data.tokenizers)
-        consistency.check_resumed_data(self._stored.get("data", {}), data.fingerprints)
-        consistency.check_ranks_agree(plan, data.fingerprints, self._communicator)
-        seed = plan.model.seeds.of("data")
-        self._iterator = data.iterator(plan.batches, seed)
-        self._buckets = self._iterator.bucket_statistics()
-        self.updates_per_epoch = length.updates_per_epoch(plan, self._buckets)
+            require_parent_tokens(parent.tokenizers, self.data.tokenizers)
+        consistency.check_ranks_agree(plan, self.data.fingerprints, self._communicator)
+        self._request = fitter.after_data(self.data, lambda trial: self._create_model(trial, parent))
+        self.plan = fitter.plan(self._request)
+        return parent
 
-    def _create_model(self, parent: ModelBundle | None) -> training.TrainingModel:
-        config, per_epoch = self.plan.model_config(self.data.corpora[0]), self.updates_per_epoch
-        if any(corpus.has_links for corpus in self.data.corpora):
-            config = config.guided()
+    def _resume(self) -> ModelBundle | None:
+        """Sets the `plan` and `data` of a resumed run, which needs no parent."""
+        assert self._state
+        fitting.check_resumed(self._request)
+        self.plan = plan = self._request.plan(self._stored.get("inherited", {}))
+        consistency.check_resumed_options(self._stored["options"], plan)
+        tokenizers = TokenizerSet.from_files(self._state.files, Path(plan.run.output or ""))
+        recipe, copying = self._stored.get("data_recipe"), plan.architecture.copy
+        self.data = load_run_data(
+            plan.data, resumed=tokenizers, parent=None, extend=False, recipe=recipe, copying=copying
+        )
+        consistency.check_resumed_data(self._stored.get("data", {}), self.data.fingerprints)
+        consistency.check_ranks_agree(plan, self.data.fingerprints, self._communicator)
+        return None
+
+    def _create_model(self, plan: Plan, parent: ModelBundle | None) -> Model:
+        configs, data, communicator = plan.model_configs(self.data.corpora[0]), self.data, self._communicator
+        if any(corpus.has_links for corpus in data.corpora):
+            configs = [config.guided() for config in configs]
         elif "guided_alignment_weight" in self._request.flags:
             logger.warning("--guided-alignment-weight has no effect without --guided-alignment.")
-        if not config.data.factor_vocab_sizes and "--source-factors-combine" in self.plan.architecture.changed_flags():
+        _log_parameter_counts(configs)
+        if not data.tokenizers.factors and "--source-factors-combine" in plan.architecture.changed_flags():
             logger.warning("--source-factors-combine has no effect without source factors.")
-        _log_parameter_counts(Network(config))
-        self._request, self.plan = adapt.fit(self._request, self.plan, config, self.data, per_epoch)
-        plan, state_folder = self.plan, self._folder.states.loaded_from if self._folder else None
-        length.warn_of_later_limit(plan, per_epoch, self._request.flags)
-        scheduler = SCHEDULERS[plan.rate.learning_rate_scheduler_type]
-        self._model_plan = _for_this_rank(plan.model, self._communicator)
-        model = create_training_model(
-            config,
-            self._model_plan,
-            self._model_plan.devices.contexts(),
-            self._iterator,
-            scheduler(plan.rate, plan.schedule, length.run_length(plan, self.data, per_epoch)),
-            bool(state_folder),
-            state_folder,
-            communicator=self._communicator,
-            parent=parent,
+        state_folder = self._folder.states.loaded_from if self._folder else None
+        own, batches = self._for_this_rank(plan.model), functools.partial(length.create_iterator, plan, data)
+        run_length = length.run_length(plan, data, length.updates_per_epoch(plan, length.buckets(plan, data)))
+        scheduler = SCHEDULERS[plan.rate.learning_rate_scheduler_type](plan.rate, plan.schedule, run_length)
+        create = functools.partial(
+            create_training_model,
+            lr_scheduler_instance=scheduler,
+            resume_training=bool(state_folder) and len(configs) == 1,
+            training_state_dir=state_folder,
+            communicator=communicator,
         )
+        model: Model
+        if len(configs) == 1:
+            model = create(configs[0], own, own.devices.contexts(), batches(), parent=parent)
+        else:
+            model = create_ensemble(create, configs, own, batches, parent, state_folder)
         model.synchronize()
-        generation = inherited_generation(plan.inherited, self.data.validation_sets["val"].references)
-        generation |= plan.validation.generation_defaults
-        originals = parent.originals if parent else originals_among(self._state.files if self._state else {})
-        self._bundle = ModelBundle(config, self.data.tokenizers, model.weights, generation, originals)
         return model
 
-    def _create_trainer(
-        self, model: training.TrainingModel, extensions: Iterable[training.Extension]
-    ) -> training.Trainer:
+    def _for_this_rank(self, plan: ModelPlan) -> ModelPlan:
+        """Gives a rank its share of the host's cores and GPUs. Only rank 0 reads pretrained weights."""
+        communicator = self._communicator
+        self._devices = replace(plan.devices, threads=plan.devices.threads or self._cores).chosen(
+            communicator.local_rank()
+        )
+        pretrained = PretrainedOptions() if communicator.rank else plan.pretrained
+        return replace(plan, devices=self._devices, pretrained=pretrained)
+
+    def _bundle_of(self, model: Model, parent: ModelBundle | None) -> ModelBundle:
+        """Returns the bundle whose weights are the live ones of `model`."""
+        generation = inherited_generation(self.plan.inherited, self.data.validation_sets["val"].references)
+        generation |= self.plan.validation.generation_defaults
+        originals = parent.originals if parent else originals_among(self._state.files if self._state else {})
+        members = model.members if isinstance(model, TrainingEnsemble) else [model]
+        first, *others = (
+            ModelBundle(m.config, self.data.tokenizers, m.weights, generation, originals) for m in members
+        )
+        return replace(first, others=others)
+
+    def _create_trainer(self, model: Model, extensions: Iterable[training.Extension]) -> training.Trainer:
         plan, validation = self.plan, self.plan.validation
         trainer = training.Trainer(
             model,
@@ -262,14 +296,16 @@ class _Run:
             validate_first=validation.validate_first,
             output=self._folder.path if self._folder else None,
         )
-        translator = functools.cache(lambda: Translator([self._bundle], **self._model_plan.devices.plain()))
+        translator = functools.cache(lambda: Translator([self._bundle], **self._devices.plain()))
         for name, data in self.data.validation_sets.items():
             trainer.extend(Validation(name, data, translator, validation), name=f"Validation {name}")
-        if isinstance(self._iterator, ComparableIter):
+        if isinstance(model.train_iter, ComparableIter):
             held_out = self.data.validation_sets.values()
-            trainer.extend(Mining(self._iterator, self._bundle, translator, held_out, plan.data))
-            trainer.extend(MinedCount(self._iterator))
+            trainer.extend(Mining(model.train_iter, self._bundle, translator, held_out, plan.data))
+            trainer.extend(MinedCount(model.train_iter))
         trainer.extend(ScheduleCheck())
+        advice = "" if self._request.configs or plan.model.params else _ADVICE
+        trainer.extend(Forecast(model.lr_scheduler.length.checkpoint_interval, advice))
         for name, options in plan.extensions.items():
             trainer.extend(training.EXTENSIONS[name](options), name=name)
         for extension in extensions:
@@ -323,17 +359,11 @@ def _require_inputs_spared(request: Request, folder: RunFolder) -> None:
     require_not_read(but_args, inputs_of({"config": request.configs}, {}))
 
 
-def _for_this_rank(plan: ModelPlan, communicator: Communicator) -> ModelPlan:
-    """Gives a rank its share of the host's cores and GPUs. Only rank 0 reads pretrained weights, and sends them on."""
-    own_cores = communicator.own_cores()  # all ranks take part, also those that were given --threads
-    devices = replace(plan.devices, threads=plan.devices.threads or own_cores).chosen(communicator.local_rank())
-    return replace(plan, devices=devices, pretrained=PretrainedOptions() if communicator.rank else plan.pretrained)
-
-
-def _log_parameter_counts(network: Network) -> None:
+def _log_parameter_counts(configs: Sequence[ModelConfig]) -> None:
     counts: Counter[str] = Counter()
-    for name, parameter in network.parameters.items():
-        counts[name.partition(".")[0]] += parameter.size
+    for config in configs:
+        for name, parameter in Network(config).parameters.items():
+            counts[name.partition(".")[0]] += parameter.size
     parts = (counts.total(), counts["encoder"], counts["decoder"], counts["embedding"], counts["output"])
     logger.info(
         "Parameters: %s (encoder %s, decoder %s, embeddings %s, output layer %s).", *(f"{part:,}" for part in parts)

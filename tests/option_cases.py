@@ -110,6 +110,8 @@ CASES = {
     "no_bucketing": (True, {"bucket_width": 2}),
     # Models
     "num_embed": (16, {"encoder": "cnn", "decoder": "cnn", **SIZES["cnn"]}),
+    "ensemble_size": (2, {}),
+    "ensemble_architectures": ("cnn", {"ensemble_size": 2, **SIZES["cnn"]}),
     "transformer_preprocess": ("nd", {}),
     "transformer_postprocess": ("drn", {}),
     "transformer_scale_embeddings": ("no", {}),
@@ -150,6 +152,7 @@ CASES = {
     "optimized_metric": ("accuracy", {}),
     "bleu_tokenizer": ("none", {**DECODING, **PUNCTUATED}),
     "max_num_epochs": (1, {"max_updates": 20}),
+    "time_budget": ("0.01s", {"max_updates": None}),
     "max_samples": (5, {}),
     "max_seconds": (0, {}),
     "max_checkpoints": (1, {}),

@@ -13,7 +13,7 @@ from sockeye_lite.cli.progress import TrainingProgress
 from sockeye_lite.core.options import Options
 from sockeye_lite.planning.plan import all_groups
 from sockeye_lite.planning.request import Request, load_configs
-from sockeye_lite.recipes.configs import presets
+from sockeye_lite.recipes.configs import presets, summary
 from sockeye_lite.training.distributed.communicator import abort_job, connect
 
 DESCRIPTION = "Trains, resumes or fine-tunes a model. The same command starts a run and continues it."
@@ -32,8 +32,9 @@ def read_options(
     parser.add_argument(
         "--config",
         metavar="NAME",
-        help=f"a YAML file of flags, or a preset: {', '.join(presets())}. A later one overrides an earlier one",
+        help="a YAML file of flags, or a preset from the list below. A later one overrides an earlier one",
     )
+    parser.epilog = "Presets:\n" + "\n".join(f"  {name:9}{summary(name)}" for name in presets())
     return {**parser.read(arguments), "config": configs}
 
 

@@ -1,11 +1,23 @@
-"""A copy of the package's log in a run's folder."""
+"""The package's log: a copy of it in a run's folder, and a way to mute it."""
 
 import contextlib
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 from sockeye_lite.core.errors import is_out_of_memory
 from sockeye_lite.core.files import writing
+
+
+@contextlib.contextmanager
+def muted(active: bool = True) -> Iterator[None]:
+    """Drops the messages of a step that is only a trial, or that would repeat those of another."""
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.WARNING * active))
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 class LogFile(logging.Handler):

@@ -58,7 +58,7 @@ class CorpusOptions(PromptOptions, ParallelOptions):
     )
     subwords: tuple[Subwords, ...] = option(
         ("none",),
-        "Learn subwords: bpe:N, unigram:N, char or none. One model for both sides, or give one per side.",
+        "Learn subwords: bpe:N, unigram:N, char, decomposed or none. One for both sides, or one per side.",
         fixed=True,
         common=True,
         adds_up=False,

@@ -1,6 +1,7 @@
 """Writes a model into a new folder or file, whole or not at all."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -9,6 +10,8 @@ from sockeye_lite.core import files
 from sockeye_lite.core.errors import InputError, RunError, name_some
 from sockeye_lite.formats.format import FORMATS, ModelFormat
 from sockeye_lite.model.bundle import ModelBundle
+
+logger = logging.getLogger(__name__)
 
 _STAGING_NAME = "export" + files.PARTIAL_SUFFIX
 
@@ -40,6 +43,10 @@ def export_model(model: ModelBundle, output: Path, writer: ModelFormat) -> None:
         present = sorted(set(os.listdir(output)) - {_STAGING_NAME, "lost+found"}) if output.exists() else []
     if present:
         raise InputError(f"{output} already holds {name_some(present)}. Choose a new or empty --output.")
+    if model.others and not writer.keeps_ensembles:
+        logger.warning(
+            "This format holds one model, so only the first of the ensemble's %d goes in.", len(model.members)
+        )
     folder = output.parent if is_file else output
     staging = folder / (f"{output.name}.{_STAGING_NAME}" if is_file else _STAGING_NAME)
     new_folders = [each for each in (folder, *folder.parents) if not each.exists()]

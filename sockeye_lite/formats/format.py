@@ -20,6 +20,7 @@ class ModelFormat:
     keeps_pointer: ClassVar[bool] = False  # it can hold a model that was trained with --copy
     keeps_generation: ClassVar[bool] = False  # it writes the defaults of the search, so they are checked first
     keeps_languages: ClassVar[bool] = False  # it names the languages even of a model without language codes
+    keeps_ensembles: ClassVar[bool] = False  # it holds all members of an ensemble, not only the first
     source: Path | None = None  # where sockeye-lite-export read the model that it writes
 
     def __init__(self, options: Any = None) -> None:

@@ -3,7 +3,9 @@
 import contextlib
 import json
 import logging
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from sockeye_lite import __version__
 from sockeye_lite import constants as C
@@ -16,18 +18,20 @@ from sockeye_lite.formats.format import FORMATS, ModelFormat
 from sockeye_lite.formats.params_folder import folder_of, has_config, params_of
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.config import ModelConfig
+from sockeye_lite.model.ensemble import join_members, split_members
 
 logger = logging.getLogger(__name__)
 
 FORMAT = 2
 _MAKER_KEY = "sockeye-lite"
 _BASE_KEY = "base"
+_ENSEMBLE_KEY = "ensemble"
 
 
 @FORMATS.register("sockeye-lite")
 class ModelFolder(ModelFormat):
     main_file = C.CONFIG_NAME
-    keeps_generation = keeps_languages = keeps_pointer = True
+    keeps_generation = keeps_languages = keeps_pointer = keeps_ensembles = True
 
     def recognizes(self, path: Path) -> bool:
         return has_config(folder_of(path))
@@ -38,27 +42,36 @@ class ModelFolder(ModelFormat):
         if not config_path.is_file():
             raise InputError(f"{folder} is not a model folder: it has no {C.CONFIG_NAME}.")
         stored = safe_yaml.load_mapping(config_path)
-        model, generation = stored.get("model"), stored.get("decoding") or {}
+        others, generation = stored.get(_ENSEMBLE_KEY) or [], stored.get("decoding") or {}
+        models: list[Any] = [stored.get("model"), *(others if isinstance(others, list) else [None])]
         if stored.get("format") not in (None, "1", str(FORMAT)):
             raise InputError(
                 f"{config_path} has format {stored['format']}, and this version reads {FORMAT}. Upgrade sockeye-lite."
             )
-        if not isinstance(model, dict) or not isinstance(generation, dict):
+        if not all(isinstance(each, dict) for each in (*models, generation)):
             raise InputError(f"{config_path} does not describe a model.")
         try:
-            config = ModelConfig.from_values(model)
+            configs = list(map(ModelConfig.from_values, models))
         except InputError as error:
             raise InputError(f"{config_path}: {error}") from None
         weights = load_with_base(_params_of(path, checkpoint))
         if base := base_checksum(weights):
             require_base(folder, base, stored.get(_BASE_KEY))
         tokenizers, originals = load_small_files(folder)
-        return ModelBundle(config, tokenizers, weights, generation, originals, f"{config_path}, under 'decoding'")
+        members = split_members(weights)
+        if len(members) != len(configs):
+            raise InputError(f"{config_path} describes {len(configs)} model(s), but the params hold {len(members)}.")
+        first, *rest = (
+            ModelBundle(config, tokenizers, own, generation, originals, f"{config_path}, under 'decoding'")
+            for config, own in zip(configs, members, strict=True)
+        )
+        return replace(first, others=rest)
 
     def write(self, model: ModelBundle, folder: Path) -> None:
         for name, content in describing_files(model).items():
             files.write_flushed(folder / name, content)
-        for name, weights in zip((C.PARAMS_BASE_NAME, C.PARAMS_BEST_NAME), split_base(model.weights), strict=True):
+        joined = join_members([member.weights for member in model.members])
+        for name, weights in zip((C.PARAMS_BASE_NAME, C.PARAMS_BEST_NAME), split_base(joined), strict=True):
             if weights:
                 files.write_flushed(folder / name, params_file.encode_weights(weights))
 
@@ -91,6 +104,8 @@ def describing_files(model: ModelBundle) -> dict[str, bytes]:
         FILES_KEY: checksums(listed),
         "decoding": dict(model.generation),
     }
+    if model.others:
+        config[_ENSEMBLE_KEY] = [other.config.to_values() for other in model.others]
     if base := base_checksum(model.weights):
         config[_BASE_KEY] = base
     return {

@@ -39,6 +39,7 @@ from sockeye_lite.inference.text.alphabet import Alphabet
 from sockeye_lite.inference.translation import Key, Results, Translation, ranked
 from sockeye_lite.inference.word_alignment import word_links
 from sockeye_lite.model.bundle import ModelBundle
+from sockeye_lite.model.ensemble import split_members
 from sockeye_lite.model.probes import ALIGNMENT, UnitOptions
 from sockeye_lite.tokenization.normalization import normalize
 from sockeye_lite.tokenization.pretrained import SENTINEL
@@ -63,6 +64,7 @@ class Translator:
             raise InputError("Give at least one model.")
         values = parse_values(options, options_by_name(loading_groups()))
         units = UnitOptions.pick(values).set_units
+        models = [member for model in models for member in model.members]
         models = [prompted(model, PromptOptions.pick(values)).with_units_set(units) for model in models]
         self._config, self._tokenizers = models[0].config, [model.tokenizers for model in models]
         if not all(_can_be_ensembled(self._tokenizers[0], other) for other in self._tokenizers[1:]):
@@ -101,7 +103,7 @@ class Translator:
 
     def set_weights(self, *weights: Mapping[str, np.ndarray]) -> None:
         """Replaces each model's weights. No other call may be running."""
-        self._engine.set_weights(weights)
+        self._engine.set_weights([member for each in weights for member in split_members(each)])
 
     @classmethod
     def load(
@@ -152,8 +154,12 @@ class Translator:
     def translate_encoded(
         self, *sources: Sentences, attention: bool = False, first_line: int = 1, **options: Any
     ) -> list[list[Translation]]:
-        """Does what `translate_nbest` does without text handling, for sources that each model has encoded already."""
+        """Does what `translate_nbest` does without text handling, for sources that each model has encoded already.
+
+        Models with the same source vocabulary may share one.
+        """
         _, search, processors = self._prepare(options)
+        sources *= len(self._tokenizers) if len(sources) == 1 else 1
         return self._decode(sources, _whole_lines(first_line, len(sources[0])), search, processors, attention)
 
     def _prepare(self, options: Mapping[str, Any]) -> tuple[dict[str, Any], SearchOptions, list[ScoreProcessor]]:

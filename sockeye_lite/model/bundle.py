@@ -1,6 +1,6 @@
 """`ModelBundle`: a whole model. Training makes one, inference takes one, and a file format reads or writes one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -25,6 +25,12 @@ class ModelBundle:
     # The small files of the model that this one descends from, by name, which an export back to its format needs.
     originals: Mapping[str, bytes] = field(default_factory=dict)
     generation_origin: str = "The model's generation settings"  # where `generation` is stored, for messages
+    others: Sequence["ModelBundle"] = ()  # the further members of an ensemble, of which this is the first
+
+    @property
+    def members(self) -> list["ModelBundle"]:
+        """The single models of an ensemble, or else only this one. All have its tokenizers and search settings."""
+        return [replace(self, config=each.config, weights=each.weights, others=()) for each in (self, *self.others)]
 
     def small_files(self) -> dict[str, bytes]:
         """Returns the tokenizers and the originals, as files of a model folder or a training state."""
@@ -49,6 +55,8 @@ class ModelBundle:
         if found != expected:
             raise InputError(f"The vocabularies in {origin} have {found} entries, but its config says {expected}.")
         require_fit(self.weights, Network(self.config).parameters, origin)
+        for number, other in enumerate(self.others, 2):
+            other.require_consistent(f"member {number} of {origin}")
 
 
 def originals_among(files: Mapping[str, bytes]) -> dict[str, bytes]:

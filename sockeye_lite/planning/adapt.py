@@ -3,15 +3,11 @@
 import dataclasses
 import logging
 import math
+from typing import Any
 
-from sockeye_lite.core.errors import InputError
-from sockeye_lite.lr_scheduler import RateOptions
-from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.network import Network
-from sockeye_lite.planning.length import run_length
+from sockeye_lite.planning import length
 from sockeye_lite.planning.plan import Plan
-from sockeye_lite.planning.request import Request
-from sockeye_lite.training.extensions.validation import ValidationOptions
 from sockeye_lite.training.limits import Limits
 from sockeye_lite.training.run_data import RunData
 
@@ -31,42 +27,26 @@ _WARMUP_SHARE = 1 / 15
 _CHECKPOINTS = 4
 
 
-def require_parent(request: Request) -> None:
-    if request.needs_fitting(PRESET) and not request.values().get("params"):
-        raise InputError(f"--config {PRESET} fine-tunes a model. Name it with --params.")
-
-
-def fit(request: Request, plan: Plan, config: ModelConfig, data: RunData, per_epoch: int) -> tuple[Request, Plan]:
-    """Completes the preset, if a new run uses it. The run records the values, so it resumes with the same ones."""
-    if not request.needs_fitting(PRESET):
-        return request, plan
-    width = Network(config).decoder.width
-    rate = _RATE * min(1, _RATE_WIDTH / width) ** _RATE_EXPONENT * (_LORA_RATE_FACTOR if plan.adapters.lora_rank else 1)
-    spares_weights = width <= _EPSILON_MAX_WIDTH and not plan.adapters.lora_rank
+def values(plan: Plan, data: RunData, limits: Limits | None = None) -> dict[str, Any]:
+    """Returns the values that complete the preset. `limits` take the place of the plan's."""
+    plan = dataclasses.replace(plan, limits=limits or plan.limits)
+    width = Network(plan.model_configs(data.corpora[0])[0]).decoder.width
+    per_epoch = length.updates_per_epoch(plan, length.buckets(plan, data))
     tokens = sum(corpus.target_tokens for corpus in data.corpora[: -1 if plan.data.replay else None])
     fitted = math.ceil(_EPOCHS * (_EPOCHS_TOKENS / tokens) ** _EPOCHS_EXPONENT * per_epoch)
-    given = run_length(plan, data, per_epoch).total
+    given = length.run_length(plan, data, per_epoch).total
     updates = fitted if given is None else given
-    request = request.with_preset_values(
-        PRESET,
-        {
-            "initial-learning-rate": f"{rate:.2g}",
-            "adam-epsilon": _EPSILON if spares_weights else None,
-            "learning-rate-warmup": int(updates * _WARMUP_SHARE),
-            "checkpoint-interval": max(1, math.ceil(updates / _CHECKPOINTS)),
-            "max-updates": fitted if given is None else None,
-        },
-    )
-    values = request.values()
-    plan = dataclasses.replace(
-        plan,
-        model=dataclasses.replace(plan.model, update_rule=type(plan.model.update_rule).pick(values)),
-        rate=RateOptions.pick(values),
-        limits=Limits.pick(values),
-        validation=ValidationOptions.pick(values),
-    )
+    rate = _RATE * min(1, _RATE_WIDTH / width) ** _RATE_EXPONENT * (_LORA_RATE_FACTOR if plan.adapters.lora_rank else 1)
+    rate *= math.sqrt(fitted / max(fitted, updates))  # a longer run takes smaller steps, or it would forget more
+    spares_weights = width <= _EPSILON_MAX_WIDTH and not plan.adapters.lora_rank
     logger.info(
-        "Adapting a model of width %d to %s target tokens: %d updates (%.1f epochs) at a learning rate of %g.",
-        *(width, f"{tokens:,}", updates, updates / per_epoch, plan.rate.initial_learning_rate),
+        "Adapting a model of width %d to %s target tokens: %d updates (%.1f epochs).",
+        *(width, f"{tokens:,}", updates, updates / per_epoch),
     )
-    return request, plan
+    return {
+        "initial-learning-rate": f"{rate:.2g}",
+        "adam-epsilon": _EPSILON if spares_weights else None,
+        "learning-rate-warmup": int(updates * _WARMUP_SHARE),
+        "checkpoint-interval": max(1, math.ceil(updates / _CHECKPOINTS)),
+        "max-updates": fitted if given is None else None,
+    }

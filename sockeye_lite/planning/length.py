@@ -7,11 +7,20 @@ from collections.abc import Collection, Sequence
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import flag_of
 from sockeye_lite.data_io.batching import Bucket
+from sockeye_lite.data_io.iterator import ParallelSampleIter
 from sockeye_lite.lr_scheduler import SCHEDULERS, RunLength
 from sockeye_lite.planning.plan import Plan
 from sockeye_lite.training.run_data import RunData
 
 logger = logging.getLogger(__name__)
+
+
+def create_iterator(plan: Plan, data: RunData) -> ParallelSampleIter:
+    return data.iterator(plan.batches, plan.model.seeds.of("data"))
+
+
+def buckets(plan: Plan, data: RunData) -> list[Bucket]:
+    return create_iterator(plan, data).bucket_statistics()
 
 
 def updates_per_epoch(plan: Plan, buckets: Sequence[Bucket]) -> int:

@@ -2,11 +2,21 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sockeye_lite.core.options import Option, Options, flags_by_name, option, options_by_name, warn_of_idle_options
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.options import (
+    Option,
+    Options,
+    flag_of,
+    flags_by_name,
+    option,
+    options_by_name,
+    warn_of_idle_options,
+)
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.batching import BatchOptions
@@ -14,7 +24,8 @@ from sockeye_lite.data_io.corpus import Corpus
 from sockeye_lite.lr_scheduler import SCHEDULERS, RateOptions
 from sockeye_lite.model.adapters import AdapterOptions
 from sockeye_lite.model.config import ModelConfig, ModelOptions
-from sockeye_lite.model.interfaces import DECODERS, ENCODERS
+from sockeye_lite.model.ensemble import EnsembleOptions
+from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Stack
 from sockeye_lite.model.parameters import InitOptions
 from sockeye_lite.training.distributed.compression import CompressionOptions
 from sockeye_lite.training.extension import EXTENSIONS
@@ -30,9 +41,21 @@ from sockeye_lite.training.weight_update import OptimizerOptions
 logger = logging.getLogger(__name__)
 
 # They say what one invocation does, so `args.yaml` leaves them out.
-_ONE_TIME = ("overwrite_output", "reset_optimizer", "dry_run")
+_ONE_TIME = ("overwrite_output", "reset_optimizer", "dry_run", "time_budget")
 # Lists that mostly name one file. They are recorded as that path alone, which is what readers of `args.yaml` expect.
 _CORPUS_FILES = ("source", "target", "parallel", "validation_source", "validation_target", "validation_parallel")
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class Duration(str):
+    """A length of time, such as 90s, 10m, 1.5h or 1h30m. A bare number counts seconds."""
+
+    def __init__(self, text: str) -> None:
+        part = r"(\d*\.?\d+) ?(d|h|min|m|s|$) ?"
+        parts = re.findall(part, text.lower()) if re.fullmatch(f"(?:{part}){{1,4}}", text.lower()) else []
+        self.seconds = sum(float(number) * _SECONDS[unit[:1]] for number, unit in parts)
+        if not 0 < self.seconds <= 365 * _SECONDS["d"] or (len(parts) > 1 and not parts[-1][1]):
+            raise ValueError("a time such as 90s, 10m or 2h, of up to a year")
 
 
 @dataclass(frozen=True)
@@ -41,6 +64,9 @@ class RunOptions(Options):
 
     output: str | None = option(
         None, "The model folder. A run that it holds is resumed.", aliases=("-o",), path=True, common=True
+    )
+    time_budget: Duration | None = option(
+        None, "Time this machine, and fit the run and its schedule into 90s, 10m or 2h.", common=True
     )
     overwrite_output: bool = option(False, "First remove what an earlier run wrote there.")
     dry_run: bool = option(
@@ -62,7 +88,7 @@ def all_groups() -> list[type[Options]]:
     registries = (ENCODERS, DECODERS, OPTIMIZERS, SCHEDULERS, EXTENSIONS)
     return [
         *(RunOptions, PluginOptions, RunDataOptions, BatchOptions, ModelOptions, InitOptions, PretrainedOptions),
-        AdapterOptions,
+        *(AdapterOptions, EnsembleOptions),
         *(OptimizerOptions, UpdateOptions, RateOptions, ValidationOptions, Limits, SaveOptions, SeedOptions),
         *(DeviceOptions, CompressionOptions),
         *(group for registry in registries for group in registry.options_types()),
@@ -99,6 +125,8 @@ class Plan:
     architecture: ModelOptions
     encoder: Options  # those of the chosen --encoder
     decoder: Options
+    ensemble: EnsembleOptions
+    other_stacks: Sequence[Options]  # those of the encoders and decoders of --ensemble-architectures
     adapters: AdapterOptions
     model: ModelPlan
     rate: RateOptions
@@ -110,12 +138,26 @@ class Plan:
     inherited: Mapping[str, Any]  # the config of the parent model, if there is one
 
     @classmethod
-    def resolve(cls, given: Mapping[str, Any], inherited: Mapping[str, Any]) -> "Plan":
-        """Makes the plan for parsed options. `given` beats `inherited`, which beats the defaults."""
+    def resolve(cls, given: Mapping[str, Any], inherited: Mapping[str, Any], unasked: Collection[str] = ()) -> "Plan":
+        """Makes the plan for parsed options. `given` beats `inherited`, which beats the defaults.
+
+        It warns of given options that have no effect, but for the `unasked` ones, which a rule has chosen.
+        """
         declared = options_by_name(all_groups())
         values = {name: each.parse(inherited.get(name, each.default)) for name, each in declared.items()} | dict(given)
         architecture = ModelOptions.pick(values)
-        values |= _dropouts(given, architecture)
+        if values["ensemble_size"] == 1 and "ensemble_architectures" not in given:  # one member of a mixed parent
+            values["ensemble_architectures"] = ()
+        ensemble = EnsembleOptions.pick(values)
+        for name in ("lora_rank", "comparable_source"):
+            if ensemble.ensemble_size > 1 and values[name]:
+                raise InputError(f"{flag_of(name)} is for a single model, not an ensemble. Add --ensemble-size 1.")
+        others = [
+            stack
+            for each in ensemble.ensemble_architectures
+            for stack in (ENCODERS[each.encoder], DECODERS[each.decoder])
+        ]
+        values |= _dropouts(given, [*architecture.stacks, *others])
         values["shared_vocab"] |= architecture.ties_embeddings
         run, rate = RunOptions.pick(values), RateOptions.pick(values)
         plan = cls(
@@ -126,6 +168,8 @@ class Plan:
             architecture=ModelOptions.pick(values),
             encoder=ENCODERS.options_type(architecture.encoder).pick(values),
             decoder=DECODERS.options_type(architecture.decoder).pick(values),
+            ensemble=ensemble,
+            other_stacks=[stack.options_type.pick(values) for stack in others],
             adapters=AdapterOptions.pick(values),
             model=ModelPlan(
                 **vars(TrainingSettings.pick(values)),
@@ -141,13 +185,18 @@ class Plan:
             extensions={name: EXTENSIONS.options_type(name).pick(values) for name in run.extensions},
             inherited=inherited,
         )
-        warn_of_idle_options(given, plan._groups(), declared)
+        warn_of_idle_options({name: given[name] for name in given.keys() - unasked}, plan._groups(), declared)
         return plan
 
-    def model_config(self, corpus: Corpus) -> ModelConfig:
-        """Returns the config of the model that this run trains on `corpus`."""
-        options = vars(self.architecture) | vars(self.encoder) | vars(self.decoder) | vars(self.adapters)
-        return ModelConfig.for_corpus(corpus, source_with_eos=self.inherited.get("source_with_eos"), **options)
+    def model_configs(self, corpus: Corpus) -> list[ModelConfig]:
+        """Returns the config of each model that this run trains on `corpus`. Only an ensemble has several."""
+        groups = (self.architecture, self.encoder, self.decoder, *self.other_stacks, self.adapters)
+        options = {name: value for group in groups for name, value in vars(group).items()}
+        options["source_with_eos"] = self.inherited.get("source_with_eos")
+        return [
+            ModelConfig.for_corpus(corpus, **options | own)
+            for own in self.ensemble.member_options(self.architecture.num_layers)
+        ]
 
     def flags(self) -> list[tuple[Option, Any]]:
         """Returns each flag that the run uses and records, with its value as YAML or JSON holds it."""
@@ -165,7 +214,7 @@ class Plan:
 
     def _groups(self) -> list[Options]:
         parts = (getattr(plan, field.name) for plan in (self, self.model) for field in dataclasses.fields(plan))
-        return [*(part for part in parts if isinstance(part, Options)), *self.extensions.values()]
+        return [*(part for part in parts if isinstance(part, Options)), *self.other_stacks, *self.extensions.values()]
 
 
 def dropout_options(groups: Iterable[type[Options]]) -> dict[str, Option]:
@@ -175,12 +224,12 @@ def dropout_options(groups: Iterable[type[Options]]) -> dict[str, Option]:
     }
 
 
-def _dropouts(given: Mapping[str, Any], architecture: ModelOptions) -> dict[str, Any]:
+def _dropouts(given: Mapping[str, Any], stacks: Sequence[type[Stack]]) -> dict[str, Any]:
     """Returns the values that --dropout gives to the dropouts that are not given themselves."""
     if (rate := given.get("dropout")) is None:
         return {}
-    declared = dropout_options([ModelOptions, *(stack.options_type for stack in architecture.stacks)])
-    main = {name for stack in architecture.stacks for name in stack.main_dropouts}
+    declared = dropout_options([ModelOptions, *(stack.options_type for stack in stacks)])
+    main = {name for stack in stacks for name in stack.main_dropouts}
     if main and all(given.get(name, rate) != rate for name in main):
         logger.warning("--dropout yields to %s, which is given too.", declared[min(main)].flag)
     return {name: each.parse(rate if name in main else 0) for name, each in declared.items() if name not in given}

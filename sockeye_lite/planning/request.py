@@ -12,8 +12,11 @@ from sockeye_lite.core.plugins import PluginOptions, import_plugins
 from sockeye_lite.core.stateful import State
 from sockeye_lite.metrics import METRICS
 from sockeye_lite.model.config import architecture_groups
-from sockeye_lite.planning.plan import all_groups, dropout_options
+from sockeye_lite.planning.plan import Plan, all_groups, dropout_options
 from sockeye_lite.recipes.configs import Config, presets_of_release_0_1
+
+AUTO = "auto"
+BUDGET = "--time-budget"  # a preset that holds what that flag decided, and lies over all configs
 
 _TRAINING_DATA = ({"source", "target", "source_factors"}, {"parallel"}, {"prepared_data"})
 _VALIDATION_FILES = {"validation_source", "validation_target", "validation_source_factors"}
@@ -57,7 +60,9 @@ class Request:
             dataclasses.replace(each, values=pinned[each.name]) if each.is_preset and each.name in pinned else each
             for each in self.configs
         ]
-        return dataclasses.replace(resumed, configs=configs)
+        resumed = dataclasses.replace(resumed, configs=configs)
+        has_budget = BUDGET in pinned and self.values().get("time_budget")
+        return resumed.with_budget_values(pinned[BUDGET]) if has_budget else resumed
 
     def uses_preset(self, preset: str) -> bool:
         return any(each.is_preset and each.name == preset for each in self.configs)
@@ -76,6 +81,18 @@ class Request:
         ]
         return dataclasses.replace(self, configs=configs)
 
+    def with_budget_values(self, values: Mapping[str, Any]) -> "Request":
+        """Returns the request with the values that fit it to --time-budget. Only flags override them."""
+        return dataclasses.replace(self, configs=[*self.configs, Config(BUDGET, values, is_preset=True)])
+
+    def values_of(self, preset: str) -> dict[str, Any]:
+        """Returns the values that a preset had in the run that is resumed."""
+        return parse_values(self._pinned_presets().get(preset, {}), self.declared)
+
+    def asked(self) -> dict[str, Any]:
+        """Returns the given options without those that `auto` or a time budget chose."""
+        return self._merged([each for each in self.configs if not (each.is_preset and each.name in (AUTO, BUDGET))], {})
+
     def record(self) -> State:
         """Returns what `resuming` needs to find in the training state."""
         used = {each.name: each.values for each in self.configs if each.is_preset}
@@ -93,6 +110,11 @@ class Request:
             )
         new_configs = [each for each in self.configs if not (each.is_preset and each.name in self._pinned_presets())]
         return self._merged(new_configs, parse_values(stored, self.declared))
+
+    def plan(self, inherited: Mapping[str, Any]) -> Plan:
+        """Resolves the options over those that the run inherits from its parent."""
+        values = self.values()
+        return Plan.resolve(values, inherited, unasked=values.keys() - self.asked().keys())
 
     def _pinned_presets(self) -> dict[str, Any]:
         if self.stored and "presets" not in self.stored:

@@ -25,6 +25,11 @@ def presets() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_folder().glob("*.yaml"))}
 
 
+def summary(preset: str) -> str:
+    """Returns what a preset suits, which the first line of its file says."""
+    return presets()[preset].read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+
+
 def presets_of_release_0_1() -> dict[str, Any]:
     """Returns the values of each preset in release 0.1, whose runs did not record them."""
     return safe_yaml.load_mapping(Path(__file__).with_name("presets-0.1.yaml"))
@@ -43,12 +48,16 @@ class Config:
         """Reads the file with this name, or else the preset."""
         name = os.fspath(name)
         if name in presets() and not os.path.isfile(name):
-            return cls(name, safe_yaml.load_mapping(presets()[name]), is_preset=True)
+            return cls.preset(name)
         require_reachable(name)
         if not os.path.exists(name):
             known = ", ".join(presets())
             raise InputError(f"--config {name} is neither a file nor a preset ({known}).{suggestion(name, presets())}")
         return cls(name, safe_yaml.load_mapping(name), is_preset=False)
+
+    @classmethod
+    def preset(cls, name: str) -> "Config":
+        return cls(name, safe_yaml.load_mapping(presets()[name]), is_preset=True)
 
     @property
     def paths(self) -> list[str]:

@@ -1,6 +1,7 @@
 """Text to token ids and back. A kind of tokenizer is one module that registers a `Tokenizer`."""
 
 from sockeye_lite.tokenization import (  # noqa: F401 (they register themselves)
+    decomposed,
     pretrained_bytes,
     pretrained_json,
     pretrained_pieces,

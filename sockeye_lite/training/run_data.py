@@ -79,6 +79,14 @@ class RunDataOptions(ComparableOptions, CorpusOptions):
         0.67, "Its share of the target tokens.", minimum=0.01, maximum=0.99, needs="replay", fixed=True
     )
 
+    def other_text_paths(self) -> list[str]:
+        """Returns the text files that are read beside the training data."""
+        validation = (self.validation_source, self.validation_target, self.validation_source_factors)
+        monitored = (each.paths for each in self.monitor)
+        comparable = (self.comparable_source, self.comparable_target)
+        groups = (*validation, self.validation_parallel, self.replay, *comparable, *monitored)
+        return [path for paths in groups for path in paths]
+
     def validation_text(self, pipes: Pipes | None = None) -> ParallelText | None:
         paths = self.validation_source, self.validation_target, self.validation_source_factors, self.validation_parallel
         if not any(map(any, paths)):
@@ -128,17 +136,18 @@ def load_run_data(
     extend: bool,
     recipe: Mapping[str, Any] | None = None,
     copying: bool = False,
+    pipes: Pipes | None = None,
 ) -> RunData:
     """Reads and encodes the data. A resumed run keeps its tokenizers, and a fine-tuned one starts from its parent's.
 
-    `recipe` is that of the resumed run's data. A run of release 0.1 has none.
+    `recipe` is that of the resumed run's data. A run of release 0.1 has none. `pipes` are those of an earlier reading.
     Only for a model that is `copying` do unknown tokens differ from each other.
     """
     if resumed:
         recipe = recipe or {"subwords": _UNFITTED, "split": Split()}
     else:
         recipe = {"subwords": _FITTED if parent and not extend else _EXTENSIBLE, "split": None}
-    pipes = Pipes()
+    pipes = pipes or Pipes()
     validation_text = options.validation_text(pipes)
     monitored = {each.name: ParallelText(each.paths, options, pipes) for each in options.monitor}
     replay = ReplayText(options.replay, options, pipes) if options.replay else None

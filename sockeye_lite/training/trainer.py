@@ -19,7 +19,7 @@ from sockeye_lite.training.limits import Limits
 from sockeye_lite.training.progress import Progress
 from sockeye_lite.training.signals import StopSignals
 from sockeye_lite.training.trainer_state import TrainerState
-from sockeye_lite.training.training_model import TrainingModel
+from sockeye_lite.training.training_ensemble import Model
 from sockeye_lite.training.triggers import Interval, Trigger
 
 
@@ -43,7 +43,7 @@ class Trainer(TrainerState):
 
     def __init__(
         self,
-        model: TrainingModel,
+        model: Model,
         limits: Limits,
         *,
         checkpoint_interval: Interval | str | int = 4000,

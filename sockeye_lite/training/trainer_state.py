@@ -8,13 +8,14 @@ from sockeye_lite.checkpoints.history import History
 from sockeye_lite.core.stateful import Stateful
 from sockeye_lite.training.limits import Limits
 from sockeye_lite.training.progress import Progress
-from sockeye_lite.training.training_model import StepReport, TrainingModel
+from sockeye_lite.training.training_ensemble import Model
+from sockeye_lite.training.training_model import StepReport
 
 
 class TrainerState(Stateful):
     step: StepReport  # of the latest update
 
-    def __init__(self, model: TrainingModel, limits: Limits, history: History, output: Path | None) -> None:
+    def __init__(self, model: Model, limits: Limits, history: History, output: Path | None) -> None:
         self.model = model
         self.limits = limits
         self.history = history

@@ -75,8 +75,8 @@ def test_every_flag_keeps_its_names_choices_and_default(command):
 
 
 def test_every_preset_is_still_offered():
-    (line,) = [line for line in surface.help_text("train").splitlines() if line.startswith("  --config ")]
-    assert set(PRESETS) <= set(line.replace(",", " ").replace(".", " ").split())
+    listed = surface.help_text("train").partition("Presets:\n")[2].splitlines()
+    assert set(PRESETS) <= {line.split()[0] for line in listed}
 
 
 @pytest.mark.parametrize("name", NAMES)

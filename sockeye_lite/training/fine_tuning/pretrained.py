@@ -14,6 +14,7 @@ from sockeye_lite.formats.loading import is_bare_file, load_bare_weights, load_m
 from sockeye_lite.formats.params_file import Arrays
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.config import ModelConfig
+from sockeye_lite.model.ensemble import Architecture
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.parameters import require_fit
 from sockeye_lite.model.vocab_rows import move_rows, vocabs_by_table
@@ -96,7 +97,12 @@ def inherited_options(parent: ModelBundle) -> dict[str, Any]:
     decoding = {
         f"decode_{name}": generation[name] for name in ("beam_size", "length_penalty_alpha") if name in generation
     }
-    return {**parent.config.to_values(), **decoding, "generation": generation}
+    values = {name: value for each in reversed(parent.members) for name, value in each.config.to_values().items()}
+    if parent.others:
+        turns = [Architecture.of(each.config.options) for each in parent.members]
+        period = next(size for size in range(1, len(turns) + 1) if turns[size:] == turns[: len(turns) - size])
+        values |= {"ensemble_size": len(turns), "ensemble_architectures": turns[1:period]}
+    return {**values, **decoding, "generation": generation}
 
 
 def inherited_generation(inherited: Mapping[str, Any], references: Sequence[str]) -> dict[str, Any]:
