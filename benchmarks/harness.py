@@ -54,11 +54,18 @@ def ours(command, *flags, ranks=1):
     return [*([program("mpiexec"), "-n", ranks] if ranks > 1 else []), program(f"sockeye-lite-{command}"), *flags]
 
 
-def sockeye_train(peers, *flags):
-    """Sockeye 3 at its fastest: one process per core."""
+def torchrun(peers, *arguments, **environment):
+    """Runs a PyTorch program at its fastest: one process per core."""
     launcher = [peers / "bin/torchrun", "--master-addr", "127.0.0.1", "--nproc_per_node", CORES]
-    settings = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", **SOCKEYE_ENVIRONMENT}
-    return measure([*launcher, "-m", "sockeye.train", "--dist", *flags], **settings)
+    return measure([*launcher, *arguments], OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo", **environment)
+
+
+def sockeye_train(peers, *flags):
+    return torchrun(peers, "-m", "sockeye.train", "--dist", *flags, **SOCKEYE_ENVIRONMENT)
+
+
+def pytorch_loop(name):
+    return Path(os.environ["SOCKEYE_LITE_DATA"], "peers", f"{name}.py")
 
 
 @dataclass

@@ -4,18 +4,19 @@ Both speeds are real target tokens over the time of the updates after a warm-up.
 """
 
 import argparse
-import os
 import statistics
 import tempfile
 from collections import defaultdict
 from pathlib import Path
 
 import sacrebleu
-from harness import CORES, lines_of, measure, ours, write_lines
+from harness import lines_of, measure, ours, pytorch_loop, write_lines
+from limit import peak_flops
 
 from sockeye_lite.checkpoints.history import read_metrics
 
 MODEL, PREFIX, RANK = "google-t5/t5-small", "translate English to German: ", 16
+FLOPS = 363e6  # of the dense products per target token, when all weights are trained
 # The settings of the PyTorch loop.
 RECIPE = """--batch-size 1024 --no-bucketing --optimizer adamw --weight-decay 0.01 --label-smoothing 0
     --initial-learning-rate 0.0003 --learning-rate-scheduler-type linear-decay --learning-rate-decay-fraction 1"""
@@ -42,9 +43,8 @@ class Bench:
         return read_metrics(model / "metrics")[-1].values["target-tokens-per-second"], measured.megabytes
 
     def pytorch(self, updates, lora, peers):
-        loop = Path(os.environ["SOCKEYE_LITE_DATA"], "peers", "hf_fine_tune.py")
         flags = ["--prefix", PREFIX, "--updates", updates, *(["--lora", RANK] if lora else [])]
-        measured = measure([peers / "bin/python", loop, MODEL, *self.train, *flags])
+        measured = measure([peers / "bin/python", pytorch_loop("hf_fine_tune"), MODEL, *self.train, *flags])
         return float(measured.output.split()[-2]), measured.megabytes
 
     def bleu(self, model, split):
@@ -56,7 +56,7 @@ class Bench:
 
 
 def compare(bench, args):
-    print(f"{CORES} cores")
+    print(f"The float32 limit of dense products on all weights is {peak_flops() / FLOPS:,.0f} tokens/s")
     for kind in args.run:
         results, lora = defaultdict(list), kind == "lora"
         for name in ["ours", "pytorch"] * args.rounds:
