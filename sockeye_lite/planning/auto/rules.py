@@ -178,10 +178,9 @@ def for_training(profile: Profile, given: Mapping[str, Any], tokens: int, effort
     if profile.pairs < 10_000:  # so few validation pairs would choose an earlier checkpoint by chance
         values["checkpoint-interval"] = updates
 
-    model = f"{', '.join(dict.fromkeys(turns))}, {values['num-embed']} wide"
-    reasons = [
-        f"For {tokens:,} target tokens and the time there is, the model is {model} (ENCODER/LAYERS:DECODER/LAYERS)."
-    ]
+    kinds = ", ".join(dict.fromkeys(name for each in turns for name in (each.encoder, each.decoder)))
+    model = f"{kinds} layers, {' + '.join(map(str, turns[0].layers))} deep and {values['num-embed']} wide"
+    reasons = [f"{tokens:,} target tokens and the time for them suit {model}."]
     if members > 1 and "ensemble_size" not in given:
         reasons.append(f"That is more time than one model can use, so {members} are trained as an ensemble.")
     reasons.append(f"Training takes {updates:,} updates, or {epochs:.1f} epochs, for which dropout is {dropout:g}.")
