@@ -33,8 +33,8 @@ _LOCAL = "cnn/3:cnn/2 rnn/1:cnn/2 cnn/3:cnn/2 rnn/1:transformer/2"  # a letter's
 WORD_SIZES = (
     Size(0, 0, 0.4, _LOCAL, 64, 128, 0.02),
     Size(25e3, 7e5, 0.9, _LOCAL, 128, 256, 0.01),
-    Size(3e5, 1e6, 0.7, "transformer/3:transformer/2", 128, 256, 0.01),
-    Size(5e5, 2e7, 2.2, "transformer/4:transformer/3", 192, 512, 0.007),
+    Size(3e5, 1e6, 0.9, "transformer/3:transformer/2 rnn/1:transformer/2", 128, 256, 0.01),
+    Size(5e5, 2e7, 2.5, "transformer/4:transformer/3", 192, 512, 0.007),
 )
 SENTENCE_SIZES = (
     Size(0, 0, 0.6, "transformer/2", 96, 192, 0.01),
