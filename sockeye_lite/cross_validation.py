@@ -78,6 +78,8 @@ def run(options: Mapping[str, Any], *, extensions: Callable[[], Iterable[Extensi
     """Starts or resumes as sockeye-lite-cross-validate does. `extensions` gives new ones for each fold."""
     request = _as_begun(Request.read(options, [FoldOptions]))
     given, own = request.values(), options_by_name([FoldOptions])
+    if given.get("time_budget"):  # each fold gets it, and a config's length must not pass for a flag
+        given = {name: value for name, value in given.items() if name in request.flags or name not in fitting.LENGTHS}
     folds = _Folds(FoldOptions.pick(given), {name: value for name, value in given.items() if name not in own})
     require_not_read(
         parts_of(folds.output, _PART_NAME), inputs_of({**given, "config": request.configs}, request.declared)

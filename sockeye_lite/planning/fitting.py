@@ -3,6 +3,7 @@
 The run records the values, so it resumes with the same ones.
 """
 
+import gc
 import logging
 import time
 from collections.abc import Callable, Mapping
@@ -11,6 +12,7 @@ from typing import Any
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.log_file import muted
+from sockeye_lite.core.options import flag_of
 from sockeye_lite.data_io.pipes import Pipes
 from sockeye_lite.planning import adapt, budget
 from sockeye_lite.planning.auto import rules
@@ -24,6 +26,7 @@ from sockeye_lite.training.training_ensemble import Model
 logger = logging.getLogger(__name__)
 
 PRESETS = (AUTO, adapt.PRESET)  # those that are fitted
+LENGTHS = ("max_updates", "max_num_epochs")
 _TYPICAL_EFFORT_PER_SECOND = 8000  # only a first guess, which the timing corrects
 
 
@@ -51,9 +54,7 @@ class Fitter:
         self._profile = profile = self._read_profile()
         if not profile:  # reading the data says why
             return self._request
-        tokenizers = rules.for_text(profile, self._given)
-        _log_reasons(tokenizers)
-        self._request = self._request.with_preset_values(AUTO, tokenizers.values)
+        self._request = self._using(rules.for_text(profile, self._given))
         tokens = rules.expected_tokens(profile)
         draft = rules.for_training(profile, self._given, tokens, rules.default_effort(tokens))
         return self._request.with_preset_values(AUTO, draft.values)
@@ -87,21 +88,25 @@ class Fitter:
             return request.plan(self._inherited)
 
     def _with_recipe(self, profile: Profile) -> Request:
+        """Under a budget, a first trial tells the machine's speed, and a second that of the model which suits it."""
         tokens = sum(corpus.target_tokens for corpus in self._data.corpora)
-        given, effort = dict(self._given), rules.default_effort(tokens)
-        if self._budget and self._has_free_length():
-            effort = self._budget.seconds * _TYPICAL_EFFORT_PER_SECOND
-            first = rules.for_training(profile, given, tokens, effort).values
-            updates = self._affordable_updates(self._request.with_preset_values(AUTO, first))
-            effort *= updates / first["max-updates"]
-            second = rules.for_training(profile, given, tokens, effort).values
-            if rules.speed_settings(first) != rules.speed_settings(second):
-                updates = self._affordable_updates(self._request.with_preset_values(AUTO, second))
-            given["max_updates"] = updates
-        recipe = rules.for_training(profile, given, tokens, effort)
-        _log_reasons(recipe)
-        request = self._request.with_preset_values(AUTO, recipe.values)
-        return self._noting_budget(request, {}) if given != self._given else request
+        if not (self._budget and self._has_free_length()):
+            return self._using(rules.for_training(profile, self._given, tokens, rules.default_effort(tokens)))
+        given = {name: value for name, value in self._given.items() if name not in LENGTHS}
+        effort = self._budget.seconds * _TYPICAL_EFFORT_PER_SECOND
+        first = rules.for_training(profile, given, tokens, effort).values
+        updates = self._affordable_updates(self._request.with_preset_values(AUTO, first))
+        effort *= updates / first["max-updates"]
+        second = rules.for_training(profile, given, tokens, effort).values
+        if rules.speed_settings(first) != rules.speed_settings(second):
+            updates = self._affordable_updates(self._request.with_preset_values(AUTO, second))
+        request = self._using(rules.for_training(profile, given | {"max_updates": updates}, tokens, effort))
+        return self._noting_budget(request, {"max-updates": updates, "max-num-epochs": None})
+
+    def _using(self, recipe: rules.Recipe) -> Request:
+        for reason in recipe.reasons:
+            logger.info("auto: %s", reason)
+        return self._request.with_preset_values(AUTO, recipe.values)
 
     def _within_budget(self, request: Request) -> Request:
         if not (self._budget and self._has_free_length()):
@@ -110,10 +115,9 @@ class Fitter:
 
     def _has_free_length(self) -> bool:
         """Says whether the budget may choose the run's length. A limit on the command line comes first."""
-        flags = self._request.flags
-        for name, flag in (("max_updates", "--max-updates"), ("max_num_epochs", "--max-num-epochs")):
-            if flags.get(name) is not None:
-                logger.warning("%s has no effect: %s sets the length of the run.", BUDGET, flag)
+        for name in LENGTHS:
+            if self._request.flags.get(name) is not None:
+                logger.warning("%s has no effect: %s sets the length of the run.", BUDGET, flag_of(name))
                 return False
         return True
 
@@ -121,11 +125,15 @@ class Fitter:
         assert self._budget
         plan, deadline = self.plan(request), self._started + self._budget.seconds
         with muted():
+            plan.model.devices.contexts()  # imports MXNet, which happens only once
             building = time.perf_counter()
             model = self._create_model(plan)
             deadline -= time.perf_counter() - building  # the real model takes as long
             checkpoints = None if "checkpoint_interval" in request.flags else budget.checkpoint_count(plan)
-            return budget.affordable_updates(model, plan, self._data, deadline, checkpoints)
+            updates = budget.affordable_updates(model, plan, self._data, deadline, checkpoints)
+        del model
+        gc.collect()  # the real model needs its memory
+        return updates
 
     def _noting_budget(self, request: Request, values: Mapping[str, Any]) -> Request:
         assert self._budget
@@ -149,8 +157,3 @@ def check_resumed(request: Request) -> None:
     given, begun = request.flags.get("time_budget"), RunOptions.pick(request.values_of(BUDGET)).time_budget
     if given and not (begun and begun.seconds == given.seconds):
         logger.warning("%s has no effect: the run chose its length at its start. Change it with --max-updates.", BUDGET)
-
-
-def _log_reasons(recipe: rules.Recipe) -> None:
-    for reason in recipe.reasons:
-        logger.info("auto: %s", reason)

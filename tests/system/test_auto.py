@@ -123,6 +123,16 @@ def test_a_budget_is_kept_and_a_resumed_run_does_not_choose_again(lexicon, rever
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
 
 
+def test_a_budget_overrides_the_length_in_a_config_file_also_in_each_fold(lexicon, tmp_path, clock):
+    config = write_lines(tmp_path / "mine.yaml", ["max-updates: 500", "ensemble-size: 1"])
+    flags = ["--config", config, "--time-budget", "12s", "--validation-split", 2]
+    assert 4 < int(auto(lexicon, tmp_path / "run", *flags)[1]["max-updates"]) < 12
+    folds = ["--config", "auto", *flags, "--parallel", lexicon, "--folds", 2, "--threads", 1, "-o", tmp_path / "folds"]
+    assert "no effect" not in call("cross-validate", *folds).stderr
+    assert 4 < metrics_of(tmp_path / "folds" / "fold-2" / "model")[-1]["updates"] < 12
+    assert (tmp_path / "folds" / "fold-2" / "result.json").exists()
+
+
 def test_a_budget_that_cannot_act_says_so(toy, tmp_path):
     assert "--max-updates sets the length" in call("train", *toy.flags(tmp_path, time_budget="1m")).stderr
     assert "chose its length at its start" in call("train", "-o", tmp_path, "--time-budget", "2m").stderr
