@@ -11,9 +11,12 @@ from sockeye_lite.inference.native import library
 from sockeye_lite.inference.native.engine import NativeEngine
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.transformer import TransformerDecoder, TransformerEncoder
+from sockeye_lite.model.weights import Weights
 from sockeye_lite.ops.native import Unavailable, find_library
 
 logger = logging.getLogger(__name__)
+
+_MAX_COPIED_WEIGHTS = 2**25  # 134 MB. The graphs share the weights of a model in training, and copy nothing
 
 
 def create_engine(models: Sequence[ModelBundle], devices: DeviceOptions, dtype: str) -> Engine:
@@ -35,6 +38,8 @@ def _why_graphs_are_needed(models: Sequence[ModelBundle], devices: DeviceOptions
         return "that cannot run a model that was trained with --copy"
     if any(model.config.unit_settings for model in models):
         return "that cannot follow --set-units"
+    if any(isinstance(model.weights, Weights) and model.weights.flat.size > _MAX_COPIED_WEIGHTS for model in models):
+        return "that would need a copy of a large model in training"
     if devices.kernels == "reference":
         return "--kernels reference turns it off"
     if not devices.use_cpu:

@@ -214,6 +214,15 @@ def test_the_weights_of_a_model_in_training_stay_live(corpus, lines):
         assert_same(found(translator, lines[:3]), found(Translator([model], threads=1), lines[:3]))
 
 
+def test_a_large_model_in_training_is_not_copied(corpus, monkeypatch):
+    model = random_model(corpus)
+    live = Weights.holding(model.weights, Network(model.config).parameters.values(), [backend.mx.cpu()])
+    monkeypatch.setattr("sockeye_lite.inference.engine_choice._MAX_COPIED_WEIGHTS", 1000)
+    for weights, kind in ((live, "GraphEngine"), (model.weights, "NativeEngine")):
+        engine = create_engine([dataclasses.replace(model, weights=weights)], DeviceOptions(threads=1), "float32")
+        assert type(engine).__name__ == kind
+
+
 def test_a_call_can_ask_for_the_graphs(corpus, lines):
     model, devices = random_model(corpus, lora_rank=2), DeviceOptions(threads=1)
     native, call_ = create_engine([model], devices, "float32"), {"aligned": False, "keys": [], "excluded": ()}
