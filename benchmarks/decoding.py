@@ -97,7 +97,8 @@ def t5(args, folder):
 
 def t5_bleu(args, _):
     print("t5-small, beam 4, all lines")
-    lines, settings = lines_of("test2016", "raw", "en"), {"folder": T5, "threads": CORES, "prefix": T5_PREFIX}
+    lines, threads = lines_of("test2016", "raw", "en"), 1 if args.cpu_time else CORES
+    settings = {"folder": T5, "threads": threads, "prefix": T5_PREFIX}
     with contextlib.ExitStack() as stack:
         workers = [Worker(stack, sys.executable, "sockeye-lite", False, dtype=dtype, **settings) for dtype in DTYPES]
         print_bleu(workers, [worker.run([lines], 4, 1)[1] for worker in workers])

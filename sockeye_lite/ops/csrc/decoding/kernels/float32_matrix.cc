@@ -29,12 +29,19 @@ class Float32Matrix : public Matrix {
   template <int Rows>
   __attribute__((noinline)) void multiply_tile(const Tile& tile, const View& x, const View& y,
                                                const Epilogue& epilogue) const {
+    const float* rows[Rows];
+    for (int i = 0; i < Rows; ++i) rows[i] = x[tile.first_row + i];
     Vec sums[Rows][kPanelVectors] = {};
     for (int k = 0; k < inputs; ++k) {
       tile.prefetch(k);
 #pragma GCC unroll 8
       for (int i = 0; i < Rows; ++i)
-        for (int v = 0; v < kPanelVectors; ++v) sums[i][v] += x[tile.first_row + i][k] * tile.line(k, v);
+        for (int v = 0; v < kPanelVectors; ++v) sums[i][v] += rows[i][k] * tile.line(k, v);
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < kPanelVectors; ++v) {
+      const Vec bias = bias_of(tile, v, epilogue, outputs);
+      for (int i = 0; i < Rows; ++i) sums[i][v] += bias;
     }
     finish(sums, tile, epilogue, y);
   }

@@ -114,29 +114,34 @@ class Int8Matrix : public Matrix {
   template <class Products, int Rows>
   __attribute__((noinline)) void multiply_tile(const Tile& tile, const Input& x, const View& y,
                                                const Epilogue& epilogue) const {
+    const float* rows[Rows];
+    for (int i = 0; i < Rows; ++i) rows[i] = x.bytes[tile.first_row + i];
     IntVec sums[Rows][kPanelVectors] = {};
     for (int k = 0; k < panels_.depth; ++k) {
       tile.prefetch(k);
 #pragma GCC unroll 8
       for (int i = 0; i < Rows; ++i) {
         int32_t four;
-        std::memcpy(&four, x.bytes[tile.first_row + i] + k, 4);
+        std::memcpy(&four, rows[i] + k, 4);
         for (int v = 0; v < kPanelVectors; ++v)
           sums[i][v] = Products::add(sums[i][v], IntVec{} + four, (IntVec)tile.line(k, v));
       }
     }
-    Vec products[Rows][kPanelVectors];
+    Vec values[Rows][kPanelVectors];
+#pragma GCC unroll 4
+    for (int v = 0; v < kPanelVectors; ++v) {
+      const int column = tile.first_column + v * kLanes;
+      const Vec bias = bias_of(tile, v, epilogue, outputs), scales = load(&scales_[column]);
+      IntVec weight_sums;
+      std::memcpy(&weight_sums, &sums_[column], sizeof weight_sums);
 #pragma GCC unroll 8
-    for (int i = 0; i < Rows; ++i)
-      for (int v = 0; v < kPanelVectors; ++v) {
+      for (int i = 0; i < Rows; ++i) {
         const Quantization row = x.rows[tile.first_row + i];
-        const int column = tile.first_column + v * kLanes;
-        IntVec weight_sums;
-        std::memcpy(&weight_sums, &sums_[column], sizeof weight_sums);
-        const IntVec centred = sums[i][v] - row.zero * weight_sums;
-        products[i][v] = __builtin_convertvector(centred, Vec) * (row.scale * load(&scales_[column]));
+        // One expression, so that it is rounded in the same way for any number of rows.
+        values[i][v] = __builtin_convertvector(sums[i][v] - row.zero * weight_sums, Vec) * (row.scale * scales) + bias;
       }
-    finish(products, tile, epilogue, y);
+    }
+    finish(values, tile, epilogue, y);
   }
 
   Panels panels_;

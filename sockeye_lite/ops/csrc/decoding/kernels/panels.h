@@ -70,17 +70,21 @@ void for_each_tile(const Panels& panels, int rows, Compute compute) {
   });
 }
 
-// Applies the epilogue to a tile's products, and stores those that lie inside y.
+// Returns the bias of one vector of a tile's columns, or zeros.
+ALWAYS_INLINE Vec bias_of(const Tile& tile, int vector, const Epilogue& epilogue, int outputs) {
+  const int column = tile.first_column + vector * kLanes;
+  return epilogue.bias && column < outputs ? load(epilogue.bias + column, outputs - column) : Vec{};
+}
+
+// Applies the rest of the epilogue to a tile's values, which have their bias, and stores those that lie inside y.
 template <int Rows>
-ALWAYS_INLINE void finish(const Vec (&products)[Rows][kPanelVectors], const Tile& tile, const Epilogue epilogue,
+ALWAYS_INLINE void finish(const Vec (&values)[Rows][kPanelVectors], const Tile& tile, const Epilogue epilogue,
                           const View y) {
   auto finish_column = [&](int vector, int lanes) __attribute__((always_inline)) {
     const int column = tile.first_column + vector * kLanes;
-    const Vec bias = epilogue.bias ? load(epilogue.bias + column, lanes) : Vec{};
 #pragma GCC unroll 8
     for (int i = 0; i < Rows; ++i) {
-      Vec value = products[i][vector] + bias;
-      if (epilogue.relu) value = max(Vec{}, value);
+      Vec value = epilogue.relu ? max(Vec{}, values[i][vector]) : values[i][vector];
       if (epilogue.residual) value += load(epilogue.residual[tile.first_row + i] + column, lanes);
       store(y[tile.first_row + i] + column, value, lanes);
     }
