@@ -163,7 +163,7 @@ class DtypeOptions(Options):
 
     dtype: str = option(
         "float32",
-        "int8 quantizes a Transformer on loading. On the CPU, that is faster and takes a quarter of the memory.",
+        "int8 quantizes a Transformer on loading. On the CPU, that is faster and takes less memory.",
         choices=("float32", "int8"),
         common=True,
     )

@@ -15,8 +15,7 @@ from sockeye_lite.model.transformer import ROTARY_BASE
 from sockeye_lite.model.transformer_options import StackSpec
 from sockeye_lite.ops.position_tables import SINUSOID_BASE
 
-FORMS = {"plain": 0, "float32": 1, "int8": 2}  # as Weights::Form
-_MAX_INPUT_SCALE = 8  # a tied table also serves as the embedding, whose other columns lose as much precision
+FORMS = {"plain": 0, "float32": 1, "int8": 2, "int8 output": 3}  # as Weights::Form
 
 
 class NativeTransformer:
@@ -30,8 +29,9 @@ class NativeTransformer:
         for name, shape in self._shapes.items():
             values = np.ascontiguousarray(merged_weight(weights, name, config.adapters), np.float32)
             form = dtype if len(shape) == 2 and ".position" not in name else "plain"
-            scales = _output_input_scales(config, weights) if name == network.head.weight.name else None
-            self._weights("add", name, values, values.size // shape[-1], shape[-1], FORMS[form], scales)
+            if form == "int8" and name == network.head.weight.name:
+                form = "int8 output"
+            self._weights("add", name, values, values.size // shape[-1], shape[-1], FORMS[form])
         self.handle = Handle("transformer", self._weights, _settings(network))
 
     def weights(self, skip: Container[str] = ()) -> dict[str, np.ndarray]:
@@ -40,20 +40,6 @@ class NativeTransformer:
         for name, values in weights.items():
             self._weights("read", name, values)
         return weights
-
-
-def _output_input_scales(config: ModelConfig, weights: Mapping[str, np.ndarray]) -> np.ndarray | None:
-    """Returns the `input_scales` (width,) of an output layer in int8, if a norm comes before it.
-
-    In pretrained models that norm makes a few columns many times larger than the others, which would be left with few
-    levels. So, as in SmoothQuant (Xiao et al., 2023), the weights take over the root of that excess.
-    """
-    for norm in ("decoder.final_norm", f"decoder.layers.{config.side(1).layers - 1}.ffn.post_norm"):
-        if f"{norm}.gamma" in weights:
-            sizes = np.hypot(weights[f"{norm}.gamma"], weights.get(f"{norm}.beta", 0)) + 1e-6
-            scales: np.ndarray = np.sqrt(sizes / np.median(sizes)).clip(1, _MAX_INPUT_SCALE)
-            return scales.astype(np.float32)
-    return None
 
 
 def _settings(network: Network) -> dict[str, Any]:

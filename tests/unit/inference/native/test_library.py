@@ -20,10 +20,10 @@ def instruction_set(request, monkeypatch):
     library.load.cache_clear()
 
 
-def packed(x, weight, form, input_scales=None):
+def packed(x, weight, form):
     """Returns x weight^T, and the weight after packing and unpacking it."""
     weights, y, unpacked = library.Handle("weights"), np.empty((len(x), len(weight)), np.float32), np.empty_like(weight)
-    weights("add", "w", weight, *weight.shape, FORMS[form], input_scales)
+    weights("add", "w", weight, *weight.shape, FORMS[form])
     weights("multiply", "w", x, len(x), y)
     weights("read", "w", unpacked)
     return y, unpacked
@@ -60,14 +60,14 @@ def test_int8_has_the_same_bits_on_every_instruction_set(rows, inputs, outputs):
     np.testing.assert_allclose(unpacked, weight, rtol=0, atol=np.abs(weight).max() / 127)
 
 
-def test_input_scales_make_int8_more_exact_on_a_column_of_outliers():
-    x, weight = normal(20, 256, 100)
-    scales = np.ones(256, np.float32)
-    x[:, 5], scales[5] = 64 * x[:, 5], 8
-    (plain, _), (y, unpacked) = packed(x, weight, "int8"), packed(x, weight, "int8", scales)
-    np.testing.assert_array_equal(y, int8_product(x / scales, weight * scales))
-    np.testing.assert_allclose(unpacked, weight, rtol=0, atol=np.abs(weight * scales).max() / 127)
-    assert np.std(y - x @ weight.T) < 0.5 * np.std(plain - x @ weight.T)
+@SHAPES
+def test_an_int8_output_layer_computes_its_highest_logits_again(rows, inputs, outputs):
+    x, weight = normal(rows, inputs, outputs)
+    (y, unpacked), wanted = packed(x, weight, "int8 output"), int8_product(x, weight)
+    best = np.argsort(-wanted, axis=1, kind="stable")[:, :8]
+    np.put_along_axis(wanted, best, np.take_along_axis(x @ weight.T, best, axis=1), axis=1)
+    np.testing.assert_allclose(y, wanted, rtol=0, atol=2e-4 * inputs**0.5)
+    np.testing.assert_allclose(unpacked, weight, rtol=0, atol=np.abs(weight).max() / 2**15)
 
 
 def test_int8_does_not_saturate_at_the_extremes():

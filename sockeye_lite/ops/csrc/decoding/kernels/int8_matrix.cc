@@ -20,15 +20,6 @@ struct Quantization {
   int32_t zero;
 };
 
-// Returns the row times `factors` in scratch memory or, without them, the row itself.
-const float* scaled(const float* row, const float* factors, int count) {
-  if (!factors) return row;
-  thread_local Scratch scratch;
-  float* product = scratch.floats(count);
-  for (int k = 0; k < count; ++k) product[k] = row[k] * factors[k];
-  return product;
-}
-
 // Writes round(x times `factor`) + `zero` as bytes, and zeros up to the end of the last line.
 template <class Byte>
 void write_bytes(const float* __restrict x, int count, float factor, int zero, Byte* __restrict bytes) {
@@ -65,15 +56,14 @@ float quantize_weights(const float* weights, int count, int8_t* bytes) {
 
 class Int8Matrix : public Matrix {
  public:
-  Int8Matrix(View weight, const float* input_scales)
+  explicit Int8Matrix(View weight)
       : Matrix(weight),
         panels_(outputs, divide_up(inputs, 4)),
         scales_(panels_.count * kPanelColumns),
         sums_(scales_.size()) {
-    for (int k = 0; input_scales && k < inputs; ++k) inverse_input_scales_.push_back(1 / input_scales[k]);
     std::vector<int8_t> bytes(4 * panels_.depth);
     for (int row = 0; row < outputs; ++row) {
-      scales_[row] = quantize_weights(scaled(weight[row], input_scales, inputs), inputs, bytes.data());
+      scales_[row] = quantize_weights(weight[row], inputs, bytes.data());
       sums_[row] = std::accumulate(bytes.begin(), bytes.end(), 0);
       for (int k = 0; k < panels_.depth; ++k) std::memcpy(panels_.column(row) + k * kPanelColumns, &bytes[4 * k], 4);
     }
@@ -86,7 +76,7 @@ class Int8Matrix : public Matrix {
     const Input input{for_bytes.matrix(x.rows, panels_.depth), for_rows.data()};
     for (int i = 0; i < x.rows; ++i) {
       uint8_t* bytes = reinterpret_cast<uint8_t*>(input.bytes[i]);
-      for_rows[i] = quantize_input(scaled(x[i], inverse_input_scales(), inputs), inputs, bytes);
+      for_rows[i] = quantize_input(x[i], inputs, bytes);
     }
     with_byte_products([&](auto products) {
       for_each_tile<kTileRows>(panels_, x.rows, [&](auto rows, const Tile& tile) {
@@ -98,7 +88,6 @@ class Int8Matrix : public Matrix {
   void read_row(int row, float* to) const override {
     const int8_t* bytes = reinterpret_cast<const int8_t*>(panels_.column(row));
     for (int k = 0; k < inputs; ++k) to[k] = bytes[k / 4 * 4 * kPanelColumns + k % 4] * scales_[row];
-    for (size_t k = 0; k < inverse_input_scales_.size(); ++k) to[k] *= inverse_input_scales_[k];
   }
 
  private:
@@ -106,10 +95,6 @@ class Int8Matrix : public Matrix {
     View bytes;  // four in each element
     const Quantization* rows;
   };
-
-  const float* inverse_input_scales() const {
-    return inverse_input_scales_.empty() ? nullptr : inverse_input_scales_.data();
-  }
 
   template <class Products, int Rows>
   __attribute__((noinline)) void multiply_tile(const Tile& tile, const Input& x, const View& y,
@@ -145,14 +130,12 @@ class Int8Matrix : public Matrix {
   }
 
   Panels panels_;
-  std::vector<float> scales_, inverse_input_scales_;
+  std::vector<float> scales_;
   std::vector<int32_t> sums_;  // of each output's bytes
 };
 
 }  // namespace
 
-std::unique_ptr<Matrix> pack_int8(View weight, const float* input_scales) {
-  return std::make_unique<Int8Matrix>(weight, input_scales);
-}
+std::unique_ptr<Matrix> pack_int8(View weight) { return std::make_unique<Int8Matrix>(weight); }
 
 }  // namespace sl::decoding

@@ -28,11 +28,9 @@ class Matrix {
   virtual void read_row(int row, float* to) const = 0;
 };
 
-// The weight is (outputs, inputs).
+// Each takes a weight of (outputs, inputs).
 std::unique_ptr<Matrix> pack_float32(View weight);
-
-// Unless it is null, `input_scales` (inputs,) moves range from x to the weight before both are rounded: a column of x
-// is divided by its scale, and that of the weight is multiplied by it.
-std::unique_ptr<Matrix> pack_int8(View weight, const float* input_scales);
+std::unique_ptr<Matrix> pack_int8(View weight);
+std::unique_ptr<Matrix> pack_int8_output(View weight);
 
 }  // namespace sl::decoding

@@ -1,0 +1,69 @@
+// The output layer in int8. Rounding its weights and its input would cause most of a model's error, but only a few
+// logits decide a step. So those are computed again, from a copy of the weights in 16 bits. A tied embedding reads that
+// copy too.
+#include <cmath>
+#include <vector>
+
+#include "../../runtime.h"
+#include "../../simd.h"
+#include "matrix.h"
+#include "rows.h"
+
+namespace sl::decoding {
+namespace {
+
+constexpr int kRecomputed = 8;  // of each row's logits
+
+class Int8Output : public Matrix {
+ public:
+  explicit Int8Output(View weight)
+      : Matrix(weight), rough_(pack_int8(weight)), shorts_(new int16_t[long(outputs) * inputs]), scales_(outputs) {
+    for (int row = 0; row < outputs; ++row) {
+      Vec largest = splat(1e-30f);
+      for_each_vector(inputs, [&](int k, int lanes) {
+        const Vec values = load(weight[row] + k, lanes);
+        largest = max(largest, max(values, -values));
+      });
+      scales_[row] = max_lane(largest) / INT16_MAX;
+      const float *from = weight[row], factor = INT16_MAX / max_lane(largest);
+      int16_t* to = shorts(row);
+      for (int k = 0; k < weight.columns; ++k) to[k] = int(std::rint(from[k] * factor));
+    }
+  }
+
+  // Of the epilogue, an output layer has only the bias.
+  void multiply(View x, View y, const Epilogue& epilogue) const override {
+    rough_->multiply(x, y, epilogue);
+    thread_local Scratch scratch;
+    float* weights = scratch.floats(inputs);
+    for (int i = 0; i < x.rows; ++i) {
+      Candidate best[kRecomputed];
+      find_best(y[i], outputs, best, kRecomputed);
+      for (const Candidate& each : best) {
+        read_row(each.id, weights);
+        Vec sum{};
+        for_each_vector(inputs, [&](int k, int lanes) { sum += load(x[i] + k, lanes) * load(weights + k, lanes); });
+        y[i][each.id] = sum_lanes(sum) + (epilogue.bias ? epilogue.bias[each.id] : 0);
+      }
+    }
+  }
+
+  void read_row(int row, float* to) const override {
+    const int16_t* from = shorts(row);
+    const float scale = scales_[row];
+    for (int k = 0; k < inputs; ++k) to[k] = from[k] * scale;
+  }
+
+ private:
+  int16_t* shorts(int row) const { return &shorts_[long(row) * inputs]; }
+
+  std::unique_ptr<Matrix> rough_;
+  std::unique_ptr<int16_t[]> shorts_;  // (outputs, inputs)
+  std::vector<float> scales_;
+};
+
+}  // namespace
+
+std::unique_ptr<Matrix> pack_int8_output(View weight) { return std::make_unique<Int8Output>(weight); }
+
+}  // namespace sl::decoding
