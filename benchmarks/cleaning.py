@@ -56,7 +56,7 @@ def report(rows, rejects):
 
 
 def time_sizes(rows, folder):
-    for copies in (3, 30):
+    for copies in (2, 20):
         pairs = [(f"{n} {source}", f"{n} {target}") for n in range(copies) for _, (source, target) in rows]
         run = run_command("clean", *write_pairs(folder / "large", pairs), "-o", folder / "large.tsv")
         print(f"{len(pairs):,} pairs: {run.seconds:.1f} s, {run.cpu_seconds:.1f} s of CPU, {run.megabytes:.0f} MB")

@@ -1,5 +1,6 @@
 """Mines pairs: matches sentence vectors, rescores the matches with the model, and infers a threshold."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,8 @@ from sockeye_lite.mining.rescoring import mutual_information
 from sockeye_lite.mining.sentence_vectors import SentenceVectors
 from sockeye_lite.mining.threshold import MIN_DECOYS, infer_threshold
 from sockeye_lite.model.bundle import ModelBundle
+
+logger = logging.getLogger(__name__)
 
 MAX_EXAMPLES = 5000
 _MARGIN_WEIGHT = 15  # it gives margins about the spread that the model's scores have
@@ -66,6 +69,8 @@ class Miner:
         for start in range(0, len(scores), _RESCORED_AT_ONCE):
             part = np.arange(start, min(start + _RESCORED_AT_ONCE, len(scores)))
             scores[part] += mutual_information(self.translator, *self.text.lines(links.take(part)))
+            if len(scores) > 2 * _RESCORED_AT_ONCE:
+                logger.info("Rescored %s of %s candidates.", f"{part[-1] + 1:,}", f"{len(scores):,}")
         return links._replace(values=scores)
 
     def _decoys(self, matcher: Matcher, matches: Links) -> np.ndarray:

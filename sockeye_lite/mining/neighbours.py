@@ -10,6 +10,7 @@ from sockeye_lite.core.errors import import_extra
 MAX_EXACT_COMPARISONS = 10**9
 _BLOCK_VALUES = 1 << 22
 _PROBED_CELLS = 64
+_QUERIES_AT_ONCE = 4096  # Faiss makes a table of about 10 KB for each
 _REFINED_PER_NEIGHBOUR = 16
 
 
@@ -48,5 +49,7 @@ def _approximate(
     index.train(keys[:: max(1, len(keys) // max(64 * cells, 4096))])
     index.add(keys)
     index.k_factor, faiss.extract_index_ivf(index).nprobe = _REFINED_PER_NEIGHBOUR, _PROBED_CELLS
-    cosines, numbers = index.search(queries, count)
+    starts = range(0, len(queries), _QUERIES_AT_ONCE)
+    found = (index.search(queries[start : start + _QUERIES_AT_ONCE], count) for start in starts)
+    cosines, numbers = map(np.concatenate, zip(*found, strict=True))
     return np.where(numbers < 0, np.float32(-np.inf), cosines), numbers

@@ -31,6 +31,7 @@ def test_faiss_finds_nearly_the_same_neighbours(monkeypatch):
     queries, keys = noisy_copies(1000, 0.5)
     exact = neighbours.nearest(queries, keys, 5)
     monkeypatch.setattr(neighbours, "MAX_EXACT_COMPARISONS", 0)
+    monkeypatch.setattr(neighbours, "_QUERIES_AT_ONCE", 300)
     cosines, numbers = neighbours.nearest(queries, keys, 5)
     assert np.mean(numbers == exact[1]) > 0.98 and np.abs(cosines - exact[0]).mean() < 1e-3
 
