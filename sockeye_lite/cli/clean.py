@@ -94,6 +94,8 @@ def _test_sentences(options: CleanOptions, pipes: Pipes) -> Iterator[str]:
     """Yields both sides of a file in a corpus format, and of any other file each line and each of its cells."""
     for path in options.test_sets:
         file = TextFile(path, options.encoding, pipes=pipes)
+        if not file.head.strip():
+            raise InputError(f"The test set {file.name} is empty.")
         if (options.input_format == "csv" and "\t" not in file.head) or ParallelOptions().format_of(file):
             yield from itertools.chain(*ParallelText([path], options, pipes).columns())
         else:

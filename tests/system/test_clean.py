@@ -129,6 +129,7 @@ def test_it_says_when_it_cannot_judge():
         ("-s s -t t -o old missing/b", "no such folder"),
         ("-s s -t old -o old.rejects.tsv", "not parallel"),
         ("-s s -t t --test-sets missing -o old", "Cannot read missing"),
+        ("-s s -t t --test-sets /dev/null -o old", "is empty"),
         ("--parallel /dev/null -o old", "no pair to clean"),
     ],
 )
