@@ -21,7 +21,7 @@ from sockeye_lite.data_io.validation_set import encode_pairs
 from sockeye_lite.formats import load_model
 from sockeye_lite.inference.builtin_processors import builtin_processors, require_known_ids
 from sockeye_lite.inference.engine_choice import create_engine
-from sockeye_lite.inference.hypotheses import Hypothesis
+from sockeye_lite.inference.joining import join_segments
 from sockeye_lite.inference.options import (
     DtypeOptions,
     HandlingOptions,
@@ -42,7 +42,6 @@ from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.ensemble import split_members
 from sockeye_lite.model.probes import ALIGNMENT, UnitOptions
 from sockeye_lite.tokenization.normalization import normalize
-from sockeye_lite.tokenization.pretrained import SENTINEL
 from sockeye_lite.tokenization.prompt import PromptOptions
 from sockeye_lite.tokenization.sentences import Sentences
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
@@ -220,7 +219,10 @@ class Translator:
             tokens = sources[0].tokens(number, decode) if self._engine.copies else decode(sources[0].words(number))
             source_tokens = tokens[prefix:]
             ranks = list(zip(*itertools.islice(hypotheses, len(line)), strict=False)) or [()]
-            joined = [self._join(parts, line, markers + prefix, source_tokens, search, attention) for parts in ranks]
+            joined = [
+                join_segments(self.tokenizers.target, parts, line, markers + prefix, source_tokens, search, attention)
+                for parts in ranks
+            ]
             results.append(ranked(joined, search))
         return results
 
@@ -255,38 +257,6 @@ class Translator:
         if warning and kind not in self._warned:
             self._warned.add(kind)
             logger.warning("%s", warning)
-
-    def _join(
-        self,
-        parts: Sequence[Hypothesis],
-        lengths: list[int],
-        skipped: int,
-        source_tokens: list[str],
-        search: SearchOptions,
-        attention: bool,
-    ) -> Translation:
-        """Makes one translation of the hypotheses for a line's segments, whose sources have these `lengths`.
-
-        The model saw `skipped` tokens before each of them: a start token or language code, and the prefix.
-        """
-        target, forced = self._tokenizers[0].target, len(search.forced_tokens)
-        hidden = {*target.special.never_generated, *[target.special.unk] * search.strip_unknown_words}
-        entries = target.vocab.entries
-        known = {each for part in parts for each in part.ids if each < len(entries)}
-        hidden |= {each for each in known if target.is_control(entries[each])}
-        if search.strip_sentinels and not any(map(SENTINEL.fullmatch, source_tokens)):
-            hidden |= {each for each in known if SENTINEL.fullmatch(entries[each])}
-        shown = [[place >= forced and each not in hidden for place, each in enumerate(part.ids)] for part in parts]
-        pieces = [
-            list(itertools.compress(part.tokens(target.vocab), kept)) for part, kept in zip(parts, shown, strict=True)
-        ]
-        tokens = [token for piece in pieces for token in piece]
-        # A token of bytes marks no word's start, so the texts of such segments need a space between them.
-        text = " ".join(map(target.detokenize, pieces)) if target.knows_all_text else target.detokenize(tokens)
-        output_length = 1 + sum(part.length - 1 for part in parts)  # </s> counts once
-        score = sum(part.nll for part in parts) / float(search.penalty(output_length))
-        weights = _joined_attention(parts, shown, lengths, skipped) if attention else None
-        return Translation(text, score, tokens, source_tokens, weights)
 
     def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[float]:
         """Returns for each pair -ln p of the target with its </s>. There is no length penalty."""
@@ -371,19 +341,6 @@ class Translator:
                         f"Write each word as word{(FACTOR_SEPARATOR + 'factor') * factors}."
                     )
         return [[" ".join(parts[column] for parts in line) for line in tokens] for column in range(factors + 1)]
-
-
-def _joined_attention(
-    parts: Sequence[Hypothesis], shown: list[list[bool]], lengths: list[int], skipped: int
-) -> np.ndarray:
-    """Returns the attention (shown tokens, source tokens) of a line. Each segment attends only to its own source."""
-    weights = np.zeros((sum(map(sum, shown)), sum(lengths)), np.float32)
-    row = column = 0
-    for part, kept, length in zip(parts, shown, lengths, strict=True):
-        if part.alignment is not None:
-            weights[row : row + sum(kept), column : column + length] = part.alignment[kept, skipped : skipped + length]
-        row, column = row + sum(kept), column + length
-    return weights
 
 
 def _whole_lines(first_line: int, count: int) -> list[Key]:
