@@ -116,6 +116,7 @@ PEERS = {
 }
 CONTENDERS = {
     "ours": Bench.ours,
+    "ours-bfloat16": lambda bench: bench.ours("--dtype", "bfloat16"),
     "old": Bench.older,
     "reference": lambda bench: bench.ours("--kernels", "reference"),
     "one-core": lambda bench: bench.ours("--threads", 1),
@@ -146,7 +147,7 @@ def parse_arguments():
     )
     parser.add_argument("--rounds", type=int, default=1, help="of all that --run names; ratios use the medians")
     args = parser.parse_args()
-    usual = [name for name in ("ours", "old", *PEERS) if has_bfloat16() or "bfloat16" not in name]
+    usual = [name for name in ("ours", "ours-bfloat16", "old", *PEERS) if has_bfloat16() or "bfloat16" not in name]
     args.run = args.run or [name for name in usual if not obstacle(name, args)]
     for name in args.run:
         if reason := obstacle(name, args):

@@ -23,8 +23,8 @@ RECIPE = """--batch-size 1024 --no-bucketing --optimizer adamw --weight-decay 0.
 
 
 class Bench:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, dtype):
+        self.folder, self.dtype = folder, dtype
         self.train = [write_lines(folder / f"train.{side}", lines_of("train", "raw", side)) for side in ("en", "de")]
         self.val = [write_lines(folder / f"val.{side}", lines_of("val", "raw", side)[:16]) for side in ("en", "de")]
 
@@ -32,7 +32,7 @@ class Bench:
         """Returns the model folder and the measurement of one run of ours."""
         model = Path(tempfile.mkdtemp(dir=self.folder))
         data = ["-s", self.train[0], "-t", self.train[1], "-vs", self.val[0], "-vt", self.val[1]]
-        parent = ["--params", f"hf:{MODEL}", "--source-prefix", PREFIX]
+        parent = ["--params", f"hf:{MODEL}", "--source-prefix", PREFIX, "--dtype", self.dtype]
         command = ours("train", *parent, *data, *RECIPE.split(), "--max-updates", updates, "-o", model, *flags)
         return model, measure(command)
 
@@ -44,6 +44,7 @@ class Bench:
 
     def pytorch(self, updates, lora, peers):
         flags = ["--prefix", PREFIX, "--updates", updates, *(["--lora", RANK] if lora else [])]
+        flags += ["--bf16"] if self.dtype == "bfloat16" else []
         measured = measure([peers / "bin/python", pytorch_loop("hf_fine_tune"), MODEL, *self.train, *flags])
         return float(measured.output.split()[-2]), measured.megabytes
 
@@ -73,6 +74,7 @@ def main():
     parser.add_argument("--peers", type=Path, help="the environment that holds PyTorch, transformers and PEFT")
     parser.add_argument("--run", nargs="+", choices=("full", "lora"), default=["full", "lora"])
     parser.add_argument("--updates", type=int, default=12, help="of each timed run")
+    parser.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32", help="of both programs")
     parser.add_argument("--rounds", type=int, default=1, help="ratios use the medians")
     parser.add_argument(
         "--quality", choices=("val", "test2016"), help="instead, train 100 updates and score this split"
@@ -81,7 +83,7 @@ def main():
     if not args.quality and (flags or not args.peers):
         parser.error("the comparison needs --peers, and only --quality takes further flags of sockeye-lite-train")
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(Path(folder))
+        bench = Bench(Path(folder), args.dtype)
         if args.quality:
             model, measured = bench.fine_tune(100, *flags)
             print(f"100 updates in {measured.seconds:.0f} s and {measured.megabytes:,.0f} MB", flush=True)

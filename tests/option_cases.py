@@ -197,6 +197,7 @@ CASES = {
     **{f"{command} target_lang": ("fra_Latn", MULTILINGUAL) for command in ("translate", "score")},
     "no_repeat_ngram_size": (1, {}),
     "chunk_size": (2, {}),
+    "dtype": ("bfloat16", {}),
     "translate dtype": ("int8", {}),
     "translate batch_size": (2, {}),
     "score batch_size": (20, {}),

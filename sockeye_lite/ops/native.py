@@ -1,5 +1,6 @@
 """The native operators of csrc/, behind the interface of reference.py."""
 
+import ctypes
 import functools
 import os
 from collections.abc import Collection
@@ -57,6 +58,16 @@ def load_library() -> str:
     return name
 
 
+def bfloat16_is_native() -> bool:
+    """Returns whether `--dtype bfloat16` runs on AVX-512 BF16 here. Otherwise it is emulated, which is slow."""
+    try:
+        is_native = ctypes.CDLL(str(find_library()[1])).sl_bfloat16_is_native
+    except (Unavailable, OSError):
+        return False
+    is_native.restype = ctypes.c_bool
+    return bool(is_native())
+
+
 def _node(
     name: str,
     inputs: dict[str, Symbol | None],
@@ -89,7 +100,9 @@ class NativeOperators(Operators):
     activation_copies, logit_copies, scratch_per_word = 1.0, 0.0, 300
     sparse_tables = True
 
-    def __init__(self) -> None:
+    def __init__(self, dtype: str = "float32") -> None:
+        """With a `dtype` of bfloat16, `linear` and `output_loss` round the factors of their products to that."""
+        self._dtype = dtype
         self.updates = NativeUpdates(_library(load_library()))
 
     def dropout(self, x: Symbol, dropout: Dropout | None) -> Symbol:
@@ -123,6 +136,7 @@ class NativeOperators(Operators):
             return self._epilogue(y, activation, dropout, residual)
         inputs = {"x": x, "weight": weight, "bias": bias, "residual": residual}
         settings: dict[str, Any] = {"relu": int(activation == "relu"), "rectified_input": x.attr("relu") or 0}
+        settings["precision"] = self._dtype
         if adapter is None:
             return _node("linear", inputs, dropout, frozen, **settings)
         inputs |= {"lora_a": adapter.a, "lora_b": adapter.b}
@@ -241,5 +255,7 @@ class NativeOperators(Operators):
         inputs["rivals"] = None if rivals is None else mx.sym.BlockGrad(rivals)
         if weight_gradient is not None:
             frozen = {*frozen, "weight"}  # for the backward pass
-        outputs = _node("output_loss", inputs, frozen=frozen, smoothing=smoothing, training=int(training))
+        outputs = _node(
+            "output_loss", inputs, frozen=frozen, smoothing=smoothing, training=int(training), precision=self._dtype
+        )
         return outputs[0], mx.sym.BlockGrad(outputs[1])

@@ -51,6 +51,11 @@ class UpdateOptions(Options):
     softmax_samples: int | None = option(
         None, "Train the output layer on a batch's own words and this many others. Default: on all.", minimum=1
     )
+    dtype: str = option(
+        "float32",
+        "bfloat16 rounds the factors of the large matrix products. Weights, sums and saved files stay float32.",
+        choices=("float32", "bfloat16"),
+    )
     update_interval: int = option(1, "Batches whose gradients make one update.", minimum=1)
     kvstore: _StoreType | None = option(
         None, "Sum over contexts in MXNet's store: device or local. Default: device on GPUs, shared memory on the CPU."

@@ -120,7 +120,8 @@ class TrainingModel(Stateful):
         self._hide = RareTokenHider(train_iter) if config.options.copy else None
 
         frozen = self._options.frozen(list(Network(config).parameters))
-        self._network = Network(config, choose_operators(settings.devices.kernels, self.context[0]), frozen)
+        operators = choose_operators(settings.devices.kernels, self.context[0], self._options.dtype)
+        self._network = Network(config, operators, frozen)
         parameters = self._network.parameters
         trained = Layout(sorted((each for each in parameters.values() if not each.frozen), key=lambda each: each.role))
         layout = Layout([*trained.parameters, *(each for each in parameters.values() if each.frozen)])

@@ -5,6 +5,7 @@
 #include <array>
 #include <utility>
 
+#include "bfloat16.h"
 #include "prefetching.h"
 #include "runtime.h"
 #include "tiles.h"
@@ -36,9 +37,16 @@ struct Strip {
   UpcomingBlock& next_block;
 };
 
+// The arithmetic of a tile. bfloat16.h has the other kinds.
+struct Floats {
+  static constexpr int kStepsPerWord = 1;
+  static ALWAYS_INLINE void add_product(Vec& sums, const float* a, Vec b) { sums += splat(*a) * b; }
+};
+
 // Computes the first `count` tiles of a strip.
-template <int Rows, int Vectors>
+template <class Arithmetic, int Rows, int Vectors>
 void multiply_tiles(const Strip& strip, int count) {
+  constexpr int kBlockWords = kDepthBlock / Arithmetic::kStepsPerWord;
   const long row_step = strip.a.row_step, column_step = strip.a.column_step, b_step = strip.panels.row_step;
   const long c_step = strip.c.row_step;
   for (int panel = 0; panel < count; ++panel) {
@@ -52,24 +60,22 @@ void multiply_tiles(const Strip& strip, int count) {
       for (int v = 0; v < Vectors * kLanes; v += kLineFloats)
         __builtin_prefetch(c + i * c_step + v + kLineFloats - 1, 1);
 
-    for (int left = strip.a.columns; left > 0; left -= kDepthBlock, start = c, start_step = c_step) {
+    for (int left = strip.a.columns; left > 0; left -= kBlockWords, start = c, start_step = c_step) {
       Vec sums[Rows][Vectors];
 #pragma GCC unroll 16
       for (int i = 0; i < Rows; ++i)
 #pragma GCC unroll 4
         for (int v = 0; v < Vectors; ++v) sums[i][v] = Vec{};
 #pragma GCC unroll 4
-      for (int k = std::min(left, kDepthBlock); k > 0; --k, a += column_step, b += b_step, upcoming += kFetchRate) {
+      for (int k = std::min(left, kBlockWords); k > 0; --k, a += column_step, b += b_step, upcoming += kFetchRate) {
         __builtin_prefetch(upcoming, 0, 2);
         Vec row[Vectors];
 #pragma GCC unroll 4
         for (int v = 0; v < Vectors; ++v) row[v] = load(b + v * kLanes);
 #pragma GCC unroll 16
-        for (int i = 0; i < Rows; ++i) {
-          const Vec element = splat(a[i * row_step]);
+        for (int i = 0; i < Rows; ++i)
 #pragma GCC unroll 4
-          for (int v = 0; v < Vectors; ++v) sums[i][v] += element * row[v];
-        }
+          for (int v = 0; v < Vectors; ++v) Arithmetic::add_product(sums[i][v], a + i * row_step, row[v]);
       }
 #pragma GCC unroll 16
       for (int i = 0; i < Rows; ++i)
@@ -82,14 +88,25 @@ void multiply_tiles(const Strip& strip, int count) {
   }
 }
 
-template <int... Index>
-constexpr auto kernel_table(std::integer_sequence<int, Index...>) {
-  return std::array{&multiply_tiles<Index / kTileVectors + 1, Index % kTileVectors + 1>...};
+using Kernels = std::array<void (*)(const Strip&, int), kTileRows * kTileVectors>;  // by rows, then by vectors
+
+template <class Arithmetic, int... Index>
+constexpr Kernels kernel_table(std::integer_sequence<int, Index...>) {
+  return {&multiply_tiles<Arithmetic, Index / kTileVectors + 1, Index % kTileVectors + 1>...};
 }
 
-ALWAYS_INLINE void multiply_strip(const Strip& strip) {
-  static constexpr auto kKernels = kernel_table(std::make_integer_sequence<int, kTileRows * kTileVectors>());
-  const auto* const kernels = &kKernels[(strip.c.rows - 1) * kTileVectors];
+template <class Arithmetic>
+constexpr Kernels kKernels = kernel_table<Arithmetic>(std::make_integer_sequence<int, kTileRows * kTileVectors>());
+
+const Kernels& bfloat16_kernels() {
+#if defined(HAS_BFLOAT16_INSTRUCTION)
+  if (sl_bfloat16_is_native()) return kKernels<NativePairs>;
+#endif
+  return kKernels<EmulatedPairs>;
+}
+
+ALWAYS_INLINE void multiply_strip(const Kernels& table, const Strip& strip) {
+  const auto* const kernels = &table[(strip.c.rows - 1) * kTileVectors];
   const int whole = strip.c.columns / kTileColumns, rest = strip.c.columns % kTileColumns;
   if (whole) kernels[kTileVectors - 1](strip, whole);
   if (!rest) return;
@@ -156,8 +173,9 @@ class GatheredStrips {
 
 class Product {
  public:
-  Product(View a, View b, View c, const Epilogue& epilogue, bool lower_triangle)
-      : a_(a),
+  Product(const Kernels& kernels, View a, View b, View c, const Epilogue& epilogue, bool lower_triangle = false)
+      : kernels_(kernels),
+        a_(a),
         b_(b),
         c_(c),
         epilogue_(epilogue),
@@ -223,11 +241,13 @@ class Product {
       if (out.columns <= 0) continue;
       const View strip = gathers() ? gathered.strip(i, out.rows) : a.row_slice(i, kTileRows);
       if (finishes) prefetch(epilogue_.residual.row_slice(first + i, kTileRows).column_slice(left, width_));
-      multiply_strip({strip, panels, out, adds ? out.data : bias, adds ? out.row_step : 0, queue, next_block});
+      multiply_strip(kernels_,
+                     {strip, panels, out, adds ? out.data : bias, adds ? out.row_step : 0, queue, next_block});
       if (finishes) apply_epilogue(out, epilogue_, mask_, first + i, left);
     }
   }
 
+  const Kernels& kernels_;
   const View a_, b_, c_;
   const Epilogue& epilogue_;
   const Mask mask_;
@@ -240,10 +260,14 @@ class Product {
 
 void prefetch_next(std::initializer_list<View> upcoming) { prefetch_queue.reset(upcoming); }
 
-void multiply(View a, View b, View c, const Epilogue& epilogue) { Product(a, b, c, epilogue, false).compute(); }
+void multiply(View a, View b, View c, const Epilogue& epilogue, Precision precision) {
+  if (precision == Precision::kFloat32) return Product(kKernels<Floats>, a, b, c, epilogue).compute();
+  thread_local Scratch for_a, for_b;
+  Product(bfloat16_kernels(), paired(a, for_a), paired(b.transposed(), for_b).transposed(), c, epilogue).compute();
+}
 
 void multiply_symmetric(View a, View b, View c) {
-  Product(a, b, c, {}, true).compute();
+  Product(kKernels<Floats>, a, b, c, {}, true).compute();
   for (int first = 0; first < c.rows; first += kSquare) {
     const View rows = c.row_slice(first, kSquare);
     copy(rows.column_slice(0, first).transposed(), c.column_slice(first, kSquare));

@@ -30,7 +30,7 @@ void prefetch_next(std::initializer_list<View> upcoming);
 
 // Computes c = a b. Either factor may be a transposed view.
 // A row of c does not depend on the other rows of a, bit for bit.
-void multiply(View a, View b, View c, const Epilogue& = {});
+void multiply(View a, View b, View c, const Epilogue& = {}, Precision = Precision::kFloat32);
 
 // Does the same in about half the time, for `b` equal to the transpose of `a`.
 void multiply_symmetric(View a, View b, View c);

@@ -16,6 +16,9 @@ struct Dropout {
   uint32_t first_row = 0;
 };
 
+// What the factors of a matrix product are rounded to. Its sums are always float32.
+enum class Precision { kFloat32, kBfloat16 };
+
 void dropout(View x, Dropout, View y);
 
 enum class Activation { kRelu, kGelu, kGeluExact, kSwish, kSigmoid, kTanh };
@@ -40,6 +43,7 @@ struct LinearSettings {
   Dropout dropout;
   float lora_scale;
   bool rectified_input;  // x comes from a ReLU, so many of its values may be zero, and those need no gradient
+  Precision precision;   // of the weight's products; an adapter's are float32
 };
 
 void linear_forward(const Linear&, const LinearSettings&);
@@ -111,6 +115,7 @@ void recurrence_backward(CellKind, const Recurrence&, const Span* spans, int sen
 // The bias may be absent.
 struct OutputLayer {
   View x, weight, bias;
+  Precision precision = Precision::kFloat32;  // in `output_loss`
 };
 
 // The `best.columns` largest log-probabilities of each row, and their ids.

@@ -36,17 +36,18 @@ void epilogue_backward(const Linear& layer, bool relu, const Mask& mask, const L
 // Computes the gradients of x weight^T from `dy`. On either side of a ReLU, it skips the units that were zero.
 void product_backward(View x, View weight, View dy, const LinearSettings& settings, View dx, View dweight,
                       const Epilogue& over_blocks) {
-  if (settings.rectified_input && is_sparse(x)) {
-    const SparseMatrix active(x);
+  const Precision precision = settings.precision;
+  if (settings.rectified_input && is_sparse(x, precision)) {
+    const SparseMatrix active(x, precision);
     multiply_at(active, dy, weight, dx);
     if (dweight) multiply(active.transposed(), dy, dweight.transposed(), over_blocks);
-  } else if (settings.relu && is_sparse(dy)) {
-    const SparseMatrix active(dy);
+  } else if (settings.relu && is_sparse(dy, precision)) {
+    const SparseMatrix active(dy, precision);
     multiply(active, weight, dx);
     if (dweight) multiply(active.transposed(), x, dweight, over_blocks);
   } else {
-    multiply(dy, weight, dx);
-    if (dweight) multiply(dy.transposed(), x, dweight, over_blocks);
+    multiply(dy, weight, dx, {}, precision);
+    if (dweight) multiply(dy.transposed(), x, dweight, over_blocks, precision);
   }
 }
 
@@ -93,10 +94,10 @@ void adapter_backward(const Linear& layer, float lora_scale, const Linear& gradi
 void linear_forward(const Linear& layer, const LinearSettings& settings) {
   if (layer.lora_a) adapter_forward(layer, settings.lora_scale);
   const Epilogue epilogue{bool(layer.lora_a), layer.bias.data, settings.relu, settings.dropout, layer.residual, true};
-  if (settings.rectified_input && is_sparse(layer.x)) {
-    multiply(SparseMatrix(layer.x), layer.weight.transposed(), layer.y, epilogue);
+  if (settings.rectified_input && is_sparse(layer.x, settings.precision)) {
+    multiply(SparseMatrix(layer.x, settings.precision), layer.weight.transposed(), layer.y, epilogue);
   } else {
-    multiply(layer.x, layer.weight.transposed(), layer.y, epilogue);
+    multiply(layer.x, layer.weight.transposed(), layer.y, epilogue, settings.precision);
   }
 }
 

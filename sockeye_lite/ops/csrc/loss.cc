@@ -73,9 +73,10 @@ class Chunk {
                      gradient.weight.row_slice(first, kBlockWords)});
       Epilogue over_blocks = accumulate_if(block > 0);
       over_blocks.next_b = layer_.weight.row_slice(first + words, words);
-      multiply(dlogits, weight, gradient.x, over_blocks);
+      multiply(dlogits, weight, gradient.x, over_blocks, layer_.precision);
       if (gradient.weight)
-        multiply(dlogits.transposed(), layer_.x, gradient.weight.row_slice(first, words), accumulate_if(accumulate));
+        multiply(dlogits.transposed(), layer_.x, gradient.weight.row_slice(first, words), accumulate_if(accumulate),
+                 layer_.precision);
     }
   }
 
@@ -90,7 +91,7 @@ class Chunk {
     Epilogue epilogue;
     epilogue.bias = layer_.bias.row_slice(first, kBlockWords).data;
     epilogue.next_b = layer_.weight.row_slice(first + kBlockWords, kBlockWords).transposed();
-    multiply(layer_.x, weight.transposed(), logits, epilogue);
+    multiply(layer_.x, weight.transposed(), logits, epilogue, layer_.precision);
     float* const largest = largest_[block];
     for (int i = 0; i < rows_; ++i) {
       const float* row = logits[i];
@@ -158,8 +159,8 @@ void output_loss(const OutputLayer& layer, const int32_t* labels, View rivals, f
   // Chunks of equal size, because a small last one would still stream all the weights.
   const int size = divide_up(layer.x.rows, divide_up(layer.x.rows, kChunkRows));
   for (int row = 0; row < layer.x.rows; row += size) {
-    Chunk chunk({layer.x.row_slice(row, size), layer.weight, layer.bias}, labels + row, rivals.row_slice(row, size),
-                smoothing);
+    Chunk chunk({layer.x.row_slice(row, size), layer.weight, layer.bias, layer.precision}, labels + row,
+                rivals.row_slice(row, size), smoothing);
     chunk.score(scores.row_slice(row, size));
     if (gradient.x) chunk.backpropagate({gradient.x.row_slice(row, size), gradient.weight, gradient.bias}, row > 0);
   }

@@ -10,6 +10,10 @@ void require(bool holds, const char* message) {
 
 const Span* spans(const Tensors& t, const char* name) { return reinterpret_cast<const Span*>(t.integers(name)); }
 
+Precision precision(const Node& node) {
+  return node.text("precision") == "bfloat16" ? Precision::kBfloat16 : Precision::kFloat32;
+}
+
 struct SameShape : Operator {
   static Shapes shapes(const Node&, const Shapes& in) { return {in[0]}; }
 };
@@ -73,7 +77,7 @@ struct LinearOp : Operator {
   }
   static LinearSettings settings(const Tensors& t) {
     return {t.integer("relu") != 0, t.dropout(), adapted(t) ? t.real("lora_scale") : 0,
-            t.integer("rectified_input") != 0};
+            t.integer("rectified_input") != 0, precision(t)};
   }
   static void forward(const Tensors& t) { linear_forward(parts(t), settings(t)); }
   static void backward(const Tensors& t, const Tensors& d) {
@@ -259,7 +263,7 @@ struct OutputLossOp : Operator {
     require(std::all_of(labels, labels + scores.rows, [&](int id) { return id >= 0 && id < weight.rows; }),
             "output layer: a label lies outside the vocabulary");
     const View dweight = t.in("weight_gradient") ? t.in("weight_gradient") : gradient(t, "weight");
-    output_loss({t.in("x"), weight, t.in("bias")}, labels, t.in("rivals"), t.real("smoothing"), scores,
+    output_loss({t.in("x"), weight, t.in("bias"), precision(t)}, labels, t.in("rivals"), t.real("smoothing"), scores,
                 {gradient(t, "x"), dweight, gradient(t, "bias")});
     double total = 0;
     for (int row = 0; row < scores.rows; ++row) total += scores[row][0];

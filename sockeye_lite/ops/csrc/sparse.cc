@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "bfloat16.h"
 #include "runtime.h"
 #include "tiles.h"
 
@@ -66,17 +67,18 @@ ALWAYS_INLINE void add_dot_products(const float* a, View vectors, const Entry* e
 
 }  // namespace
 
-bool is_sparse(View matrix) {
+bool is_sparse(View matrix, Precision precision) {
   constexpr int kSamples = 16;
   if (matrix.rows < kSamples || matrix.columns < kDepthBlock) return false;
   long nonzeros = 0;
   for (int sample = 0; sample < kSamples; ++sample)
     for (int j = 0; j < matrix.columns; j += 64)
       nonzeros += __builtin_popcountll(nonzero_bits(matrix[matrix.rows / kSamples * sample] + j, matrix.columns - j));
-  return nonzeros < kDensityLimit * kSamples * matrix.columns;
+  const int dense_speed = precision == Precision::kBfloat16 && sl_bfloat16_is_native() ? 2 : 1;
+  return nonzeros * dense_speed < kDensityLimit * kSamples * matrix.columns;
 }
 
-SparseMatrix::SparseMatrix(View dense) : SparseMatrix(dense.rows, dense.columns) {
+SparseMatrix::SparseMatrix(View dense, Precision precision) : SparseMatrix(dense.rows, dense.columns, precision) {
   entries_.reserve(kDensityLimit * rows_ * columns_);
   for (int i = 0; i < rows_; ++i) {
     for (int first = 0; first < columns_; first += 64)
@@ -86,10 +88,16 @@ SparseMatrix::SparseMatrix(View dense) : SparseMatrix(dense.rows, dense.columns)
       }
     starts_[i + 1] = entries_.size();
   }
+  if (precision == Precision::kBfloat16)
+    for (Entry& entry : entries_) round_to_bfloat16(&entry.value, 1);
+}
+
+void SparseMatrix::round(float* values, long count) const {
+  if (precision_ == Precision::kBfloat16) round_to_bfloat16(values, count);
 }
 
 SparseMatrix SparseMatrix::transposed() const {
-  SparseMatrix result(columns_, rows_);
+  SparseMatrix result(columns_, rows_, precision_);
   for (const Entry& entry : entries_) ++result.starts_[entry.column + 1];
   std::partial_sum(result.starts_.begin(), result.starts_.end(), result.starts_.begin());
   std::vector<int> next = result.starts_;
@@ -108,6 +116,7 @@ void multiply(const SparseMatrix& a, View b, View c, const Epilogue& epilogue) {
     float* const panel = scratch.floats(size_t{kPanelColumns} * b.rows);
     if (left + kPanelColumns > c.columns) std::fill_n(panel, size_t{kPanelColumns} * b.rows, 0.f);
     pack_panel(b.column_slice(left, kPanelColumns), panel, kPanelColumns);
+    a.round(panel, long{kPanelColumns} * b.rows);
 
     for (int first = 0; first < c.rows; first += kGroupRows) {
       const View out = c.row_slice(first, kGroupRows).column_slice(left, kPanelColumns);
@@ -134,14 +143,19 @@ void multiply_at(const SparseMatrix& pattern, View a, View b, View c) {
   for (int top = 0; top < b.rows; top += kDepthBlock) {
     const View block = b.row_slice(top, kDepthBlock).transposed(), vectors = scratch.matrix(block.rows, block.columns);
     parallel_for(divide_up(block.rows, kGroupRows), [&](int group) {
-      copy(block.row_slice(group * kGroupRows, kGroupRows), vectors.row_slice(group * kGroupRows, kGroupRows));
+      const View part = vectors.row_slice(group * kGroupRows, kGroupRows);
+      copy(block.row_slice(group * kGroupRows, kGroupRows), part);
+      pattern.round(part.data, part.rows * part.row_step);
     });
     parallel_for(c.rows, [&](int i) {
       if (top == 0) std::fill_n(c[i], c.columns, 0.f);
+      float factor[kDepthBlock];
+      std::copy_n(a[i] + top, vectors.columns, factor);
+      pattern.round(factor, vectors.columns);
       const Entry *entry = pattern.begin(i), *end = pattern.end(i);
       for (; end - entry > kSquare; entry += std::min<long>(2 * kSquare, end - entry))
-        add_dot_products<2>(a[i] + top, vectors, entry, end - entry, c[i]);
-      if (entry < end) add_dot_products<1>(a[i] + top, vectors, entry, end - entry, c[i]);
+        add_dot_products<2>(factor, vectors, entry, end - entry, c[i]);
+      if (entry < end) add_dot_products<1>(factor, vectors, entry, end - entry, c[i]);
     });
   }
 }

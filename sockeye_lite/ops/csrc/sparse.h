@@ -9,9 +9,9 @@
 namespace sl {
 
 // Returns whether a sample of the rows has so few nonzero values that the products below are faster.
-bool is_sparse(View);
+bool is_sparse(View, Precision);
 
-// The nonzero values of a matrix, as compressed sparse rows.
+// The nonzero values of a matrix, as compressed sparse rows. Its products have the precision that it was made with.
 class SparseMatrix {
  public:
   struct Entry {
@@ -19,16 +19,21 @@ class SparseMatrix {
     float value;
   };
 
-  explicit SparseMatrix(View dense);
+  SparseMatrix(View dense, Precision);
   SparseMatrix transposed() const;
+
+  // Rounds values of a factor in place.
+  void round(float* values, long count) const;
 
   const Entry* begin(int row) const { return entries_.data() + starts_[row]; }
   const Entry* end(int row) const { return begin(row + 1); }
 
  private:
-  SparseMatrix(int rows, int columns) : rows_(rows), columns_(columns), starts_(rows + 1) {}
+  SparseMatrix(int rows, int columns, Precision precision)
+      : rows_(rows), columns_(columns), precision_(precision), starts_(rows + 1) {}
 
   int rows_, columns_;
+  Precision precision_;
   std::vector<int> starts_;
   std::vector<Entry> entries_;
 };

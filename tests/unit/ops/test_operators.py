@@ -4,6 +4,7 @@ import math
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -26,8 +27,8 @@ def normal(**shapes):
     return {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
 
 
-def run(symbol, values, **others):
-    """Returns the first output, and the gradients of its product with fixed random numbers."""
+def run(symbol, values, rounding=np.asarray, **others):
+    """Returns the first output, and the gradients of its product with fixed random numbers after `rounding`."""
     arrays = {name: to_device(value, mx.cpu()) for name, value in values.items()}
     for array in arrays.values():
         array.attach_grad()
@@ -41,7 +42,7 @@ def run(symbol, values, **others):
     with mx.autograd.record():
         output = mx.nd.CachedOp(symbol)(*map(array_for, symbol.list_inputs()))
     first = output[0] if isinstance(output, list) else output
-    first.backward(mx.nd.array(np.random.default_rng(1).standard_normal(first.shape)))
+    first.backward(mx.nd.array(rounding(np.random.default_rng(1).standard_normal(first.shape).astype(np.float32))))
     return {"output": first.asnumpy(), **{name: array.grad.asnumpy() for name, array in arrays.items()}}
 
 
@@ -340,7 +341,8 @@ def test_results_do_not_depend_on_the_number_of_threads(native):
 
 @pytest.mark.parametrize("name", native_module.supported_instruction_sets()[1:])
 def test_the_other_instruction_sets_pass_too(name):
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "not instruction_sets"]
+    files = [__file__, Path(__file__).with_name("test_bfloat16.py")]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files, "-k", "not instruction_sets"]
     environment = {**os.environ, native_module.INSTRUCTION_SET_VARIABLE: name}
     result = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stdout
