@@ -1,6 +1,8 @@
 // Threads and scratch memory for the kernels.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <new>
 #if defined(_OPENMP)
@@ -44,19 +46,21 @@ void parallel_for(int count, Task task) {
 }
 
 // A reusable buffer that only grows. Declared thread_local, it keeps contexts apart and page faults away.
+// It is mapped by itself, because amid the heap it would keep the freed activations around it from merging.
 class Scratch {
  public:
   Scratch() = default;
   Scratch(const Scratch&) = delete;
-  ~Scratch() { std::free(data_); }
+  ~Scratch() { release(); }
 
   float* floats(size_t count) {
     if (count > capacity_) {
-      std::free(data_);
-      data_ = nullptr;
-      capacity_ = 0;
-      if (posix_memalign(reinterpret_cast<void**>(&data_), 64, count * sizeof(float))) throw std::bad_alloc();
-      capacity_ = count;
+      release();
+      const size_t capacity = count + count / 4 + 1024;  // pages that are never touched take no memory
+      void* const pages =
+          mmap(nullptr, capacity * sizeof(float), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+      if (pages == MAP_FAILED) throw std::bad_alloc();
+      data_ = static_cast<float*>(pages), capacity_ = capacity;
     }
     return data_;
   }
@@ -68,6 +72,11 @@ class Scratch {
   }
 
  private:
+  void release() {
+    if (data_) munmap(data_, capacity_ * sizeof(float));
+    data_ = nullptr, capacity_ = 0;
+  }
+
   float* data_ = nullptr;
   size_t capacity_ = 0;
 };
