@@ -55,8 +55,9 @@ EXTRAS = {
 }
 INSTRUCTION_SETS = {"portable": []}
 if platform.machine() == "x86_64":
-    INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma"]
-    INSTRUCTION_SETS["avx512"] = ["-mavx2", "-mfma", "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
+    # The kernels say where to fuse a multiply and an add. Left to the compiler, the two builds would round differently.
+    INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma", "-ffp-contract=off"]
+    INSTRUCTION_SETS["avx512"] = [*INSTRUCTION_SETS["avx2"], "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
 
 
 def compile_with(*arguments):
@@ -112,22 +113,25 @@ class BuildOperators(build_ext):
             self.warn(f"The native operators were not built: {error}")
 
     def compile_libraries(self, folder, mxnet):
-        Path(self.build_temp).mkdir(parents=True, exist_ok=True)
         # These are the same for every instruction set, so they are compiled once.
         levels = {BINDING: "-O1", mxnet / "src/lib_api.cc": "-O1"} | dict.fromkeys(SOURCES.glob("decoding/*.cc"), "-O2")
-        shared = {source: Path(self.build_temp, f"{source.stem}.o") for source in sorted(levels)}
-        kernels = sorted(set(SOURCES.rglob("*.cc")) - set(shared))
+        kernels = sorted(set(SOURCES.rglob("*.cc")) - set(levels))
+        Path(self.build_temp).mkdir(parents=True, exist_ok=True)
 
-        def compile_shared(source):
-            compile_with(levels[source], "-I", mxnet / "include", "-c", source, "-o", shared[source])
+        def compile_object(source, group, *flags):
+            result = Path(self.build_temp, "-".join([group, *source.parts[-2:]]) + ".o")
+            compile_with(*flags, "-c", source, "-o", result)
+            return result
 
-        def link(name):
-            library = folder / f"operators_{name}.so"
-            compile_with("-O3", *INSTRUCTION_SETS[name], "-shared", *shared.values(), *kernels, "-o", library)
-
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(compile_shared, shared))
-            list(pool.map(link, INSTRUCTION_SETS))
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            headers = ["-I", mxnet / "include"]
+            shared = [pool.submit(compile_object, each, "shared", levels[each], *headers) for each in sorted(levels)]
+            objects = {
+                name: [pool.submit(compile_object, each, name, "-O3", *flags) for each in kernels]
+                for name, flags in INSTRUCTION_SETS.items()
+            }
+        for name, own in objects.items():
+            compile_with("-shared", *(each.result() for each in shared + own), "-o", folder / f"operators_{name}.so")
 
 
 if sys.platform != "linux" and (sys.platform, platform.machine()) != ("darwin", "x86_64"):

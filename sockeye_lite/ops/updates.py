@@ -49,6 +49,9 @@ class Updates:
         """Adds `rows` (N, width), one after the other, to the rows `ids` (N,) of `table`."""
         np.add.at(table, ids, rows)
 
+    def squared_norm(self, values: np.ndarray) -> float:
+        return float(np.vdot(values, values))
+
 
 def orthogonalize(matrix: np.ndarray, steps: int) -> np.ndarray:
     """Returns `matrix` made nearly orthogonal by Newton-Schulz iterations.
@@ -78,6 +81,8 @@ class NativeUpdates(Updates):
         self._adam.argtypes, self._adam.restype = [*[pointer] * 4, integer, *[real] * 4], None
         self._muon.argtypes, self._muon.restype = [*[pointer] * 3, integer, integer, real, integer, real], ctypes.c_bool
         self._add_rows.argtypes, self._add_rows.restype = [*[pointer] * 3, integer, integer], None
+        self._squared_norm = functions.sl_squared_norm
+        self._squared_norm.argtypes, self._squared_norm.restype = [pointer, integer], real
 
     def adam(
         self,
@@ -99,6 +104,9 @@ class NativeUpdates(Updates):
 
     def add_rows(self, table: np.ndarray, ids: np.ndarray, rows: np.ndarray) -> None:
         self._add_rows(_pointer(table), _pointer(ids.astype(np.int64), np.int64), _pointer(rows), *rows.shape)
+
+    def squared_norm(self, values: np.ndarray) -> float:
+        return float(self._squared_norm(_pointer(values), values.size))
 
 
 def _pointer(array: np.ndarray, dtype: type = np.float32) -> object:

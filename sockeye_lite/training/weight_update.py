@@ -111,7 +111,7 @@ class WeightUpdate(Stateful):
             if not any(map(group.pattern.finds, layout.starts)):
                 raise InputError(f"--parameter-groups: '{group.pattern}' matches no trained parameter.")
         self._optimizer = rule(rule_options)
-        self._optimizer.arithmetic = arithmetic
+        self._optimizer.arithmetic = self._arithmetic = arithmetic
         self._layout, self._weights, self._workers = layout, weights, workers
         self._chunks = list(self._cut())
         self._slots = {name: np.zeros(layout.size, np.float32) for name in rule.slots}
@@ -126,7 +126,7 @@ class WeightUpdate(Stateful):
 
     def step(self, gradient: np.ndarray, scale: float, rate: float, update: int) -> float:
         """Takes a step with `scale` x `gradient` and returns its norm. If that is not finite, nothing changes."""
-        squares = self._workers.map_small(lambda chunk: float(np.vdot(part := chunk.of(gradient), part)), self._chunks)
+        squares = self._workers.map_small(lambda chunk: self._arithmetic.squared_norm(chunk.of(gradient)), self._chunks)
         norm = scale * math.sqrt(sum(squares))
         if not math.isfinite(norm):
             return norm

@@ -53,24 +53,25 @@ void attend(const float* queries, const std::vector<const float*>& slots, int wi
   const int steps = slots.size();
   float largest = kMasked;
   for (int step = 0; step < steps; ++step) {
-    Vec products{};
+    RowSum products;
     for_each_vector(size, [&](int j, int lanes) {
-      products += load(queries + first + j, lanes) * load(slots[step] + first + j, lanes);
+      products.add_products(load(queries + first + j, lanes), load(slots[step] + first + j, lanes));
     });
-    weights[step] = sum_lanes(products) * scale;
+    weights[step] = products.value() * scale;
     if (bias) weights[step] += *bias[step];
     largest = std::max(largest, weights[step]);
   }
-  Vec total{};
+  RowSum total;
   for_each_vector(steps, [&](int step, int lanes) {
     Vec weight = fill_after(lanes, exp(load(weights + step, lanes) - largest), 0);
     store(weights + step, weight, lanes);
     total += weight;
   });
-  const float inverse_total = 1 / sum_lanes(total);
+  const float inverse_total = 1 / total.value();
   for_each_vector(size, [&](int j, int lanes) {
     Vec sum{};
-    for (int step = 0; step < steps; ++step) sum += weights[step] * load(slots[step] + width + first + j, lanes);
+    for (int step = 0; step < steps; ++step)
+      add_scaled(sum, weights[step], load(slots[step] + width + first + j, lanes));
     store(context + first + j, sum * inverse_total, lanes);
   });
 }

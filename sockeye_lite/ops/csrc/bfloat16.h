@@ -40,8 +40,8 @@ struct EmulatedPairs {
     uint32_t word;
     std::memcpy(&word, a, sizeof word);
     const UintVec words = word + UintVec{};
-    sums += (Vec)(words & kUpperHalf) * (Vec)((UintVec)b & kUpperHalf);
-    sums += (Vec)(words << 16) * (Vec)((UintVec)b << 16);
+    sums = multiply_add((Vec)(words & kUpperHalf), (Vec)((UintVec)b & kUpperHalf), sums);
+    sums = multiply_add((Vec)(words << 16), (Vec)((UintVec)b << 16), sums);
   }
 };
 

@@ -40,7 +40,7 @@ struct Strip {
 // The arithmetic of a tile. bfloat16.h has the other kinds.
 struct Floats {
   static constexpr int kStepsPerWord = 1;
-  static ALWAYS_INLINE void add_product(Vec& sums, const float* a, Vec b) { sums += splat(*a) * b; }
+  static ALWAYS_INLINE void add_product(Vec& sums, const float* a, Vec b) { add_scaled(sums, *a, b); }
 };
 
 // Computes the first `count` tiles of a strip.

@@ -95,26 +95,27 @@ class Chunk {
     float* const largest = largest_[block];
     for (int i = 0; i < rows_; ++i) {
       const float* row = logits[i];
-      Vec top = splat(kMasked), sum{};
+      Vec top = splat(kMasked);
+      RowSum sum;
       for_each_vector(logits.columns, [&](int j, int lanes) {
         Vec logit = load(row + j, lanes);
         top = max(top, fill_after(lanes, logit, kMasked));
         sum += logit;
       });
       largest[i] = max_lane(top);
-      logit_sums_[block][i] = sum_lanes(sum);
+      logit_sums_[block][i] = sum.value();
       if (labels_[i] / kBlockWords == block) label_logits_[i] = row[labels_[i] - first];
     }
     for (int i = 0; i < rows_; ++i) {
       float* row = logits[i];
       const float top = largest[i];
-      Vec total{};
+      RowSum total;
       for_each_vector(logits.columns, [&](int j, int lanes) {
         Vec exponential = fill_after(lanes, exp(load(row + j, lanes) - top), 0);
         store(row + j, exponential);
         total += exponential;
       });
-      totals_[block][i] = sum_lanes(total);
+      totals_[block][i] = total.value();
     }
   }
 

@@ -17,16 +17,16 @@ struct Moments {
 
   ALWAYS_INLINE Moments(const float* row, int width, float epsilon) {
     const float inverse_width = 1.f / width;
-    Vec sum{}, squares{};
+    RowSum sum, squares;
     if constexpr (Centred) {
       for_each_vector(width, [&](int j, int lanes) { sum += load(row + j, lanes); });
-      mean = sum_lanes(sum) * inverse_width;
+      mean = sum.value() * inverse_width;
     }
     for_each_vector(width, [&](int j, int lanes) {
       Vec centred = fill_after(lanes, load(row + j, lanes) - mean, 0);
-      squares += centred * centred;
+      squares.add_products(centred, centred);
     });
-    inverse_deviation = 1 / std::sqrt(sum_lanes(squares) * inverse_width + epsilon);
+    inverse_deviation = 1 / std::sqrt(squares.value() * inverse_width + epsilon);
   }
 
   ALWAYS_INLINE Vec normalize(Vec x) const { return (x - mean) * inverse_deviation; }
@@ -36,17 +36,17 @@ template <bool Centred>
 ALWAYS_INLINE void backward_row(const float* x, const float* gamma, const float* dy, int width, float epsilon,
                                 float* dx, float* dgamma, float* dbeta) {
   const Moments<Centred> moments(x, width, epsilon);
-  Vec sum{}, projection{};
+  RowSum sum, projection;
   for_each_vector(width, [&](int j, int lanes) {
     Vec normal = moments.normalize(load(x + j, lanes)), incoming = load(dy + j, lanes);
     Vec scaled = incoming * load(gamma + j, lanes);
     sum += scaled;
-    projection += scaled * normal;
+    projection.add_products(scaled, normal);
     if (!dgamma) return;
     store(dgamma + j, load(dgamma + j, lanes) + incoming * normal, lanes);
     if constexpr (Centred) store(dbeta + j, load(dbeta + j, lanes) + incoming, lanes);
   });
-  const float mean = Centred ? sum_lanes(sum) / width : 0, along = sum_lanes(projection) / width;
+  const float mean = Centred ? sum.value() / width : 0, along = projection.value() / width;
   for_each_vector(width, [&](int j, int lanes) {
     Vec scaled = load(dy + j, lanes) * load(gamma + j, lanes);
     store(dx + j, (scaled - mean - moments.normalize(load(x + j, lanes)) * along) * moments.inverse_deviation, lanes);

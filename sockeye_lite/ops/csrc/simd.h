@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <cstring>
+#include <initializer_list>
+#include <utility>
 #if defined(__SSE2__)
 #include <immintrin.h>
 #endif
@@ -27,6 +29,24 @@ typedef uint32_t UintVec __attribute__((vector_size(4 * kLanes)));
 constexpr float kMasked = -1e30f;
 
 ALWAYS_INLINE Vec splat(float value) { return value - Vec{}; }
+
+// Returns a b + c, rounded once where the processor can do that. The compiler fuses nothing by itself.
+template <class Floats>
+ALWAYS_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof a == 64) return _mm512_fmadd_ps(a, b, c);
+#endif
+#if defined(__AVX2__)
+  if constexpr (sizeof a == 32) return _mm256_fmadd_ps(a, b, c);
+#endif
+  return a * b + c;
+}
+
+// Adds `factor` times `vector` to `sums`.
+template <class Floats>
+ALWAYS_INLINE void add_scaled(Floats& sums, float factor, Floats vector) {
+  sums = multiply_add(factor - Floats{}, vector, sums);
+}
 
 ALWAYS_INLINE IntVec lane_numbers() {
   IntVec numbers{};
@@ -115,6 +135,27 @@ ALWAYS_INLINE float sum_lanes(Vec value) {
   return fold_lanes(value, [](auto a, auto b) { return a + b; });
 }
 
+// The sum of the vectors along a row. AVX2 fills two vectors by turns, so that it adds in the order of AVX-512.
+class RowSum {
+ public:
+  ALWAYS_INLINE void operator+=(Vec terms) { next() += terms; }
+
+  ALWAYS_INLINE void add_products(Vec a, Vec b) {
+    Vec& sums = next();
+    sums = multiply_add(a, b, sums);
+  }
+
+  ALWAYS_INLINE float value() const { return sum_lanes(kLanes == 8 ? current_ + other_ : current_); }
+
+ private:
+  ALWAYS_INLINE Vec& next() {
+    if constexpr (kLanes == 8) std::swap(current_, other_);
+    return current_;
+  }
+
+  Vec current_{}, other_{};
+};
+
 ALWAYS_INLINE float max_lane(Vec value) {
   return fold_lanes(value, [](auto a, auto b) { return a > b ? a : b; });
 }
@@ -123,15 +164,12 @@ ALWAYS_INLINE float max_lane(Vec value) {
 ALWAYS_INLINE Vec exp(Vec x) {
   x = min(splat(88.f), max(splat(-88.f), x));  // at -88 the exponent bits below are all zero
   const float kRounder = 12583039.f;           // 1.5 * 2^23 + 127: leaves n + 127 in the low bits
-  Vec shifted = x * 1.44269504f + kRounder;
-  Vec n = shifted - kRounder;
-  Vec r = x - n * 0.693359375f + n * 2.12194440e-4f;
-  Vec series = r * (1.f / 720) + 1.f / 120;
-  series = series * r + 1.f / 24;
-  series = series * r + 1.f / 6;
-  series = series * r + 0.5f;
-  series = series * r + 1.f;
-  series = series * r + 1.f;
+  const Vec shifted = multiply_add(x, splat(1.44269504f), splat(kRounder)), n = shifted - kRounder;
+  const Vec r = multiply_add(n, splat(2.12194440e-4f), multiply_add(n, splat(-0.693359375f), x));
+  Vec series = splat(1.f / 720);
+#pragma GCC unroll 6
+  for (float coefficient : {1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f})
+    series = multiply_add(series, r, splat(coefficient));
   return series * (Vec)((UintVec)shifted << 23);
 }
 

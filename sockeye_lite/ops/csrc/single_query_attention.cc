@@ -9,14 +9,14 @@ namespace sl {
 namespace {
 
 float dot(const float* a, const float* b, int count) {
-  Vec sum{};
-  for_each_vector(count, [&](int j, int lanes) { sum += load(a + j, lanes) * load(b + j, lanes); });
-  return sum_lanes(sum);
+  RowSum sum;
+  for_each_vector(count, [&](int j, int lanes) { sum.add_products(load(a + j, lanes), load(b + j, lanes)); });
+  return sum.value();
 }
 
 ALWAYS_INLINE void add(float* to, Vec value, int lanes) { store(to, load(to, lanes) + value, lanes); }
 
-void add_scaled(const float* from, float factor, float* to, int count) {
+void add_scaled_row(const float* from, float factor, float* to, int count) {
   for_each_vector(count, [&](int j, int lanes) { add(to + j, load(from + j, lanes) * factor, lanes); });
 }
 
@@ -25,11 +25,11 @@ void clear(View view) { std::fill(view[0], view[view.rows], 0.f); }
 float score(const SingleQueryAttention& attention, int query, int key) {
   const float *q = attention.queries[query], *k = attention.keys[key];
   if (!attention.scorer) return dot(q, k, attention.keys.columns);
-  Vec sum{};
+  RowSum sum;
   for_each_vector(attention.keys.columns, [&](int j, int lanes) {
     sum += load(attention.scorer.data + j, lanes) * tanh(load(q + j, lanes) + load(k + j, lanes));
   });
-  return sum_lanes(sum);
+  return sum.value();
 }
 
 void score_backward(const SingleQueryAttention& attention, int query, int key, float dscore,
@@ -67,7 +67,7 @@ void single_query_attention_forward(const SingleQueryAttention& attention, const
     const Span span = spans[sentences[query]];
     const float* weights = probabilities(attention, query, span);
     for (int i = 0; i < span.length; ++i)
-      add_scaled(attention.values[span.first + i], weights[i], attention.context[query], attention.context.columns);
+      add_scaled_row(attention.values[span.first + i], weights[i], attention.context[query], attention.context.columns);
   });
 }
 
@@ -81,7 +81,7 @@ void single_query_attention_backward(const SingleQueryAttention& attention, cons
     const float *weights = probabilities(attention, query, span), *dcontext = gradient.context[query];
     const float expected = dot(attention.context[query], dcontext, width);
     for (int i = 0, key = span.first; i < span.length; ++i, ++key) {
-      add_scaled(dcontext, weights[i], gradient.values[key], width);
+      add_scaled_row(dcontext, weights[i], gradient.values[key], width);
       score_backward(attention, query, key, weights[i] * (dot(attention.values[key], dcontext, width) - expected),
                      gradient);
     }

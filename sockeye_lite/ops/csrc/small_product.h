@@ -26,7 +26,8 @@ ALWAYS_INLINE void multiply_columns(const View& a, const float* b, long b_step, 
 #pragma GCC unroll 4
       for (int i = 0; i < kRows; ++i)
 #pragma GCC unroll 2
-        for (int v = 0; v < Vectors; ++v) sums[i][v] += from[i][k * a.column_step] * load(b + k * b_step + v * kLanes);
+        for (int v = 0; v < Vectors; ++v)
+          add_scaled(sums[i][v], from[i][k * a.column_step], load(b + k * b_step + v * kLanes));
 #pragma GCC unroll 4
     for (int i = 0; i < kRows; ++i)
 #pragma GCC unroll 2

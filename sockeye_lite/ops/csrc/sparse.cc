@@ -32,7 +32,7 @@ ALWAYS_INLINE void add_rows(const Entry* entry, const Entry* end, const float* p
     do {
       const float* const row = panel + entry->column * kPanelColumns;
 #pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) sums[v] += entry->value * load(row + v * kLanes);
+      for (int v = 0; v < kVectors; ++v) add_scaled(sums[v], entry->value, load(row + v * kLanes));
     } while (++entry < end && entry->column < block_end);
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) store(total + v * kLanes, load(total + v * kLanes) + sums[v]);
@@ -54,13 +54,13 @@ ALWAYS_INLINE void add_dot_products(const float* a, View vectors, const Entry* e
       Lanes square[kSquare];
       transpose_square([&](int n) { return from[s * kSquare + n] + k; }, reinterpret_cast<float*>(square), kSquare);
 #pragma GCC unroll 8
-      for (int i = 0; i < kSquare; ++i) sums[s] += a[k + i] * square[i];
+      for (int i = 0; i < kSquare; ++i) add_scaled(sums[s], a[k + i], square[i]);
     }
   for (; k < vectors.columns; ++k)
     for (int s = 0; s < Squares; ++s) {
       Lanes column;
       for (int n = 0; n < kSquare; ++n) column[n] = from[s * kSquare + n][k];
-      sums[s] += a[k] * column;
+      add_scaled(sums[s], a[k], column);
     }
   for (int n = 0; n < std::min(count, Squares * kSquare); ++n) row[entries[n].column] += sums[n / kSquare][n % kSquare];
 }

@@ -114,10 +114,10 @@ void top_k(View logits, const TopK& result, float* normalizers) {
         for (int id = first; id < first + lanes; ++id) row_best.insert(row[id], id);
     });
     const float largest = row_best.values[0];
-    Vec total{};
+    RowSum total;
     for_each_vector(logits.columns,
                     [&](int j, int lanes) { total += fill_after(lanes, exp(load(row + j, lanes) - largest), 0); });
-    normalizers[i] = largest + std::log(sum_lanes(total));
+    normalizers[i] = largest + std::log(total.value());
     row_best.normalize(normalizers[i]);
   });
 }

@@ -7,25 +7,25 @@
 namespace sl {
 namespace {
 
-// Calls visit(row, first column, lanes in use) all over a matrix.
-template <class Visit>
-ALWAYS_INLINE void for_each_vector_of(View matrix, Visit visit) {
-  for (int i = 0; i < matrix.rows; ++i) for_each_vector(matrix.columns, [&](int j, int lanes) { visit(i, j, lanes); });
+float sum_of_squares(const float* values, int count) {
+  RowSum sum;
+  for_each_vector(count, [&](int j, int lanes) { sum.add_products(load(values + j, lanes), load(values + j, lanes)); });
+  return sum.value();
 }
 
 // Returns 1 over the Frobenius norm, which stays finite for a matrix of zeros.
 float inverse_norm(View matrix) {
-  Vec squares{};
-  for_each_vector_of(
-      matrix, [&](int i, int j, int lanes) { squares += load(matrix[i] + j, lanes) * load(matrix[i] + j, lanes); });
-  return 1 / std::max(std::sqrt(sum_lanes(squares)), 1e-20f);
+  double squares = 0;
+  for (int i = 0; i < matrix.rows; ++i) squares += sum_of_squares(matrix[i], matrix.columns);
+  return 1 / std::max(std::sqrt(squares), 1e-20);
 }
 
 // Sets to = keep * to + factor * from.
 void blend(View to, float keep, View from, float factor) {
-  for_each_vector_of(to, [=](int i, int j, int lanes) {
-    store(to[i] + j, keep * load(to[i] + j, lanes) + factor * load(from[i] + j, lanes), lanes);
-  });
+  for (int i = 0; i < to.rows; ++i)
+    for_each_vector(to.columns, [=](int j, int lanes) {
+      store(to[i] + j, keep * load(to[i] + j, lanes) + factor * load(from[i] + j, lanes), lanes);
+    });
 }
 
 void rescale(View matrix, float factor) { blend(matrix, factor, matrix, 0); }
@@ -65,6 +65,14 @@ extern "C" void sl_adam(float* weight, const float* gradient, float* mean, float
     square[i] = keep2 * square[i] + new2 * (gradient[i] * gradient[i]);
     weight[i] -= step * (mean[i] / (std::sqrt(square[i]) + floor));
   }
+}
+
+extern "C" double sl_squared_norm(const float* values, int size) {
+  [[maybe_unused]] FlushSubnormals flush;
+  constexpr int kPiece = 1024;  // a longer sum in float32 would lose digits
+  double squares = 0;
+  for (int i = 0; i < size; i += kPiece) squares += sum_of_squares(values + i, std::min(kPiece, size - i));
+  return squares;
 }
 
 extern "C" void sl_add_rows(float* table, const int64_t* ids, const float* rows, int count, int width) {

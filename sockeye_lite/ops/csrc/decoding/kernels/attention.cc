@@ -8,7 +8,8 @@ namespace {
 
 // Scratch rows have room for whole vectors, so the stores need no mask.
 ALWAYS_INLINE void softmax(float* scores, int count) {
-  Vec largest = splat(kMasked), total{};
+  Vec largest = splat(kMasked);
+  RowSum total;
   for_each_vector(count,
                   [&](int j, int lanes) { largest = max(largest, fill_after(lanes, load(scores + j), kMasked)); });
   const float top = max_lane(largest);
@@ -17,7 +18,7 @@ ALWAYS_INLINE void softmax(float* scores, int count) {
     store(scores + j, weight);
     total += weight;
   });
-  const float inverse_total = 1 / sum_lanes(total);
+  const float inverse_total = 1 / total.value();
   for (int j = 0; j < count; j += kLanes) store(scores + j, load(scores + j) * inverse_total);
 }
 
@@ -27,9 +28,9 @@ ALWAYS_INLINE void attend_with(int size, const float* query, const Attended keys
   for (int key = 0; key < keys.count; ++key)
     for (int head = 0; head < heads.count; ++head) {
       const float *q = query + head * size, *k = keys.entries[key] + head * size;
-      Vec sum{};
-      for_each_vector(size, [&](int j, int lanes) { sum += load(q + j, lanes) * load(k + j, lanes); });
-      weights[head][key] = sum_lanes(sum) * heads.scale + (keys.bias ? keys.bias[key][head] : 0);
+      RowSum sum;
+      for_each_vector(size, [&](int j, int lanes) { sum.add_products(load(q + j, lanes), load(k + j, lanes)); });
+      weights[head][key] = sum.value() * heads.scale + (keys.bias ? keys.bias[key][head] : 0);
     }
   for (int head = 0; head < heads.count; ++head) softmax(weights[head], keys.count);
   std::fill_n(context, heads.width(), 0.f);
@@ -37,8 +38,9 @@ ALWAYS_INLINE void attend_with(int size, const float* query, const Attended keys
     for (int head = 0; head < heads.count; ++head) {
       const float *v = keys.entries[key] + (heads.count + head) * size, weight = weights[head][key];
       float* sum = context + head * size;
-      for_each_vector(
-          size, [&](int j, int lanes) { store(sum + j, load(sum + j, lanes) + weight * load(v + j, lanes), lanes); });
+      for_each_vector(size, [&](int j, int lanes) {
+        store(sum + j, multiply_add(splat(weight), load(v + j, lanes), load(sum + j, lanes)), lanes);
+      });
     }
 }
 

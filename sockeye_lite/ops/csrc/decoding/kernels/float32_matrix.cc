@@ -36,7 +36,7 @@ class Float32Matrix : public Matrix {
       tile.prefetch(k);
 #pragma GCC unroll 8
       for (int i = 0; i < Rows; ++i)
-        for (int v = 0; v < kPanelVectors; ++v) sums[i][v] += rows[i][k] * tile.line(k, v);
+        for (int v = 0; v < kPanelVectors; ++v) add_scaled(sums[i][v], rows[i][k], tile.line(k, v));
     }
 #pragma GCC unroll 4
     for (int v = 0; v < kPanelVectors; ++v) {

@@ -41,9 +41,10 @@ class Int8Output : public Matrix {
       find_best(y[i], outputs, best, kRecomputed);
       for (const Candidate& each : best) {
         read_row(each.id, weights);
-        Vec sum{};
-        for_each_vector(inputs, [&](int k, int lanes) { sum += load(x[i] + k, lanes) * load(weights + k, lanes); });
-        y[i][each.id] = sum_lanes(sum) + (epilogue.bias ? epilogue.bias[each.id] : 0);
+        RowSum sum;
+        for_each_vector(inputs,
+                        [&](int k, int lanes) { sum.add_products(load(x[i] + k, lanes), load(weights + k, lanes)); });
+        y[i][each.id] = sum.value() + (epilogue.bias ? epilogue.bias[each.id] : 0);
       }
     }
   }

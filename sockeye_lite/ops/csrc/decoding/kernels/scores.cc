@@ -41,9 +41,9 @@ void scale_and_add(float* x, float factor, const float* y, int size) {
 
 void log_softmax(float* scores, int size) {
   const float top = highest(scores, size);
-  Vec total{};
+  RowSum total;
   for_each_vector(size, [&](int j, int lanes) { total += fill_after(lanes, exp(load(scores + j, lanes) - top), 0); });
-  const float log_total = std::log(std::max(sum_lanes(total), 1.f));
+  const float log_total = std::log(std::max(total.value(), 1.f));
   for_each_vector(size, [&](int j, int lanes) { store(scores + j, load(scores + j, lanes) - top - log_total, lanes); });
 }
 
