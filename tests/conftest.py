@@ -11,6 +11,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}  # its client then contacts no host
+os.environ["MPIR_CVAR_ENABLE_HEAVY_YIELD"] = "1"  # a waiting rank of MPICH then leaves its core to the others
 
 
 @pytest.fixture(scope="session")

@@ -79,23 +79,23 @@ class Option:
     def flag(self) -> str:
         return flag_of(self.name)
 
-    @property
+    @functools.cached_property
     def is_optional(self) -> bool:
         return typing.get_origin(self.annotation) in (types.UnionType, typing.Union)
 
-    @property
+    @functools.cached_property
     def _type(self) -> Any:
         return typing.get_args(self.annotation)[0] if self.is_optional else self.annotation
 
-    @property
+    @functools.cached_property
     def is_list(self) -> bool:
         return Ellipsis in typing.get_args(self._type)
 
-    @property
+    @functools.cached_property
     def is_pair(self) -> bool:
         return typing.get_origin(self._type) is tuple and not self.is_list
 
-    @property
+    @functools.cached_property
     def item_type(self) -> Any:
         return typing.get_args(self._type)[0] if self.is_list or self.is_pair else self._type
 

@@ -20,6 +20,7 @@ from sockeye_lite.cli.train import read_options
 from sockeye_lite.core.options import flags_by_name
 from sockeye_lite.core.workers import Workers
 from sockeye_lite.inference import SCORE_PROCESSORS
+from sockeye_lite.inference.native.engine import NativeEngine
 from sockeye_lite.lr_scheduler import SCHEDULERS
 from sockeye_lite.model import DECODERS
 from sockeye_lite.model.replica import Replica
@@ -28,7 +29,7 @@ from sockeye_lite.recipes import configs
 from sockeye_lite.training import EXTENSIONS, OPTIMIZERS
 from tests.option_cases import BASES, CASES, DORMANT, POSITIONAL, REFUSED, TRAIN
 from tests.pretrained import FOLDER
-from tests.toy import SIZES, as_flags, call, isolate_plugins, metrics_of, reversal_pairs, write_lines
+from tests.toy import SIZES, as_flags, call, isolate_plugins, metrics_of, read_lines, reversal_pairs, write_lines
 
 DECLARED = {
     command: flags_by_name(importlib.import_module(f"sockeye_lite.cli.{command.replace('-', '_')}").groups())
@@ -74,7 +75,9 @@ def root(tmp_path_factory, toy, reverser):
     write_lines(folder / "plugin.py", [PLUGIN])
     tokens = ["<pad>", "<unk>", "<s>", "</s>", "a"]
     write_lines(folder / "vocab.json", [json.dumps({token: number for number, token in enumerate(tokens)})])
-    shutil.copytree(reverser, folder / "model")
+    metrics = shutil.copytree(reverser, folder / "model") / "metrics"
+    *earlier, last = read_lines(metrics)
+    write_lines(metrics, [*earlier, last.replace("perplexity-val=", "perplexity-val=9")])  # the last is not the best
     toy.train(folder / "untrained", max_updates=0)
     toy.train(
         folder / "uneven",
@@ -142,6 +145,13 @@ def observe(root, monkeypatch):
     monkeypatch.setattr(
         Workers, "__init__", lambda self, *layout: graphs.append(str(layout)) or start_workers(self, *layout)
     )
+    spread = NativeEngine._map
+
+    def spread_visibly(engine, work, items):
+        graphs.append(f"{items} on {engine._worker_count} x {engine._threads_each} threads")
+        return spread(engine, work, items)
+
+    monkeypatch.setattr(NativeEngine, "_map", spread_visibly)
     monkeypatch.setattr("os.fsync", lambda _: None)
     wandb_run = mock.Mock(step=0, log=lambda values, **_: graphs.append(f"sent {sorted(values)}"))
     monkeypatch.setitem(sys.modules, "wandb", mock.Mock(init=lambda **_: wandb_run))

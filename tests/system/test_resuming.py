@@ -124,6 +124,7 @@ def test_a_finished_run_changes_nothing_but_repairs_its_files(toy, paused, name)
 
 def test_raising_a_limit_gives_the_weights_of_an_unbroken_run(toy, tmp_path):
     plateaus = {"learning_rate_reduce_num_not_improved": 1, "initial_learning_rate": 0.5, "max_updates": 20}
+    plateaus["checkpoint_interval"] = 2  # among so many, one is worse on any processor
     toy.train(tmp_path / "unbroken", **plateaus)
     for limit in (5, 6, 13, 20):
         toy.train(tmp_path / "raised", **{**plateaus, "max_updates": limit})
