@@ -34,7 +34,7 @@ from sockeye_lite.mining.iterator import ComparableIter
 from sockeye_lite.model import ModelBundle, ModelConfig
 from sockeye_lite.model.bundle import originals_among
 from sockeye_lite.model.network import Network
-from sockeye_lite.planning import consistency, fitting, length
+from sockeye_lite.planning import consistency, fitting, length, reproducibility
 from sockeye_lite.planning.members import create_ensemble
 from sockeye_lite.planning.plan import ModelPlan, Plan
 from sockeye_lite.planning.request import Request
@@ -269,9 +269,10 @@ class _Run:
     def _for_this_rank(self, plan: ModelPlan) -> ModelPlan:
         """Gives a rank its share of the host's cores and GPUs. Only rank 0 reads pretrained weights."""
         communicator = self._communicator
-        self._devices = replace(plan.devices, threads=plan.devices.threads or self._cores).chosen(
-            communicator.local_rank()
-        )
+        devices = replace(plan.devices, threads=plan.devices.threads or self._cores).chosen(communicator.local_rank())
+        if plan.update.reproducible and devices.use_cpu and len(devices.device_ids) == 1:
+            devices = replace(devices, device_ids=(-1,))  # an operator gets one thread, so each core needs a context
+        self._devices = devices
         pretrained = PretrainedOptions() if communicator.rank else plan.pretrained
         return replace(plan, devices=self._devices, pretrained=pretrained)
 
@@ -297,8 +298,11 @@ class _Run:
             output=self._folder.path if self._folder else None,
         )
         translator = functools.cache(lambda: Translator([self._bundle], **self._devices.plain()))
+        kernels = sorted(set(self._communicator.gather_json(reproducibility.kernels_of(self._devices))))
+        reproducibility.warn_of_other_kernels(plan, self._stored.get("kernels", ()), kernels)
+        singly = plan.model.update.reproducible and reproducibility.calls_blas(plan, kernels)
         for name, data in self.data.validation_sets.items():
-            trainer.extend(Validation(name, data, translator, validation), name=f"Validation {name}")
+            trainer.extend(Validation(name, data, translator, validation, one_by_one=singly), name=f"Validation {name}")
         if isinstance(model.train_iter, ComparableIter):
             held_out = self.data.validation_sets.values()
             trainer.extend(Mining(model.train_iter, self._bundle, translator, held_out, plan.data))
@@ -310,7 +314,7 @@ class _Run:
             trainer.extend(training.EXTENSIONS[name](options), name=name)
         for extension in extensions:
             trainer.extend(extension)
-        identity = self._identity()
+        identity = self._identity(kernels)
         trainer.extend(Saving(self._folder, identity, self._bundle.small_files(), plan.saving))
         if self._state:
             require_base(Path(plan.run.output or ""), identity["base"], self._stored.get("base"))
@@ -320,13 +324,14 @@ class _Run:
             logger.info("Going on after update %d, at epoch %.2f.", trainer.progress.updates, trainer.progress.epochs)
         return trainer
 
-    def _identity(self) -> dict[str, Any]:
+    def _identity(self, kernels: list[str]) -> dict[str, Any]:
         """Returns what each training state records of the run, for a resumed one to be checked against."""
         return {
             "options": self.plan.recorded(),
             "inherited": self.plan.inherited,
             "data": self.data.fingerprints,
             "data_recipe": self.data.recipe,
+            "kernels": kernels,
             "base": base_checksum(self._bundle.weights),
             **self._request.record(),
         }

@@ -21,6 +21,7 @@ from sockeye_lite.model.adapters import is_adapter
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.parameters import Role
 from sockeye_lite.training.distributed.communicator import Communicator
+from sockeye_lite.training.distributed.shards import Shards
 from sockeye_lite.training.optimizers import OPTIMIZERS
 from sockeye_lite.training.settings import TrainingSettings
 
@@ -35,21 +36,22 @@ _SMALLER_MODEL = (
 
 
 class MemoryPlan(Stateful):
-    """Decides into how many passes a context splits its share of a batch."""
+    """Decides into how many passes a context splits a shard."""
 
     def __init__(
         self,
         network: Network,
-        contexts: list[Context],
+        context: Context,
+        shards: Shards,
         train_iter: BaseParallelSampleIter,
         settings: TrainingSettings,
         communicator: Communicator,
-        *,
         compresses: bool,
     ) -> None:
         """Refuses a run that does not fit, however it is split. It allocates nothing. All ranks must call it."""
-        self._network, self._settings, self._contexts = network, settings, len(contexts)
-        self._on_host = contexts[0].device_type == "cpu"  # a GPU's own memory is not estimated
+        self._network, self._settings, self._contexts = network, settings, len(shards.by_context)
+        self._may_split = not shards.fixed  # the limit would then decide the bits
+        self._on_host = context.device_type == "cpu"  # a GPU's own memory is not estimated
         sizes = [(each.size, each.frozen) for each in network.parameters.values()]
         weights, self._trained = sum(size for size, _ in sizes), sum(size for size, frozen in sizes if not frozen)
         if weights > MAX_ARRAY_SIZE:
@@ -57,11 +59,11 @@ class MemoryPlan(Stateful):
                 f"The model has {weights:,} weights, and MXNet's limit is {MAX_ARRAY_SIZE:,}. {_SMALLER_MODEL}"
             )
         optimizer = settings.optimizer
-        residuals = compresses * (1 if communicator.size > 1 else self._contexts if self._contexts > 1 else 0)
-        copies = self._contexts + residuals + len(OPTIMIZERS[optimizer.optimizer].slots) + bool(optimizer.ema_decay)
+        copies = _gradient_copies(shards, communicator.size, compresses)
+        copies += len(OPTIMIZERS[optimizer.optimizer].slots) + bool(optimizer.ema_decay)
         self._fixed = _PROGRAM_BYTES + _FLOAT_BYTES * (weights + copies * self._trained)
         self._row_bytes, self._scratch = _activation_bytes(network, settings.update.softmax_samples)
-        self._share, self._longest_pair, self._share_tokens = self._largest_share(train_iter, communicator.size)
+        self._share, self._longest_pair, self._share_tokens = self._largest_share(train_iter, shards.count)
 
         self._own_limit, self._source = _shared_limit(communicator)
         self._limit = self._own_limit
@@ -79,13 +81,13 @@ class MemoryPlan(Stateful):
         return min(self._unsplit_peak(), self._limit)
 
     def passes(self, batch: Pairs, share: np.ndarray) -> list[np.ndarray]:
-        """Cuts the pair numbers of a context's `share` into parts for one forward and backward pass each."""
+        """Cuts the pair numbers of a shard, `share`, into parts for one forward and backward pass each."""
         count = math.ceil((int(batch.target.lengths[share].sum()) + len(share)) / self._network.ops.tokens_per_pass)
         costs = self._pair_bytes(batch)
         while True:
             parts = [part for part in split_evenly(batch, share, count) if len(part)]
             largest = max((costs[part].sum() for part in parts), default=0)
-            if self._peak(largest, count) <= self._limit:
+            if self._peak(largest, count) <= self._limit or not self._may_split:
                 return parts
             if count >= len(share):
                 return np.split(share, len(share)) if len(share) else []
@@ -97,14 +99,14 @@ class MemoryPlan(Stateful):
         costs: np.ndarray = source * (pairs.source.lengths + 1.0) + target * (pairs.target.lengths + 1.0)
         return costs
 
-    def _largest_share(self, train_iter: BaseParallelSampleIter, ranks: int) -> tuple[float, float, float]:
-        """Returns a context's bytes of the largest batch, those of the largest pair, and that share's tokens."""
+    def _largest_share(self, train_iter: BaseParallelSampleIter, shards: int) -> tuple[float, float, float]:
+        """Returns a shard's bytes of the largest batch, those of the largest pair, and that shard's tokens."""
         if not (preview := train_iter.preview()):
             return 0, 0, 0
         pairs, batches = preview
-        costs, workers = self._pair_bytes(pairs), self._contexts * ranks
+        costs = self._pair_bytes(pairs)
         batch = max(batches, key=lambda each: costs[each].sum())
-        return costs[batch].sum() / workers, costs.max(), (pairs.target.lengths[batch] + 1).sum() / workers
+        return costs[batch].sum() / shards, costs.max(), (pairs.target.lengths[batch] + 1).sum() / shards
 
     def _peak(self, pass_bytes: float, passes: int) -> float:
         """Returns the bytes of the process while each context runs a pass. Passes add up in one more gradient."""
@@ -117,7 +119,7 @@ class MemoryPlan(Stateful):
         return self._peak(max(self._share / passes, self._longest_pair), passes)
 
     def _least_peak(self) -> float:
-        return min(self._unsplit_peak(), self._peak(self._longest_pair, 2))
+        return min(self._unsplit_peak(), self._peak(self._longest_pair, 2) if self._may_split else math.inf)
 
     def _advice(self) -> str:
         """Names the flags that lower the estimate."""
@@ -128,6 +130,7 @@ class MemoryPlan(Stateful):
             "a lower --threads, since each context holds a gradient and a pass": self._contexts > 1,
             "--optimizer adagrad or sgd, which keep less state": slots > 1 and not adapted,
             "no --ema-decay": self._settings.optimizer.ema_decay and not adapted,
+            "no --reproducible, under which passes are not split to fit": not self._may_split,
             "a lower --batch-size or --max-seq-len": self._peak(0, 1) <= self._limit,
         }
         helpful = "; ".join(way for way, helps in ways.items() if helps)
@@ -146,6 +149,16 @@ class MemoryPlan(Stateful):
                 "Smaller passes would change its result. Resume it with more memory, or accept another result and "
                 "lower --batch-size or --threads."
             )
+
+
+def _gradient_copies(shards: Shards, ranks: int, compresses: bool) -> int:
+    """Returns how many gradients, partial sums and residuals a rank holds at once."""
+    contexts = len(shards.by_context)
+    if not shards.fixed:
+        return contexts + compresses * (1 if ranks > 1 else contexts if contexts > 1 else 0)
+    if compresses:
+        return max(contexts, 2 * len(shards.own))
+    return sum(1 + max(0, len(own) - 1).bit_length() for own in shards.by_context)
 
 
 def _activation_bytes(network: Network, softmax_samples: int | None) -> tuple[tuple[float, float], float]:

@@ -57,8 +57,11 @@ class UpdateOptions(Options):
         choices=("float32", "bfloat16"),
     )
     update_interval: int = option(1, "Batches whose gradients make one update.", minimum=1)
+    reproducible: bool = option(False, "The same bits on any number of threads, contexts and ranks.")
     kvstore: _StoreType | None = option(
-        None, "Sum over contexts in MXNet's store: device or local. Default: device on GPUs, shared memory on the CPU."
+        None,
+        "Sum over contexts in MXNet's store: device or local. Default: device on GPUs, shared memory on the CPU.",
+        unless="reproducible",
     )
     fixed_param_names: tuple[str, ...] = option((), "Parameters that stay as they are, by exact name.", fixed=True)
     freeze: tuple[Pattern, ...] = option(

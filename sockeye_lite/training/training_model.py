@@ -20,7 +20,7 @@ from sockeye_lite.core.errors import RunError
 from sockeye_lite.core.seeds import derive_seed, generator
 from sockeye_lite.core.stateful import State, Stateful
 from sockeye_lite.core.workers import Workers
-from sockeye_lite.data_io.batching import BatchOptions, by_length, split_evenly
+from sockeye_lite.data_io.batching import BatchOptions, by_length
 from sockeye_lite.data_io.iterator import BaseParallelSampleIter
 from sockeye_lite.data_io.pairs import Pairs
 from sockeye_lite.formats import params_file
@@ -39,12 +39,16 @@ from sockeye_lite.ops import choose_operators
 from sockeye_lite.training.distributed.all_reduce import AllReduce
 from sockeye_lite.training.distributed.communicator import Communicator
 from sockeye_lite.training.distributed.compression import create_compressor
+from sockeye_lite.training.distributed.shards import FixedShards, create_shards
+from sockeye_lite.training.distributed.tree_sum import TreeSum
 from sockeye_lite.training.memory import MemoryPlan
 from sockeye_lite.training.rare_tokens import RareTokenHider
 from sockeye_lite.training.settings import TrainingSettings
 from sockeye_lite.training.weight_update import WeightUpdate
 
 logger = logging.getLogger(__name__)
+
+Feeds = dict[int, list[Callable[[], Feed]]]
 
 MAX_SKIPPED_IN_A_ROW = 10
 _VALIDATION_BATCHES = BatchOptions(batch_size=512)  # fixed, so that no training option moves a validation score
@@ -126,16 +130,20 @@ class TrainingModel(Stateful):
         trained = Layout(sorted((each for each in parameters.values() if not each.frozen), key=lambda each: each.role))
         layout = Layout([*trained.parameters, *(each for each in parameters.values() if each.frozen)])
         compressor = create_compressor(gradient_compression_params)
+        self._shards = create_shards(len(self.context), self.communicator, train_iter, self._options.reproducible)
+        contexts = self.context[: len(self._shards.by_context)]
         self.memory = MemoryPlan(
-            self._network, self.context, train_iter, settings, self.communicator, compresses=compressor is not None
+            self._network, contexts[0], self._shards, train_iter, settings, self.communicator, bool(compressor)
         )
-        self._weights = Weights(layout, self.context)
+        self._weights = Weights(layout, contexts)
         self._initial = functools.partial(InitialValues, options=settings.init, seed=self._seeds.of("init"))
         self._unset = dict(parameters)  # these get their initial values on first use, unless they are loaded before
         self._log_frozen()
         share_one_heap()
-        self._workers = Workers(self.context, settings.devices.cores)
-        self._replicas = [Replica(self._network, self._weights, each, trained) for each in self.context]
+        # Some of MXNet's own operators sum in another order on several threads.
+        cores = min(settings.devices.cores, len(contexts)) if self._shards.fixed else settings.devices.cores
+        self._workers = Workers(contexts, cores)
+        self._replicas = [Replica(self._network, self._weights, each, trained) for each in contexts]
         self._weight_update = WeightUpdate(
             trained,
             self._weights.flat,
@@ -144,17 +152,15 @@ class TrainingModel(Stateful):
             settings.optimizer,
             settings.update_rule,
         )
-        self._all_reduce = AllReduce(
-            [replica.gradient for replica in self._replicas],
-            trained,
-            self._workers,
-            self.communicator,
-            compressor,
-            self._options.kvstore,
+        summed = [replica.gradient for replica in self._replicas], trained, self._workers, self.communicator, compressor
+        self._gradient_sum = (
+            TreeSum(*summed, self._shards)
+            if isinstance(self._shards, FixedShards)
+            else AllReduce(*summed, self._options.kvstore)
         )
         logger.info(
             "Contexts: %s, each with %d thread(s); %d rank(s).",
-            ", ".join(map(str, self.context)),
+            ", ".join(map(str, contexts)),
             self._workers.threads_each,
             self.communicator.size,
         )
@@ -220,15 +226,10 @@ class TrainingModel(Stateful):
         started = time.perf_counter()
         batches = self._next_batches()
         self.updates += 1
-        feeds = self._feeds(batches)
-
-        def backpropagate(replica: Replica, own: list[Callable[[], Feed]]) -> np.ndarray:
-            return replica.backpropagate([collate() for collate in own], self._options.label_smoothing)
-
-        scores = self.communicator.sum(np.sum(self._workers.map(backpropagate, self._replicas, feeds), axis=0))
+        scores = self._backpropagate(self._feeds(batches))
         tokens, rate, norm = sum(map(self._collator.label_count, batches)), self.lr_scheduler(self.updates), math.nan
         if np.isfinite(scores).all():
-            norm = self._weight_update.step(self._all_reduce(), 1 / tokens, rate, self.updates)
+            norm = self._weight_update.step(self._gradient_sum(), 1 / tokens, rate, self.updates)
             self._weights.publish()
         loss, nll, correct = scores.tolist()
         report = StepReport(
@@ -237,6 +238,20 @@ class TrainingModel(Stateful):
         self._note_skip(report)
         return report
 
+    def _backpropagate(self, feeds: Feeds) -> np.ndarray:
+        """Hands each shard's gradient to the sum. Returns the scores (3,) of all shards on all ranks."""
+        own = self._shards.own
+        scores = np.zeros((len(own), 3))
+
+        def work(context: int, shards: range) -> None:
+            for shard in shards:
+                passes = [collate() for collate in feeds[shard]]
+                scores[own.index(shard)] = self._replicas[context].backpropagate(passes, self._options.label_smoothing)
+                self._gradient_sum.take(context, shard)
+
+        self._workers.map(work, range(len(self._replicas)), self._shards.by_context)
+        return self._shards.total(scores)
+
     def _next_batches(self) -> list[Pairs]:
         """Returns the batches of one update, which never reaches into the next epoch."""
         epoch, batches = int(self.train_iter.epochs), [self.train_iter.next_batch()]
@@ -244,9 +259,9 @@ class TrainingModel(Stateful):
             batches.append(self.train_iter.next_batch())
         return batches
 
-    def _feeds(self, batches: list[Pairs]) -> list[list[Callable[[], Feed]]]:
-        """Returns each context's micro-batches, as functions that collate them on the context's own thread."""
-        feeds: list[list[Callable[[], Feed]]] = [[] for _ in self._replicas]
+    def _feeds(self, batches: list[Pairs]) -> Feeds:
+        """Returns each shard's micro-batches, as functions that collate them on a context's own thread."""
+        feeds: Feeds = {shard: [] for shard in self._shards.own}
         for number, batch in enumerate(batches):
             seed = derive_seed(self._seeds.of("model"), self.updates, number)
             batch = self._hide(batch, generator(seed, "rare tokens")) if self._hide else batch
@@ -257,8 +272,8 @@ class TrainingModel(Stateful):
                 noised=self._noised(batch, seed),
                 sampled=self._sampled(batch, seed),
             )
-            for own, shard in zip(feeds, self._shards(batch), strict=True):
-                own += [functools.partial(collate, part) for part in self.memory.passes(batch, shard)]
+            for shard, numbers in self._shards.split(batch).items():
+                feeds[shard] += [functools.partial(collate, part) for part in self.memory.passes(batch, numbers)]
         return feeds
 
     def _noised(self, batch: Pairs, seed: int) -> Pairs | None:
@@ -269,11 +284,6 @@ class TrainingModel(Stateful):
         size, added = self.config.data.target_vocab_size, self._collator.added_labels
         samples = self._options.softmax_samples
         return SampledVocab.draw(batch, size, added, samples, seed) if samples else None
-
-    def _shards(self, batch: Pairs) -> list[np.ndarray]:
-        """Returns the numbers of the pairs that each of this rank's contexts trains on."""
-        own = split_evenly(batch, np.arange(len(batch)), self.communicator.size)[self.communicator.rank]
-        return split_evenly(batch, own, len(self._replicas))
 
     def _note_skip(self, report: StepReport) -> None:
         self._skipped_in_a_row = self._skipped_in_a_row + 1 if report.skipped else 0
@@ -328,7 +338,7 @@ class TrainingModel(Stateful):
             "iterator": self.train_iter,
             "scheduler": self.lr_scheduler,
             "optimizer": self._weight_update,
-            "compression": self._all_reduce,
+            "compression": self._gradient_sum,
             "memory": self.memory,
         }
 

@@ -31,6 +31,10 @@ class Communicator:
         """Returns all ranks' `values`, which have one shape, stacked along a new first axis."""
         return values[None]
 
+    def exchange(self, values: np.ndarray) -> np.ndarray:
+        """Sends `values[r]` to each rank r, and returns what came from each. Together they must fit one message."""
+        return values
+
     def broadcast(self, values: np.ndarray, root: int = 0) -> None:
         """Overwrites `values` with those of rank `root`."""
 
@@ -87,6 +91,11 @@ class MpiCommunicator(Communicator):
             for root in range(self.size):
                 self.broadcast(gathered[root], root)
         return gathered
+
+    def exchange(self, values: np.ndarray) -> np.ndarray:
+        received = np.empty_like(values)
+        self._world.Alltoall(values, received)
+        return received
 
     def broadcast(self, values: np.ndarray, root: int = 0) -> None:
         for piece in _pieces(values):

@@ -15,6 +15,7 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.model.weights import ALIGNMENT as BLOCK
 
+_SPAN_BLOCKS = 512
 # Each byte's four values, from its codes: 1 is plus the threshold, 2 is minus.
 _SIGNS = np.array([0, 1, -1, 0], np.float32)[(np.arange(256)[:, None] >> np.arange(0, 8, 2)) & 3]
 
@@ -105,6 +106,11 @@ def _unpack(codes: np.ndarray, size: Any) -> np.ndarray:
     values: np.ndarray = _SIGNS.take(codes, axis=0).reshape(len(codes), BLOCK)
     values *= size
     return values
+
+
+def spans_of(size: int) -> list[slice]:
+    """Cuts the blocks of a gradient with `size` values into the tasks of threads."""
+    return [slice(start, start + _SPAN_BLOCKS) for start in range(0, size // BLOCK, _SPAN_BLOCKS)]
 
 
 def create_compressor(params: Mapping[str, Any] | None) -> Compressor | None:

@@ -39,7 +39,6 @@ class ValidationOptions(Options):
         "4000",
         "Validate and keep a checkpoint this often: in updates, or as 2epochs, 1e6tokens or 600seconds.",
         aliases=("--checkpoint-frequency",),
-        common=True,
     )
     validate_first: bool = option(False, "Validate before the first update too, as checkpoint 0.")
     optimized_metric: str = option("perplexity", "Chooses the best checkpoint, and steers plateaus.", choices=METRICS)
@@ -80,10 +79,20 @@ class Validation(Extension):
     """Reports each metric of a validation set as `METRIC-NAME`. The set named `val` chooses the best checkpoint."""
 
     def __init__(
-        self, name: str, data: ValidationSet, translator: Callable[[], Translator], options: ValidationOptions
+        self,
+        name: str,
+        data: ValidationSet,
+        translator: Callable[[], Translator],
+        options: ValidationOptions,
+        *,
+        one_by_one: bool = False,
     ) -> None:
-        """`translator` is called only if sentences are decoded. Several sets may share its result."""
+        """`translator` is called only if sentences are decoded. Several sets may share its result.
+
+        With `one_by_one`, no translation can depend on which sentences share its batch.
+        """
         self.options = options
+        self._search: dict[str, Any] = {"batch_size": 1} if one_by_one else {}
         self._name, self._data, self._translator = name, data, translator
         count = len(data.pairs) if options.decode_and_evaluate < 0 else options.decode_and_evaluate
         self._decoded = np.sort(generator(0, "decoded").permutation(len(data.pairs))[:count])
@@ -118,7 +127,8 @@ class Validation(Extension):
         own = np.array_split(self._decoded, communicator.size)[communicator.rank]
         translator = self._translator()
         translator.set_weights(trainer.model.params)
-        outputs = [best.text for best, *_ in translator.translate_encoded(self._data.pairs.source.take(own))]
+        translations = translator.translate_encoded(self._data.pairs.source.take(own), **self._search)
+        outputs = [best.text for best, *_ in translations]
         return [line for part in communicator.gather_json(outputs) for line in part]
 
     def _text_metrics(self, outputs: Sequence[str]) -> dict[str, float]:
