@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 import sacrebleu
-from harness import CORES, lines_of, measure, ours, write_lines
+from harness import CORES, data_flags, lines_of, measure, ours, write_lines
 
 T5, T5_PREFIX = "hf:google-t5/t5-small", "translate English to German: "
 DTYPES = ("float32", "int8")
@@ -106,7 +106,12 @@ def t5_bleu(args, _):
 
 def start_up(args, folder):
     """Times whole commands that translate one line. The first round compiles Python's bytecode, as installing does."""
-    files = ["-m", args.model, "-i", write_lines(folder / "line", lines_of("test2016", "raw", "en")[:1])]
+    model = args.model
+    if args.release:  # it may not know the format of today's models, so it trains the one that both load
+        model = folder / "older"
+        flags = ["--config", "quick", *data_flags("raw"), "--max-updates", 200, "-o", model]
+        measure([args.release / "bin/sockeye-lite-train", *flags], PYTHONPATH="")
+    files = ["-m", model, "-i", write_lines(folder / "line", lines_of("test2016", "raw", "en")[:1])]
     compiled = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
     commands = {f"sockeye-lite, {dtype}": (ours("translate", *files, "--dtype", dtype), {}) for dtype in DTYPES}
     if args.release:
