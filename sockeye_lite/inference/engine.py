@@ -82,7 +82,7 @@ class Engine(ABC):
         `sources` holds the sentences once for each model. A sentence's entry in `keys` seeds its sampling.
         The ids in `excluded` are left out of the softmax.
         """
-        order, size = self._schedule(sources[0], options)
+        order, size = self._schedule(sources[0], options, self._worker_count)
         open_decoder = self._decoders(decoder_settings(options, aligned, excluded))
 
         def decode_batch(batch: np.ndarray) -> list[list[Hypothesis]]:
@@ -93,9 +93,9 @@ class Engine(ABC):
 
         return self._in_order(decode_batch, [order[start : start + size] for start in range(0, len(order), size)])
 
-    def _schedule(self, source: Sentences, options: SearchOptions) -> tuple[np.ndarray, int]:
+    def _schedule(self, source: Sentences, options: SearchOptions, workers: int) -> tuple[np.ndarray, int]:
         """Returns the order of the sentences and a batch's size. The longest go first, so the cores finish together."""
-        share = math.ceil(len(source) / self._worker_count)
+        share = math.ceil(len(source) / workers)
         size = max(1, min(options.batch_size, share, _MAX_HYPOTHESES // options.beam_size))
         return np.argsort(-source.lengths, kind="stable"), size
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -48,6 +49,7 @@ class NativeEngine(Engine):
 
     def restart_after_fork(self) -> None:
         self._pool = ThreadPoolExecutor(self._worker_count, "sockeye-lite", _prepare_thread, (self._threads_each,))
+        self._searches: set[NativeSearch] = set()  # those under way
 
     def set_weights(self, members: Sequence[Mapping[str, np.ndarray]]) -> None:
         for number, (model, values) in enumerate(zip(self._models, members, strict=True)):
@@ -82,15 +84,19 @@ class NativeEngine(Engine):
     ) -> list[list[Hypothesis]]:
         if not can_search(options) or not len(sources[0]):
             return super().decode(sources, options, processors, aligned=aligned, keys=keys, excluded=excluded)
-        order, batch_size = self._schedule(sources[0], options)
+        # Concurrent calls share out the workers, because whole batches use a core better than halves of them do.
+        own_workers = math.ceil(self._worker_count / (1 + len(self._searches)))
+        order, batch_size = self._schedule(sources[0], options, own_workers)
         feeds = self._collate(sources, order)
         ensemble = NativeEnsemble(self._packed(), feeds, **decoder_settings(options, aligned, excluded))
         special, start_id = self._bundles[0].tokenizers.target.special, self._collators[0].target_special.bos
         limits = self._max_output_lengths(sources[0].lengths[order], options)
         search = NativeSearch(ensemble, search_settings(options, special, start_id, excluded), limits)
+        self._searches.add(search)
         try:
-            self._map(search.run, [batch_size] * min(self._worker_count, len(order)))
+            self._map(search.run, [batch_size] * min(self._worker_count, math.ceil(len(order) / batch_size)))
         finally:
+            self._searches.remove(search)
             search.cancel()  # after an interrupt, or a failure in another thread
         results = search.results()
         return [results[place] for place in np.argsort(order)]
