@@ -13,7 +13,8 @@ from sockeye_lite.training.distributed.communicator import Communicator
 
 logger = logging.getLogger(__name__)
 
-_SHARD_TOKENS = 512  # smaller passes spend a noticeable time outside the matrix products
+_SHARD_TOKENS = 1024  # smaller passes spend a noticeable time outside the matrix products
+_COMMON_CORES = 4  # to keep these busy, a shard may have half as many tokens
 _FEWEST_SHARDS, _MOST_SHARDS = 2, 64
 
 
@@ -46,6 +47,7 @@ class FixedShards(Shards):
     def __init__(self, contexts: int, communicator: Communicator, train_iter: BaseParallelSampleIter) -> None:
         self._communicator = communicator
         wanted = _largest_batch(train_iter) / _SHARD_TOKENS
+        wanted = max(wanted, min(2 * wanted, _COMMON_CORES))
         self.count = 2 ** round(math.log2(min(max(wanted, _FEWEST_SHARDS), _MOST_SHARDS)))
         self.by_rank = _runs(range(self.count), communicator.size)
         self.own = self.by_rank[communicator.rank]
