@@ -48,6 +48,8 @@ def average(inputs: Sequence[Path], output: Path, options: AveragingOptions) -> 
 def choose_checkpoints(folder: Path, options: AveragingOptions) -> list[Path]:
     metrics = folder / C.METRICS_NAME
     files.require_reachable(folder)
+    if not folder.exists():
+        raise InputError(f"{folder} does not exist.")
     if folder.is_file():
         raise InputError(f"{folder} is one file. Give the folder of a run, or several params files.")
     if not metrics.is_file():

@@ -200,7 +200,7 @@ def _translate(arguments: Arguments) -> None:
                 show(done / total, f"{done:,} of {total:,} lines")
     unknown_tokens.finish()
     seconds = time.perf_counter() - started
-    logger.info("Translated %d lines in %.2f s (%.1f per second).", done, seconds, done / seconds)
+    logger.info("Translated %d line(s) in %.2f s (%.1f per second).", done, seconds, done / seconds)
 
 
 def main(arguments: Arguments = None) -> int:

@@ -83,9 +83,9 @@ def require_known_script(name: str, characters: Counter[str], tokenizer: Tokeniz
         return
     share = missing.total() / visible.total()
     message = (
-        f"{name}: the vocabulary lacks {missing.total():,} of its characters ({share:.1%}), most often "
+        f"{name}: the vocabulary lacks {missing.total():,} of its characters ({share:.2%}), most often "
         f"{name_some([repr(each) for each, _ in missing.most_common()], 10)}. The model can neither read nor write "
-        "them. Give --extend-vocab to add them."
+        "them. Give --extend-vocab to add them, which --lora-rank does not allow."
     )
     if share >= _OTHER_SCRIPT_SHARE:
         raise InputError(message)

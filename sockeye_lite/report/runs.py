@@ -39,6 +39,8 @@ class Run:
     def read(cls, name: str) -> "Run":
         folder = Path(name)
         metrics, args = folder / C.METRICS_NAME, folder / C.ARGS_NAME
+        if not folder.exists():
+            raise InputError(f"{name} does not exist.")
         if not (metrics.is_file() or args.is_file()):
             raise InputError(f"{name} is not the folder of a run: it has neither {C.METRICS_NAME} nor {C.ARGS_NAME}.")
         settings = safe_yaml.load_mapping(args) if args.is_file() else {}
