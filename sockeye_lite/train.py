@@ -143,6 +143,8 @@ def run(options: Mapping[str, Any], *, extensions: Iterable[training.Extension] 
             folder.begin(built.files())
             folder.write_base(split_base(built.trainer.model.params)[0])
             log.open(output / C.LOG_NAME)
+        if isinstance(model := built.trainer.model, training.TrainingModel):
+            model.halve_base()  # only now that its exact values are saved
         already_finished = built.trainer.finished
         built.trainer.run()
         if folder:

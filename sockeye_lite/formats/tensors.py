@@ -7,11 +7,12 @@ from typing import IO
 
 import numpy as np
 
+from sockeye_lite.core import bfloat16
 from sockeye_lite.core.errors import InputError, name_some
 from sockeye_lite.core.memory_limit import memory_limit
 from sockeye_lite.model.parameters import Parameter
 
-# How each type of number is stored. NumPy lacks bfloat16, which is the upper half of a float32.
+# How each type of number is stored.
 STORED_TYPES = {"float32": "<f4", "float16": "<f2", "bfloat16": "<u2"}
 
 # For each of our parameters, the names of the tensors that are stacked along the first axis to make it.
@@ -37,9 +38,7 @@ def read_numbers(file: IO[bytes], count: int, kind: str, origin: str) -> np.ndar
         block = view[start : start + (1 << 24)]
         if file.readinto(block) != len(block):  # type: ignore[attr-defined]
             raise InputError(f"{origin} is cut off. Copy or download it again.")
-    if kind == "bfloat16":
-        return np.left_shift(stored, 16, dtype=np.uint32).view(np.float32)
-    return stored.astype(np.float32, copy=False)
+    return bfloat16.widen(stored) if kind == "bfloat16" else stored.astype(np.float32, copy=False)
 
 
 def require_memory(size: int, origin: str) -> None:

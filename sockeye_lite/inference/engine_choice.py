@@ -38,7 +38,7 @@ def _why_graphs_are_needed(models: Sequence[ModelBundle], devices: DeviceOptions
         return "that cannot run a model that was trained with --copy"
     if any(model.config.unit_settings for model in models):
         return "that cannot follow --set-units"
-    if any(isinstance(model.weights, Weights) and model.weights.flat.size > _MAX_COPIED_WEIGHTS for model in models):
+    if any(isinstance(model.weights, Weights) and model.weights.size > _MAX_COPIED_WEIGHTS for model in models):
         return "that would need a copy of a large model in training"
     if devices.kernels == "reference":
         return "--kernels reference turns it off"

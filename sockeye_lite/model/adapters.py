@@ -5,7 +5,7 @@ such as queries, keys and values. Each of these parts has an A and a B of its ow
 parts, so `lora_a` is (parts x rank, inputs) and `lora_b` is (outputs, rank).
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,6 +42,11 @@ class AdapterOptions(Options):
 def is_adapter(name: str) -> bool:
     """Says whether the parameter with this name is an adapter's A or B."""
     return name.endswith((f".{A_NAME}", f".{B_NAME}"))
+
+
+def adapted_weights(names: Iterable[str]) -> set[str]:
+    """Returns the names of the matrices that have an adapter among the parameters with these `names`."""
+    return {f"{name.removesuffix(A_NAME)}weight" for name in names if name.endswith(f".{A_NAME}")}
 
 
 def adapter_parts(weights: Mapping[str, np.ndarray], weight_name: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:

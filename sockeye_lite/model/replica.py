@@ -1,7 +1,7 @@
 """Runs a network's graphs on one MXNet context."""
 
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,10 @@ class Replica:
                     self._sparse[name] = SparseGradient(self._weights[name], gradient, network.ops.updates)
             if (output := network.head.weight).frozen and network.ops.sparse_tables:
                 self._weights[frozen_input(output).name] = with_idle_gradient(self._weights[output.name])
+
+    def rebind(self, frozen: Mapping[str, NDArray]) -> None:
+        """Reads these frozen weights from other arrays from now on."""
+        self._weights |= frozen
 
     def run(self, key: Hashable, build: Callable[[], Symbol], feed: Feed, *, record: bool = False) -> list[NDArray]:
         """Runs the graph that `build` makes the first time that `key` is seen."""

@@ -1,14 +1,16 @@
 """All of a model's weights in one flat array, which NumPy and MXNet share."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from sockeye_lite.core.backend import Context, NDArray, host_view, mx
+from sockeye_lite.core import bfloat16
+from sockeye_lite.core.backend import Context, NDArray, host_view, mx, to_device
 from sockeye_lite.model.parameters import Parameter
 
 # Parameters start at multiples of this, so that a block of compressed gradients never spans two.
 ALIGNMENT = 128
+_HALF = np.float16  # MXNet's extensions cannot take bfloat16, so this type carries its bits
 
 
 class Layout:
@@ -42,11 +44,15 @@ class Weights(Mapping[str, np.ndarray]):
     CPU contexts read the host's array itself. Each GPU has a copy, which `publish` brings up to date.
     """
 
-    def __init__(self, layout: Layout, contexts: Iterable[Context]) -> None:
-        self.layout = layout
-        self._host = mx.nd.zeros(layout.size)
+    def __init__(self, layout: Layout, contexts: Iterable[Context], halvable: Container[str] = ()) -> None:
+        """The `halvable` parameters lie outside the flat array, so that `halve` can replace them. They need a CPU."""
+        self.size = layout.size
+        self.layout = Layout(each for each in layout.parameters if each.name not in halvable)
+        self._host = mx.nd.zeros(self.layout.size)
         self.flat = host_view(self._host)
-        self._arrays: dict[str, np.ndarray] = layout.split(self.flat)
+        self._halvable = {each.name: mx.nd.zeros(each.shape) for each in layout.parameters if each.name in halvable}
+        views = self.layout.split(self.flat) | {name: host_view(array) for name, array in self._halvable.items()}
+        self._arrays: dict[str, np.ndarray] = {name: views[name] for name in layout.starts}
         self._copies = {each: self._host.copyto(each) for each in contexts if each.device_type != "cpu"}
 
     @classmethod
@@ -63,7 +69,11 @@ class Weights(Mapping[str, np.ndarray]):
         return weights
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self._arrays[name]
+        array = self._arrays[name]
+        return bfloat16.widen(array.view(np.uint16)) if array.dtype == _HALF else array
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._arrays
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._arrays)
@@ -73,12 +83,31 @@ class Weights(Mapping[str, np.ndarray]):
 
     def on(self, context: Context) -> dict[str, NDArray]:
         """Returns new views of the weights on a context, to which one replica may attach its own gradients."""
-        return self.layout.split(self._copies.get(context, self._host))
+        return self.layout.split(self._copies.get(context, self._host)) | self.halvable_views()
+
+    def halvable_views(self) -> dict[str, NDArray]:
+        return {name: array.detach() for name, array in self._halvable.items()}
+
+    def buffers(self) -> list[np.ndarray]:
+        """Returns the host's arrays, which together hold all weights."""
+        return [self.flat, *(self._arrays[name].view(np.uint8) for name in self._halvable)]
+
+    def halve(self) -> None:
+        """Keeps the halvable parameters only in bfloat16. A look-up then gives a copy, and old views are outdated."""
+        for name in self._halvable:
+            self._halvable[name] = to_device(_halved(self[name]), mx.cpu())
+            self._arrays[name] = host_view(self._halvable[name])
 
     def load(self, values: Mapping[str, np.ndarray]) -> None:
-        self.layout.fill(self.flat, values)
+        for name, array in self._arrays.items():
+            if name in values:
+                array[...] = _halved(values[name]) if array.dtype == _HALF else values[name]
         self.publish()
 
     def publish(self) -> None:
         for copy in self._copies.values():
             self._host.copyto(copy).wait_to_read()
+
+
+def _halved(values: np.ndarray) -> np.ndarray:
+    return bfloat16.narrow(np.asarray(values, np.float32)).view(_HALF)

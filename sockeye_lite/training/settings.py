@@ -53,7 +53,7 @@ class UpdateOptions(Options):
     )
     dtype: str = option(
         "float32",
-        "bfloat16 rounds the factors of the large matrix products. Weights, sums and saved files stay float32.",
+        "bfloat16 rounds the factors of the large matrix products. Trained weights and saved files stay float32.",
         choices=("float32", "bfloat16"),
     )
     update_interval: int = option(1, "Batches whose gradients make one update.", minimum=1)

@@ -42,6 +42,10 @@ class TrainingEnsemble(Stateful):
         """Live views of all members' weights, by their names in a params file."""
         return join_members([member.params for member in self.members])
 
+    @property
+    def checkpoint_params(self) -> dict[str, np.ndarray]:
+        return self.params
+
     def load_params_from_file(self, path: StrPath) -> None:
         weights = split_members(params_file.load_weights(path))
         if len(weights) != len(self.members):

@@ -27,7 +27,7 @@ from sockeye_lite.formats import params_file
 from sockeye_lite.formats.loading import load_bare_weights
 from sockeye_lite.lr_scheduler import LearningRateScheduler
 from sockeye_lite.metrics import perplexity
-from sockeye_lite.model.adapters import is_adapter
+from sockeye_lite.model.adapters import adapted_weights, is_adapter
 from sockeye_lite.model.collator import Collator, Feed
 from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.network import Network
@@ -135,7 +135,8 @@ class TrainingModel(Stateful):
         self.memory = MemoryPlan(
             self._network, contexts[0], self._shards, train_iter, settings, self.communicator, bool(compressor)
         )
-        self._weights = Weights(layout, contexts)
+        halvable = adapted_weights(parameters) if self._options.dtype == "bfloat16" else ()
+        self._weights = Weights(layout, contexts, halvable)
         self._initial = functools.partial(InitialValues, options=settings.init, seed=self._seeds.of("init"))
         self._unset = dict(parameters)  # these get their initial values on first use, unless they are loaded before
         self._log_frozen()
@@ -198,6 +199,18 @@ class TrainingModel(Stateful):
         """The weights by name. These are live views: copy what must outlast an update."""
         return dict(self.weights)
 
+    @property
+    def checkpoint_params(self) -> dict[str, np.ndarray]:
+        """Those of `params` that a checkpoint holds: all of them, or only the adapters of a model that has them."""
+        weights = self.weights
+        return {name: weights[name] for name in weights if is_adapter(name)} or dict(weights)
+
+    def halve_base(self) -> None:
+        """Under bfloat16, keeps the matrices that have adapters only in that type. No product changes by it."""
+        self.weights.halve()
+        for replica in self._replicas:
+            replica.rebind(self._weights.halvable_views())
+
     def set_params(self, values: Mapping[str, np.ndarray]) -> None:
         """Overwrites the parameters that `values` names."""
         require_fit(values, self._network.parameters, "The given set", allow_missing=True)
@@ -217,7 +230,8 @@ class TrainingModel(Stateful):
         """Gives all ranks the weights of rank 0."""
         if self.communicator.rank:
             self._unset = {}
-        self.communicator.broadcast(self.weights.flat)
+        for buffer in self.weights.buffers():
+            self.communicator.broadcast(buffer)
         self._weights.publish()
 
     def update(self) -> StepReport:

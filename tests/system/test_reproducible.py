@@ -28,6 +28,7 @@ NATIVE = {  # these call no BLAS
     "sampled softmax": {**IMPORTED, "softmax_samples": 1, "word_dropout": 0.1},
     "lora": {**IMPORTED, "lora_rank": 2},
     "bfloat16": {"dtype": "bfloat16"},
+    "lora in bfloat16": {**IMPORTED, "lora_rank": 2, "dtype": "bfloat16"},
     "2bit": {"gradient_compression_type": "2bit"},
     "ensemble": {"ensemble_size": 2},
     "two shards": {"batch_size": 64, "update_interval": 2},

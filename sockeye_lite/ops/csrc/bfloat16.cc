@@ -1,5 +1,7 @@
 #include "bfloat16.h"
 
+#include "kernels.h"
+
 #if defined(HAS_BFLOAT16_INSTRUCTION)
 #include <cpuid.h>
 #endif
@@ -32,6 +34,20 @@ View paired(View from, Scratch& scratch) {
     const uint32_t word = bfloat16_bits(from[i][2 * whole * from.column_step]);
     std::memcpy(to[i] + whole * to.column_step, &word, sizeof word);
   }
+  return to;
+}
+
+View widened(const uint16_t* values, int rows, int columns) {
+  thread_local Scratch scratch;
+  const View to = scratch.matrix(rows, columns);
+  parallel_for(rows, [&](int i) {
+    const uint16_t* const from = values + long{i} * columns;
+    float* const __restrict row = to[i];
+    for (int j = 0, count = columns; j < count; ++j) {
+      const uint32_t word = uint32_t{from[j]} << 16;
+      std::memcpy(row + j, &word, sizeof word);
+    }
+  });
   return to;
 }
 

@@ -71,6 +71,12 @@ class Tensors : public Node {
       : Node(attributes), inputs_(inputs), outputs_(outputs) {}
 
   View in(const char* name) const { return input(name) < 0 ? View() : matrix(inputs_[input(name)]); }
+  // Like `in`, for a matrix that may be held in bfloat16, whose bits then come with the type float16.
+  View in_any_precision(const char* name) const {
+    const MXTensor& tensor = inputs_[input(name)];
+    if (tensor.dtype != mxnet::ext::kFloat16) return in(name);
+    return widened(static_cast<const uint16_t*>(tensor.data_ptr), tensor.shape[0], tensor.shape[1]);
+  }
   // Like `in`, for the gradient of a parameter. It is absent if the parameter is frozen.
   View unless_frozen(const char* name) const { return wants_gradient(name) ? in(name) : View(); }
   View out(int place = 0) const { return matrix(outputs_[place]); }

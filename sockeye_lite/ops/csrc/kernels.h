@@ -19,6 +19,9 @@ struct Dropout {
 // What the factors of a matrix product are rounded to. Its sums are always float32.
 enum class Precision { kFloat32, kBfloat16 };
 
+// Returns a contiguous matrix of bfloat16 as float32. The result lasts until this thread's next call.
+View widened(const uint16_t* values, int rows, int columns);
+
 void dropout(View x, Dropout, View y);
 
 enum class Activation { kRelu, kGelu, kGeluExact, kSwish, kSigmoid, kTanh };

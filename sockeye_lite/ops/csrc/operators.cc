@@ -72,8 +72,8 @@ struct LinearOp : Operator {
     return {out, {in[0][0], a[0]}};
   }
   static Linear parts(const Tensors& t) {
-    return {t.in("x"), t.in("weight"), t.in("bias"),   t.in("residual"),
-            t.out(),   t.in("lora_a"), t.in("lora_b"), adapted(t) ? t.out(1) : View()};
+    const View weight = t.in_any_precision("weight"), low_rank = adapted(t) ? t.out(1) : View();
+    return {t.in("x"), weight, t.in("bias"), t.in("residual"), t.out(), t.in("lora_a"), t.in("lora_b"), low_rank};
   }
   static LinearSettings settings(const Tensors& t) {
     return {t.integer("relu") != 0, t.dropout(), adapted(t) ? t.real("lora_scale") : 0,

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from sockeye_lite.core import bfloat16
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.model.weights import ALIGNMENT as BLOCK
@@ -93,7 +94,7 @@ class BFloat16(Compressor):
         message.view(np.uint16)[:] = (values.view(np.uint32) + np.uint32(0x8000)) >> 16
 
     def decode(self, message: np.ndarray) -> np.ndarray:
-        return (message.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        return bfloat16.widen(message.view(np.uint16))
 
 
 def _pack(values: np.ndarray, threshold: Any) -> np.ndarray:

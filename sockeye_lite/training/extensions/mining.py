@@ -68,7 +68,7 @@ class Mining(Extension):
 
     def _mine(self, trainer: TrainerState) -> Links:
         text, earlier, translator = self._data.text, self._data.mined, self._translator()
-        translator.set_weights(trainer.model.params)
+        translator.set_weights(trainer.model.checkpoint_params)
         miner = Miner(self._model, translator, text, self._examples())  # on one thread, so that any count agrees
         matches, threshold = miner.mine(self.options.comparable_threshold)
         if threshold is None:

@@ -12,8 +12,6 @@ from sockeye_lite.checkpoints.training_state import TrainingState
 from sockeye_lite.core import files
 from sockeye_lite.core.options import option
 from sockeye_lite.core.stateful import State
-from sockeye_lite.formats.base_file import split_base
-from sockeye_lite.formats.params_file import Arrays
 from sockeye_lite.training.extension import Extension, Priority
 from sockeye_lite.training.trainer_state import TrainerState
 from sockeye_lite.training.triggers import Trigger
@@ -63,7 +61,7 @@ class Saving(Extension):
         started = time.perf_counter()
         if self._folder and trainer.checkpoint_due:
             with trainer.model.averaged():
-                self._folder.write_checkpoint(trainer.history.checkpoints[-1], _saved_weights(trainer))
+                self._folder.write_checkpoint(trainer.history.checkpoints[-1], trainer.model.checkpoint_params)
         self._save_state(trainer)
         if trainer.checkpoint_due:
             self._publish(trainer)
@@ -73,7 +71,7 @@ class Saving(Extension):
         state = {**self._identity, "trainer": trainer.state_dict()}  # all ranks take part in this
         self._saved_at = trainer.progress.seconds
         if self._folder:
-            self._folder.states.save(TrainingState.of(state, _saved_weights(trainer), self._tokenizer_files))
+            self._folder.states.save(TrainingState.of(state, trainer.model.checkpoint_params, self._tokenizer_files))
 
     def _publish(self, trainer: TrainerState) -> None:
         if self._folder:
@@ -81,8 +79,3 @@ class Saving(Extension):
             if trainer.samples:
                 samples = json.dumps(trainer.samples, ensure_ascii=False, indent=1).encode()
                 files.write_if_changed(self._folder.path / C.SAMPLES_NAME, samples)
-
-
-def _saved_weights(trainer: TrainerState) -> Arrays:
-    """Returns all weights, or only the adapters of a model that has them."""
-    return split_base(trainer.model.params)[1]

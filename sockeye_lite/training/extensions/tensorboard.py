@@ -82,7 +82,7 @@ class TensorBoard(Extension):
         if self.options.tensorboard_interval(trainer):
             yield from (scalar(*each) for each in update_scalars(trainer).items())
         if self.options.tensorboard_histogram_interval(trainer):
-            for name, array in trainer.model.params.items():
+            for name, array in trainer.model.checkpoint_params.items():
                 yield scalar(f"parameter-mean/{name}", array.mean())
                 yield scalar(f"parameter-deviation/{name}", array.std())
                 if np.isfinite(array).all():

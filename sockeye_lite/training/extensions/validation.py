@@ -126,7 +126,7 @@ class Validation(Extension):
         communicator = trainer.model.communicator
         own = np.array_split(self._decoded, communicator.size)[communicator.rank]
         translator = self._translator()
-        translator.set_weights(trainer.model.params)
+        translator.set_weights(trainer.model.checkpoint_params)
         translations = translator.translate_encoded(self._data.pairs.source.take(own), **self._search)
         outputs = [best.text for best, *_ in translations]
         return [line for part in communicator.gather_json(outputs) for line in part]
