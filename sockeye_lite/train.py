@@ -19,7 +19,7 @@ from sockeye_lite import constants as C
 from sockeye_lite.checkpoints.run_folder import RunFolder
 from sockeye_lite.checkpoints.training_state import TrainingState
 from sockeye_lite.core import safe_yaml
-from sockeye_lite.core.backend import Context
+from sockeye_lite.core.backend import Context, return_freed_memory
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath
 from sockeye_lite.core.log_file import LogFile
@@ -145,6 +145,7 @@ def run(options: Mapping[str, Any], *, extensions: Iterable[training.Extension] 
             log.open(output / C.LOG_NAME)
         if isinstance(model := built.trainer.model, training.TrainingModel):
             model.halve_base()  # only now that its exact values are saved
+        return_freed_memory()
         already_finished = built.trainer.finished
         built.trainer.run()
         if folder:

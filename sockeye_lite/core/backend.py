@@ -130,6 +130,12 @@ def share_one_heap() -> None:
     _tell_malloc(_ARENA_MAX, 1)
 
 
+def return_freed_memory() -> None:
+    """Gives the system the pages of arrays whose place would otherwise stay resident, whether it is used or not."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _tell_malloc(setting: int, value: int) -> None:
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(setting, value)
