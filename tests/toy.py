@@ -173,7 +173,8 @@ def outcome(folder):
 
 
 def snapshot(folder):
-    return {str(path): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    paths = [path for path in Path(folder).rglob("*") if path.suffix != ".pyc"]  # importing a plugin may write one
+    return {str(path): path.read_bytes() for path in paths if path.is_file()}
 
 
 def assert_close(left, right, tolerance):
