@@ -1,4 +1,4 @@
-"""All of a model's weights in one flat array, which NumPy and MXNet share."""
+"""A model's weights, which NumPy and MXNet share. All but those that may be halved lie in one flat array."""
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 

@@ -196,13 +196,13 @@ class TrainingModel(Stateful):
 
     @property
     def params(self) -> dict[str, np.ndarray]:
-        """The weights by name. These are live views: copy what must outlast an update."""
+        """The weights by name. All but a halved base are live views: copy what must outlast an update."""
         return dict(self.weights)
 
     @property
     def checkpoint_params(self) -> dict[str, np.ndarray]:
         """Those of `params` that a checkpoint holds: all of them, or only the adapters of a model that has them."""
-        weights = self.weights
+        weights = self.weights  # split_base would look up the base too, and so widen a halved one
         return {name: weights[name] for name in weights if is_adapter(name)} or dict(weights)
 
     def halve_base(self) -> None:
