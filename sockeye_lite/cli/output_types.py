@@ -1,6 +1,7 @@
 """The forms in which translate writes a result. Each takes one line per input, whatever the text holds."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Callable, Iterable, Sequence
 
@@ -39,10 +40,10 @@ def with_word_alignments(
     return aligned
 
 
-def _json(number: int, line: str, translations: list[Translation], _seconds: float) -> str:
+def _json(number: int, line: str, translations: list[Translation], _seconds: float, *, nbest: bool = False) -> str:
     best = translations[0]
     result: dict[str, object] = {"sentence_id": number, "text": line, "translation": best.text, "score": best.score}
-    if len(translations) > 1:
+    if nbest:
         result |= {
             "translations": [each.text for each in translations],
             "scores": [each.score for each in translations],
@@ -75,3 +76,8 @@ OUTPUT_TYPES: dict[str, OutputType] = {
 }
 TEXT_ONLY_TYPES = ("translation", "translation_with_alignments", WORD_ALIGNED_TYPE, "benchmark")  # they show no score
 ALIGNED_TYPES = ("translation_with_alignments", "json_with_attention")
+
+
+def line_format(name: str, nbest_size: int) -> OutputType:
+    """Returns the output type of this name. All JSON lines have the same keys, even if a list has only one entry."""
+    return functools.partial(_json, nbest=nbest_size > 1) if OUTPUT_TYPES[name] is _json else OUTPUT_TYPES[name]

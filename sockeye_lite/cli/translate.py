@@ -15,6 +15,7 @@ from sockeye_lite.cli.output_types import (
     OUTPUT_TYPES,
     TEXT_ONLY_TYPES,
     WORD_ALIGNED_TYPE,
+    line_format,
     with_word_alignments,
 )
 from sockeye_lite.cli.progress_bar import progress_bar
@@ -167,7 +168,8 @@ def _translate(arguments: Arguments) -> None:
     # Counting also finds a missing, unreadable or unfitting file before the output is touched.
     countable = not any(map(is_pipe, paths)) and options.format_of(file) not in DOCUMENTS
     total = sum(len(chunk[0]) for chunk in _factored_chunks(options, open_input(), from_file)) if countable else 0
-    translator, format_line = options.load(values), OUTPUT_TYPES[options.output_type]
+    translator = options.load(values)
+    format_line = line_format(options.output_type, translator.options.nbest_size)
     require_factor_count(translator, options.input_factors, "--input-factors")
     _warn_of_unseen_effects(values, options, translator.options)
     if options.output_type == WORD_ALIGNED_TYPE:

@@ -95,6 +95,12 @@ def test_output_types_describe_the_same_translation(reverser, tmp_path):
     assert "output=d c b a\t" in output("benchmark")
 
 
+def test_json_has_its_lists_even_for_a_line_with_one_translation(reverser, tmp_path):
+    lines = translate(tmp_path, ["a b c d", ""], "-m", reverser, "--output-type", "json", "--nbest-size", 2)
+    many, one = map(json.loads, lines)
+    assert many.keys() == one.keys() and len(many["scores"]) == 2 and one["translations"] == [""]
+
+
 def test_output_lengths_stay_within_their_bounds(translator):
     lengths = {len(line.split()) for line in translator.translate(LINES, min_output_length=4, max_output_length=5)}
     assert lengths == {4, 5}
