@@ -136,6 +136,7 @@ CASES = {
     "parameter_groups": ("encoder:rate=2", {}),
     "gradient_clipping_type": ("norm", {"gradient_clipping_threshold": 0.01}),
     "gradient_clipping_threshold": (0.01, {}),
+    "softmax_sampling": ("frequency", {"softmax_samples": 1, "source": "../in/many", "target": "../in/many"}),
     "softmax_samples": (1, {"source": "../in/many", "target": "../in/many"}),
     "reproducible": (True, {}),
     "kvstore": ("local", {"threads": 2, "gradient_compression_type": "bf16"}),

@@ -51,6 +51,12 @@ class UpdateOptions(Options):
     softmax_samples: int | None = option(
         None, "Train the output layer on a batch's own words and this many others. Default: on all.", minimum=1
     )
+    softmax_sampling: str = option(
+        "uniform",
+        "How those others are drawn. By frequency, the same number trains a better model.",
+        choices=("uniform", "frequency"),
+        needs="softmax_samples",
+    )
     dtype: str = option(
         "float32",
         "bfloat16 rounds the factors of the large matrix products. Trained weights and saved files stay float32.",

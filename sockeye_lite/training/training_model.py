@@ -16,7 +16,7 @@ import numpy as np
 from sockeye_lite.core import files
 from sockeye_lite.core.aliases import alias, keyword_aliases
 from sockeye_lite.core.backend import Context, share_one_heap
-from sockeye_lite.core.errors import RunError
+from sockeye_lite.core.errors import InputError, RunError
 from sockeye_lite.core.seeds import derive_seed, generator
 from sockeye_lite.core.stateful import State, Stateful
 from sockeye_lite.core.workers import Workers
@@ -33,7 +33,7 @@ from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.parameters import InitialValues, require_fit
 from sockeye_lite.model.replica import Replica
-from sockeye_lite.model.sampled_softmax import SampledVocab
+from sockeye_lite.model.sampled_softmax import SampledVocab, sampling_weights
 from sockeye_lite.model.weights import Layout, Weights
 from sockeye_lite.ops import choose_operators
 from sockeye_lite.training.distributed.all_reduce import AllReduce
@@ -122,6 +122,7 @@ class TrainingModel(Stateful):
         if not bucketing:
             train_iter.mix_lengths()
         self._hide = RareTokenHider(train_iter) if config.options.copy else None
+        self._sampling_weights = self._count_targets() if self._options.softmax_sampling == "frequency" else None
 
         frozen = self._options.frozen(list(Network(config).parameters))
         operators = choose_operators(settings.devices.kernels, self.context[0], self._options.dtype)
@@ -165,6 +166,11 @@ class TrainingModel(Stateful):
             self._workers.threads_each,
             self.communicator.size,
         )
+
+    def _count_targets(self) -> np.ndarray:
+        if not (preview := self.train_iter.preview()):
+            raise InputError("--softmax-sampling frequency needs an iterator that has a preview of its pairs.")
+        return sampling_weights(preview[0].target, self.config.data.target_vocab_size)
 
     def _log_frozen(self) -> None:
         parameters, rank = self._network.parameters.values(), self.config.adapters.lora_rank
@@ -297,7 +303,7 @@ class TrainingModel(Stateful):
     def _sampled(self, batch: Pairs, seed: int) -> SampledVocab | None:
         size, added = self.config.data.target_vocab_size, self._collator.added_labels
         samples = self._options.softmax_samples
-        return SampledVocab.draw(batch, size, added, samples, seed) if samples else None
+        return SampledVocab.draw(batch, size, added, samples, seed, self._sampling_weights) if samples else None
 
     def _note_skip(self, report: StepReport) -> None:
         self._skipped_in_a_row = self._skipped_in_a_row + 1 if report.skipped else 0

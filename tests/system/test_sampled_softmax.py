@@ -8,10 +8,12 @@ import pytest
 
 from sockeye_lite import constants as C
 from sockeye_lite.data_io import read_corpus
-from sockeye_lite.model.sampled_softmax import SampledVocab
+from sockeye_lite.model.sampled_softmax import SampledVocab, sampling_weights
+from sockeye_lite.tokenization.sentences import Sentences
 from tests.toy import assert_close, metrics_of, outcome, weights_of, write_lines
 
 WORDS = [f"w{number}" for number in range(400)]
+SIZE = len(WORDS) + 4
 SGD = {"optimizer": "sgd", "initial_learning_rate": 0.1, "dropout": 0}
 
 
@@ -26,16 +28,29 @@ def copying(tmp_path_factory):
     return {**files, "weight_tying": True, "weight_tying_type": "src_trg_softmax", "softmax_samples": 20}
 
 
-def test_a_sample_holds_the_labels_and_estimates_the_softmax_without_bias(copying):
-    batch, size = read_corpus(copying["source"], copying["target"]).block(0).take(np.arange(20)), len(WORDS) + 4
-    labels, exponentials = np.append(batch.target.ids, C.EOS_ID), np.random.default_rng(0).exponential(size=size)
+@pytest.mark.parametrize("weights", [None, np.linspace(1, 30, SIZE)])
+def test_a_sample_holds_the_labels_and_estimates_the_softmax_without_bias(copying, weights):
+    batch = read_corpus(copying["source"], copying["target"]).block(0).take(np.arange(20))
+    labels, exponentials = np.append(batch.target.ids, C.EOS_ID), np.random.default_rng(0).exponential(size=SIZE)
     estimates = []
-    for seed in range(300):
-        sampled = SampledVocab.draw(batch, size, C.EOS_ID, 20, seed)
+    for seed in range(500):
+        sampled = SampledVocab.draw(batch, SIZE, C.EOS_ID, 20, seed, weights)
         np.testing.assert_array_equal(sampled.ids[sampled.index_of(labels)], labels)
-        assert len(set(labels)) + 20 <= len(sampled.ids) < size / 2
+        assert len(set(labels)) + 20 <= len(sampled.ids) < SIZE / 2
         estimates.append(exponentials[sampled.ids] @ np.exp(sampled.log_weights))
     assert np.mean(estimates) == pytest.approx(exponentials.sum(), rel=0.02)
+
+
+def test_drawing_by_frequency_estimates_a_skewed_softmax_more_closely(copying):
+    batch = read_corpus(copying["source"], copying["target"]).block(0).take(np.arange(2))
+    counts = 2000 // np.arange(1, SIZE + 1)  # Zipf's law
+    weights = sampling_weights(Sentences.from_lists([np.arange(SIZE).repeat(counts)]), SIZE)
+
+    def deviation(weights):
+        samples = (SampledVocab.draw(batch, SIZE, C.EOS_ID, 20, seed, weights) for seed in range(100))
+        return np.std([counts[each.ids] @ np.exp(each.log_weights) for each in samples])
+
+    assert deviation(weights) < deviation(None) / 5
 
 
 def test_the_training_perplexity_estimates_the_full_one(toy, copying, tmp_path):
@@ -60,10 +75,11 @@ def test_contexts_and_kernels_make_the_same_updates(toy, copying, tmp_path, devi
     assert_close(weights_of(tmp_path / "plain"), weights_of(tmp_path / "other"), 1e-4)
 
 
-def test_a_resumed_run_draws_the_same_words(toy, copying, tmp_path):
-    toy.train(tmp_path / "unbroken", **copying)
+@pytest.mark.parametrize("sampling", ["uniform", "frequency"])
+def test_a_resumed_run_draws_the_same_words(toy, copying, tmp_path, sampling):
+    toy.train(tmp_path / "unbroken", **copying, softmax_sampling=sampling)
     for limit in (4, 12):
-        toy.train(tmp_path / "broken", **copying, max_updates=limit)
+        toy.train(tmp_path / "broken", **copying, softmax_sampling=sampling, max_updates=limit)
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "unbroken")
 
 
