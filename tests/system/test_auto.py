@@ -76,6 +76,8 @@ def test_a_sentence_model_handles_text_and_its_args_train_it_again(sentences, tm
         (["--decoder", "cnn", "--cnn-num-hidden", 48], {"encoder": "cnn", "num-embed": "48"}),
         (["--transformer-model-size", 36, "--dropout", 0], {"num-embed": "36", "transformer-dropout-prepost": "0.0"}),
         (["--optimizer", "adam", "--subwords", "char", "none"], {"weight-decay": "0.0", "byte-fallback": "false"}),
+        (["--weight-decay", 0, "--softmax-samples", "none"], {"parameter-groups": []}),
+        (["--freeze", "^embedding"], {"parameter-groups": []}),
         (["--batch-type", "sentence", "--learning-rate-scheduler-type", "constant"], {"batch-type": "sentence"}),
     ],
 )

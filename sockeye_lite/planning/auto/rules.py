@@ -147,7 +147,8 @@ def for_training(profile: Profile, given: Mapping[str, Any], tokens: int, effort
     size = [each for each in sizes if each.data <= tokens and each.training * each.cost <= effort][-1]
     # One model gains little from more epochs than these, so further ones get the rest. Pairs fill two cores evenly.
     useful_epochs = 24 * max(1, 4e5 / tokens) ** 0.2
-    members = min(_MOST_MEMBERS, max(1, 2 * int(effort / (useful_epochs * tokens * size.cost) / 2)))
+    room = effort / (useful_epochs * tokens * size.cost)
+    members = 1 if room < 1.5 else min(_MOST_MEMBERS, 2 * max(1, int(room / 2)))  # the second member gains the most
     members = given.get("ensemble_size") or (1 if given.get("comparable_source") else members)
     trained = effort / size.cost / members
 
@@ -157,12 +158,14 @@ def for_training(profile: Profile, given: Mapping[str, Any], tokens: int, effort
     per_epoch = math.ceil(tokens / (batch_size * tokens_each * given.get("update_interval", 1)))
     updates = given.get("max_updates") or math.ceil((given.get("max_num_epochs") or trained / tokens) * per_epoch)
     epochs = updates / per_epoch
-    dropout = round(min(0.3, 0.115 * math.log(max(1, epochs / 5))), 2)
+    dropout = round(min(0.3, (0.115 if lexicon else 0.095) * math.log(max(1, epochs / 5))), 2)
+    # Weight decay forgets a weight after 1 / (rate x decay) updates: a third of the run, or less if it has many epochs.
+    lifetime = updates / (3 if lexicon else max(3, 1.1 * math.sqrt(epochs)))
 
     turns = _architectures(size, given)[:members]
     values = {
         **_model(size, turns, given, dropout),
-        **_optimizer(size, turns[0], given, updates),
+        **_optimizer(size, turns[0], given, lifetime, lexicon),
         **_schedule(updates),
         "ensemble-size": members,
         "batch-size": batch_size,
@@ -172,7 +175,7 @@ def for_training(profile: Profile, given: Mapping[str, Any], tokens: int, effort
     if lexicon:  # its perplexity rises again while its accuracy still does
         values["optimized-metric"] = "accuracy"
     else:
-        values |= {"softmax-samples": 768, "word-dropout": 0.08 * (epochs > 5)}
+        values |= {"softmax-samples": 768, "softmax-sampling": "frequency", "word-dropout": 0.08 * (epochs > 5)}
         # A model of a larger corpus writes a few percent too little without the higher value.
         values["decode-length-penalty-alpha"] = 1.3 if tokens > 2e5 else 1.15 if tokens > 6e4 else 1
     if profile.pairs < 10_000:  # so few validation pairs would choose an earlier checkpoint by chance
@@ -229,21 +232,24 @@ def _model(size: Size, turns: list[Architecture], given: Mapping[str, Any], drop
     }
 
 
-def _optimizer(size: Size, first: Architecture, given: Mapping[str, Any], updates: int) -> Values:
+def _optimizer(size: Size, first: Architecture, given: Mapping[str, Any], lifetime: float, lexicon: bool) -> Values:
     optimizer = given.get("optimizer", "muon")
     if optimizer not in ("muon", "adam", "adamw"):
         return {}
     unnormalised = first.decoder != "transformer" and size.architectures != _LOCAL
     rate = size.learning_rate / (1 if optimizer == "muon" else 4) / (2 if unnormalised else 1)
-    # A weight is forgotten after 1 / (rate x decay) updates, which is best at about a third of the run.
-    decay = float(f"{min(0.6, max(0.02, 3 / (size.learning_rate * updates))):.2g}")
+    decay = min(0.6, max(0.02, 1 / (size.learning_rate * lifetime))) * (optimizer != "adam")  # which does not decouple
+    groups = ["output.bias:rate=20"] * (first.decoder == "rnn")  # configs/rnn.yaml says why
+    if decay and not lexicon and "weight_decay" not in given:  # rare words' rows are where a model learns by heart
+        groups.append(f"^embedding:decay={2.7 * decay:.2g}")
+    frozen = given.get("freeze") or given.get("fixed_param_names")  # a group must match a trained parameter
     return {
         "optimizer": optimizer,
         "initial-learning-rate": rate,
-        "weight-decay": decay * (optimizer != "adam"),  # whose decay is not decoupled
+        "weight-decay": float(f"{decay:.2g}"),
         "muon-steps": 3,
         "adam-beta2": 0.98,
-        "parameter-groups": ["output.bias:rate=20"] * (first.decoder == "rnn"),  # configs/rnn.yaml says why
+        "parameter-groups": [] if frozen else groups,
     }
 
 

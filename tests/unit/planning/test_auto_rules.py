@@ -78,6 +78,16 @@ def test_each_size_of_corpus_and_budget_gives_a_valid_plan_without_warnings(tmp_
     assert not caplog.records
 
 
+def test_only_a_sentence_model_decays_its_embeddings_faster(tmp_path):
+    def values(pair):
+        return rules.for_training(profile_of(tmp_path, pair), {}, 400_000, 1e7).values
+
+    sentences = values(lambda: (sentence(), sentence()))
+    (group,) = sentences["parameter-groups"]
+    assert float(group.removeprefix("^embedding:decay=")) > 2 * sentences["weight-decay"] > 0
+    assert not values(lambda: (word(), phones()))["parameter-groups"]
+
+
 def test_decomposed_tokens_give_the_text_back():
     tokenizer = TOKENIZERS["decomposed"]()
     assert tokenizer.tokenize("é 한") == ["▁", "e", "\u0301", "▁", "\u1112", "\u1161", "\u11ab"]
