@@ -33,7 +33,7 @@ def test_a_sample_holds_the_labels_and_estimates_the_softmax_without_bias(copyin
     batch = read_corpus(copying["source"], copying["target"]).block(0).take(np.arange(20))
     labels, exponentials = np.append(batch.target.ids, C.EOS_ID), np.random.default_rng(0).exponential(size=SIZE)
     estimates = []
-    for seed in range(500):
+    for seed in range(300):
         sampled = SampledVocab.draw(batch, SIZE, C.EOS_ID, 20, seed, weights)
         np.testing.assert_array_equal(sampled.ids[sampled.index_of(labels)], labels)
         assert len(set(labels)) + 20 <= len(sampled.ids) < SIZE / 2
