@@ -7,6 +7,7 @@ from sockeye_lite.core import safe_yaml
 from sockeye_lite.formats import load_model
 from sockeye_lite.inference import Translator
 from sockeye_lite.model.ensemble import join_members, split_members
+from tests.serving import serving
 from tests.toy import SIZES, call, metrics_of, outcome, read_lines, refusal, weights_of
 
 MIXED = {"ensemble_size": 3, "ensemble_architectures": "rnn:cnn/2", **SIZES["rnn"], **SIZES["cnn"], "max_updates": 8}
@@ -51,6 +52,14 @@ def test_it_translates_and_scores_as_its_members_do_together(toy, ensemble):
     np.testing.assert_allclose(np.concatenate(whole.score_tokens(sources, targets)), mixture, rtol=1e-5)
     assert whole.translate(sources) == Translator(members, threads=1).translate(sources)
     assert "exact-match-val" in metrics_of(ensemble)[-1]
+
+
+def test_the_server_answers_with_all_members(toy, ensemble):
+    sources, members = read_lines(toy.val_source)[:8], load_model(ensemble).members
+    with serving("-m", ensemble) as client:
+        served = client.translate(sources)
+    whole, first = (Translator(part).translate(sources) for part in (members, members[:1]))
+    assert served == whole != first
 
 
 def test_a_child_inherits_each_member(toy, ensemble, tmp_path):
