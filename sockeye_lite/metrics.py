@@ -23,6 +23,8 @@ _HAN = re.compile("[\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af]")
 _KANA_AND_OTHERS = re.compile(  # Thai, Lao, Tibetan, Myanmar, Khmer and kana
     "[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\uff66-\uff9f]"
 )
+_UNSPACED = f"(?:{_HAN.pattern}|{_KANA_AND_OTHERS.pattern})"
+_SPACE_IN_UNSPACED = re.compile(f"{_UNSPACED} (?={_UNSPACED})")
 _UNSPACED_SHARE = 0.25
 _CHARACTERS_PER_WORD = 6  # text in these scripts that has been split into words stays below this
 
@@ -36,6 +38,16 @@ def sacrebleu_metric(name: str, tokenize: str = "13a") -> Any:
     import sacrebleu
 
     return sacrebleu.BLEU(tokenize=tokenize, force=True) if name == "bleu" else sacrebleu.CHRF()
+
+
+def bleu_tokenizer(*references: Lines) -> str:
+    """Returns the tokenizer of sacreBLEU that suits the references. Its default takes a Chinese line for a word."""
+    text = "\n".join(line for lines in references for line in lines)
+    han, others = (len(script.findall(text)) for script in (_HAN, _KANA_AND_OTHERS))
+    is_split = _CHARACTERS_PER_WORD * len(_SPACE_IN_UNSPACED.findall(text)) > han + others
+    if is_split or han + others <= _UNSPACED_SHARE * len("".join(text.split())):
+        return "13a"
+    return "zh" if han > 4 * others else "char"
 
 
 def bleu_tokenizer_warning(references: Lines, tokenize: str, flag: str) -> str | None:
@@ -55,8 +67,8 @@ def bleu_tokenizer_warning(references: Lines, tokenize: str, flag: str) -> str |
     )
 
 
-def bleu(hypotheses: Lines, references: Lines, tokenize: str = "13a") -> float:
-    return float(sacrebleu_metric("bleu", tokenize).corpus_score(hypotheses, [references]).score)
+def bleu(hypotheses: Lines, references: Lines, tokenize: str | None = None) -> float:
+    return text_scores(hypotheses, references, tokenize=tokenize, names=["bleu"])["bleu"].value
 
 
 def chrf(hypotheses: Lines, references: Lines) -> float:
@@ -166,15 +178,18 @@ class Score:
 
 
 def text_scores(
-    hypotheses: Lines, *references: Lines, tokenize: str = "13a", names: Sequence[str] = DEFAULT_TEXT_METRICS
+    hypotheses: Lines, *references: Lines, tokenize: str | None = None, names: Sequence[str] = DEFAULT_TEXT_METRICS
 ) -> dict[str, Score]:
-    """Returns the named metrics of decoded output. Each of `references` has one line per hypothesis."""
+    """Returns the named metrics of decoded output. Each of `references` has one line per hypothesis.
+
+    Unless `tokenize` names BLEU's tokenizer, the script of the references chooses it.
+    """
     scores = {}
     for name in names:
         if name in COUNTERS:
             scores[name] = Score(counted_score(name, hypotheses, *references))
         else:
-            metric = sacrebleu_metric(name, tokenize)
+            metric = sacrebleu_metric(name, tokenize or bleu_tokenizer(*references))
             value = metric.corpus_score(hypotheses, without_blanks(references)).score
             scores[name] = Score(value, str(metric.get_signature()))
     return scores

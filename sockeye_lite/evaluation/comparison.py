@@ -15,7 +15,7 @@ from sockeye_lite.metrics import (
     LEXICON_METRICS,
     TEXT_METRICS,
     Score,
-    bleu_tokenizer_warning,
+    bleu_tokenizer,
     text_scores,
 )
 
@@ -27,8 +27,11 @@ class ComparisonOptions(OutputFiles):
     """Evaluation"""
 
     metrics: tuple[str, ...] = option(DEFAULT_TEXT_METRICS, "What to measure.", choices=TEXT_METRICS, common=True)
-    tokenize: str = option(
-        "13a", "sacreBLEU's tokenizer; none suits tokenized text.", choices=BLEU_TOKENIZERS, common=True
+    tokenize: str | None = option(
+        None,
+        "sacreBLEU's tokenizer; none suits tokenized text. Default: 13a, or zh or char for a script without spaces.",
+        choices=BLEU_TOKENIZERS,
+        common=True,
     )
     confidence: bool | None = option(
         None,
@@ -50,22 +53,19 @@ class Comparison:
         if not options.metrics:
             raise InputError(f"--metrics needs at least one of {', '.join(TEXT_METRICS)}.")
         outputs, names = read_outputs(options), list(dict.fromkeys(options.metrics))
-        _warn(given, options, outputs)
+        _warn(given, options)
+        tokenize = options.tokenize or bleu_tokenizer(*outputs.references)
         if len(outputs.systems) > 1 if options.confidence is None else options.confidence:
-            return cls(outputs, bootstrap_scores(outputs, names, options.tokenize))
+            return cls(outputs, bootstrap_scores(outputs, names, tokenize))
         texts = ([lines, *outputs.references] for _, lines in outputs.systems)
-        return cls(outputs, [text_scores(*each, tokenize=options.tokenize, names=names) for each in texts])
+        return cls(outputs, [text_scores(*each, tokenize=tokenize, names=names) for each in texts])
 
 
-def _warn(given: Mapping[str, Any], options: ComparisonOptions, outputs: Outputs) -> None:
+def _warn(given: Mapping[str, Any], options: ComparisonOptions) -> None:
     warn_of_idle_options(given, [options], options_by_name([ComparisonOptions]))
     has_table = options.reference_column or options.input_column or options.source_column or options.lexicon
     for name in ("parallel_header", "parallel_quotes"):
         if name in given and not has_table:
             logger.warning("%s has no effect without --reference-column or --input-column.", flag_of(name))
-    lines = [line for each in outputs.references for line in each]
-    if "bleu" not in options.metrics:
-        if "tokenize" in given:
-            logger.warning("--tokenize has no effect without the metric bleu.")
-    elif warning := bleu_tokenizer_warning(lines, options.tokenize, "--tokenize"):
-        logger.warning("%s", warning)
+    if "tokenize" in given and "bleu" not in options.metrics:
+        logger.warning("--tokenize has no effect without the metric bleu.")

@@ -30,25 +30,29 @@ def test_a_line_without_any_reference_wants_a_blank(tmp_path):
     assert scores["exact-match"] == 100 and "nrefs:2" in scores["bleu-signature"]
 
 
-def test_chinese_needs_its_tokenizer(tmp_path):
+def test_chinese_gets_its_tokenizer_unless_another_is_named(tmp_path):
     texts = ["我们明天早上去公园散步。"], ["我们明天下午去公园散步。"]
-    assert "--tokenize zh" in evaluate(tmp_path, *texts)[1]
-    assert not evaluate(tmp_path, *texts, flags=["--metrics", "chrf"])[1]
-    scores, log = evaluate(tmp_path, *texts, flags=["--tokenize", "zh"])
-    assert round(scores["bleu"], 2) == 63.40 and not log
-
-
-@pytest.mark.parametrize("line", ["犬が公園を走っています。", "สุนัขกำลังวิ่งอยู่ในสวน", "ឆ្កែកំពុងរត់ក្នុងសួន"])
-def test_other_scripts_without_spaces_need_characters(tmp_path, line):
-    assert "--tokenize char" in evaluate(tmp_path, [line], [line])[1]
-    assert not evaluate(tmp_path, [line], [line], flags=["--tokenize", "char"])[1]
+    for flags, expected in (([], 63.40), (["--confidence"], 63.40), (["--tokenize", "13a"], 0)):
+        scores, log = evaluate(tmp_path, *texts, flags=flags)
+        assert round(scores["bleu"], 2) == expected and not log
 
 
 @pytest.mark.parametrize(
-    "line", ["我们 明天 下午 去 公园 散步 。", "개가 공원에서 달린다.", "The sign says 北京 in red."]
+    ("line", "tokenizer"),
+    [
+        ("打开文件", "zh"),
+        ("用 FileZilla 打开 3 个文件", "zh"),
+        ("犬が公園を走っています。", "char"),
+        ("สุนัขกำลังวิ่ง อยู่ในสวน", "char"),
+        ("ឆ្កែកំពុងរត់ក្នុងសួន", "char"),
+        ("我们 明天 下午 去 公园 散步 。", "13a"),
+        ("개가 공원에서 빨리 달린다.", "13a"),
+        ("The sign says 北京 in red.", "13a"),
+    ],
 )
-def test_text_with_spaces_gets_no_warning(tmp_path, line):
-    assert not evaluate(tmp_path, [line], [line])[1]
+def test_perfect_output_scores_100_in_any_script(tmp_path, line, tokenizer):
+    scores, _ = evaluate(tmp_path, [line], [line])
+    assert scores["bleu"] == pytest.approx(100) and f"tok:{tokenizer}|" in scores["bleu-signature"]
 
 
 def test_training_names_its_own_flag(toy, tmp_path):
