@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TextIO
 
 from sockeye_lite.core.errors import InputError, RunError, is_out_of_memory
-from sockeye_lite.core.files import writing
+from sockeye_lite.core.files import output_file, writing
 from sockeye_lite.core.process import exit_now
 from sockeye_lite.core.process import exit_on_signals as exit_on_signals
 
@@ -91,7 +91,7 @@ def _flush_or_discard(stream: TextIO) -> None:
 
 @contextlib.contextmanager
 def results_stream(path: str | None) -> Iterator[TextIO]:
-    """Opens standard output or a file for results, as UTF-8 whatever the locale."""
+    """Opens standard output or an `output_file` for results, as UTF-8 whatever the locale."""
     if path is None or path == "-":
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", errors="replace")
@@ -99,5 +99,7 @@ def results_stream(path: str | None) -> Iterator[TextIO]:
             yield sys.stdout
             sys.stdout.flush()
         return
-    with writing(path), open(path, "w", encoding="utf-8", errors="replace", newline="\n") as file:
-        yield file
+    with output_file(path) as file:
+        text = io.TextIOWrapper(file, encoding="utf-8", errors="replace", newline="\n")
+        yield text
+        text.detach()  # flushes it, and leaves the file open

@@ -1,6 +1,5 @@
 """sockeye-lite-probe"""
 
-import contextlib
 import logging
 import sys
 import zipfile
@@ -72,17 +71,11 @@ def _arrays(prober: Prober, columns: list[list[str]], probes: Sequence[str]) -> 
 
 
 def _write_npz(path: Path, arrays: Iterable[tuple[str, np.ndarray]]) -> None:
-    """Does what `np.savez` does, without holding all arrays at once. The file appears only when it is whole."""
-    partial = path.with_name(path.name + files.PARTIAL_SUFFIX)
-    try:
-        with files.writing(path), zipfile.ZipFile(partial, "w") as archive:
-            for key, array in arrays:
-                with archive.open(f"{key}.npy", "w", force_zip64=True) as entry:
-                    np.save(entry, array, allow_pickle=False)
-        files.rename(partial, path)
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+    """Does what `np.savez` does, without holding all arrays at once."""
+    with files.output_file(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for key, array in arrays:
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array, allow_pickle=False)
 
 
 def _probe(arguments: Arguments) -> None:

@@ -4,9 +4,12 @@ import contextlib
 import errno
 import os
 import shutil
+import stat
+import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from sockeye_lite.core.errors import InputError, RunError
 
@@ -85,6 +88,59 @@ def write_atomically(path: Path, content: Content) -> None:
         with contextlib.suppress(OSError):
             partial.unlink()
         raise
+
+
+@contextlib.contextmanager
+def output_file(path: StrPath) -> Iterator[BinaryIO]:
+    """Opens a file that the user named for results. It is written aside, and replaces the old one only when whole.
+
+    A link stays a link, and the old file's permissions are kept. A pipe or a device is written to directly.
+    """
+    with writing(path):
+        if is_stream(path):
+            with open(path, "ab") as stream:
+                yield stream
+            return
+        final = Path(os.path.realpath(path))
+        if exists := final.exists():
+            open(final, "ab").close()  # a rename would not ask whether the file may be written
+        # A writable file may lie in a folder that is not.
+        folder = Path(tempfile.gettempdir()) if exists and not os.access(final.parent, os.W_OK) else final.parent
+        partial = folder / f"{final.name[:50]}.{os.urandom(4).hex()}{PARTIAL_SUFFIX}"
+        try:
+            with open(partial, "xb") as file:
+                if exists:
+                    _copy_permissions(final, partial)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            try:
+                os.replace(partial, final)
+            except OSError:  # such a file, and one that is mounted into a container, can only be written over
+                shutil.copyfile(partial, final)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def is_stream(path: StrPath) -> bool:
+    """Says whether a path names a pipe, a device, or an open descriptor as /dev/stdout does."""
+    try:
+        mode = os.stat(path).st_mode
+    except FileNotFoundError:
+        return False
+    link = Path(path)
+    while not (is_descriptor := str(link.parent.resolve()).startswith(("/proc/", "/dev/fd"))) and link.is_symlink():
+        link = link.parent / link.readlink()
+    return is_descriptor or not stat.S_ISREG(mode)
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    status = old.stat()
+    for owner in (status.st_uid, -1), (-1, status.st_gid):
+        with contextlib.suppress(OSError):  # only root may give a file away
+            os.chown(new, *owner)
+    with contextlib.suppress(OSError):  # some file systems have no permissions
+        new.chmod(stat.S_IMODE(status.st_mode))
 
 
 def write_if_changed(path: Path, content: bytes) -> None:
