@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.data_io.language_codes import matches, parse_language
+from sockeye_lite.tokenization.languages import covers, parse_language
 
 Languages = tuple[str, str]  # the codes of source and target; one that is not known is empty
 Codes = tuple[str, ...]  # the languages of one unit's texts; one that the file does not name is empty
@@ -29,7 +29,7 @@ class Sides:
         if not any(map(self._indices, set(sample))):
             self.languages = given
         # A guess must be taken back if a third language turns up, unless it is the file's own source beside a flag.
-        has_source = bool(declared[0]) and not any(matches(each, declared[0]) for each in self.languages)
+        has_source = bool(declared[0]) and not any(covers(each, declared[0]) for each in self.languages)
         self._guessed = not (all(self.languages) or (any(self.languages) and has_source))
         if not all(self.languages):
             self._guess(has_unnamed=any("" in codes for codes in sample))
@@ -37,8 +37,8 @@ class Sides:
 
     def _guess(self, has_unnamed: bool) -> None:
         (source, target), (first, second) = self.languages, self._declared
-        if (matches(source, second) and not matches(source, first)) or (
-            matches(target, first) and not matches(target, second)
+        if (covers(source, second) and not covers(source, first)) or (
+            covers(target, first) and not covers(target, second)
         ):
             first, second = second, first
         source, target = source or first, target or second
@@ -51,7 +51,7 @@ class Sides:
         self.languages = source, target
 
     def _only_other_than(self, known: str) -> str:
-        variants = [code for code in self.found if not matches(known, code)]
+        variants = [code for code in self.found if not covers(known, code)]
         others = [code for code in variants if parse_language(code).base != parse_language(known).base] or variants
         if not known or len(variants) == len(self.found) or len({parse_language(code).base for code in others}) != 1:
             raise self.error("the direction is not clear")
@@ -81,7 +81,7 @@ class Sides:
 
     def _index(self, side: int, codes: Codes, taken: int | None) -> int | None:
         wanted = self.languages[side]
-        fitting = [index for index, code in enumerate(codes) if index != taken and matches(wanted, code)]
+        fitting = [index for index, code in enumerate(codes) if index != taken and covers(wanted, code)]
         for exact in (wanted, self._declared[side]):
             fitting = [index for index in fitting if parse_language(codes[index]) == parse_language(exact)] or fitting
         if len({parse_language(codes[index]) for index in fitting}) > 1:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sockeye_lite.data_io.language_codes import language_of_title, matches, parse_language
+from sockeye_lite.tokenization.languages import language_of_title, matches, parse_language
 
 SEARCHED_ROWS = 10
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import polib
 
-from sockeye_lite.data_io.language_codes import language_tag
 from sockeye_lite.data_io.syntax.po import Entry, Header, read_entries
 from sockeye_lite.documents.document import Document, Edit
 from sockeye_lite.documents.passage import Passage
+from sockeye_lite.tokenization.languages import language_tag
 
 logger = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from sockeye_lite.data_io.language_codes import matches
 from sockeye_lite.data_io.text import TextFile
 from sockeye_lite.documents.passage import Passage
+from sockeye_lite.tokenization.languages import matches
 
 logger = logging.getLogger(__name__)
 

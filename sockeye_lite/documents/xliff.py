@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from xml.sax.saxutils import escape, quoteattr
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.data_io.language_codes import language_tag
 from sockeye_lite.data_io.syntax.xliff import Segment, read_segments
 from sockeye_lite.data_io.syntax.xml import CODES, PLACEHOLDERS, Element
 from sockeye_lite.documents.document import Document, Edit
 from sockeye_lite.documents.passage import Code, Passage
+from sockeye_lite.tokenization.languages import language_tag
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import logging
 
 from sockeye_lite.core.options import flag_of
 from sockeye_lite.model.bundle import ModelBundle
-from sockeye_lite.tokenization.languages import subtags
+from sockeye_lite.tokenization.languages import same_language
 from sockeye_lite.tokenization.prompt import PromptOptions
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
@@ -29,7 +29,7 @@ def _warn_of_idle_options(options: PromptOptions, stored: TokenizerSet, tokenize
     }
     for name, used in has_codes.items():
         given, own = getattr(options, name), getattr(stored.prompt, name)
-        if given and not used and not (own and subtags(own)[0] == subtags(given)[0]):
+        if given and not used and not (own and same_language(own, given)):
             reason = f"was trained for {own}" if own else "has no language codes"
             logger.warning("%s %s has no effect on the translation: the model %s.", flag_of(name), given, reason)
     tokens = tokenizers.source.tokenize(options.source_prefix or "")

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.data_io.language_codes import common_languages, language_name, language_tag, matches
 from sockeye_lite.inference import Translator
 from sockeye_lite.serving.refusal import Refusal
+from sockeye_lite.tokenization.languages import common_languages, language_name, language_tag, matches
 
 LANGUAGE_CODE = re.compile(r"[A-Za-z][A-Za-z0-9_@-]{0,34}")
 AUTO = "auto"

@@ -1,49 +1,167 @@
-"""Finds a multilingual model's code for the language that a user names."""
+"""Recognises and compares the codes and names of languages, by Unicode's CLDR lists as Babel ships them."""
 
+import functools
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
 from sockeye_lite.core.errors import InputError, name_some
 
-# ISO 639-1 and 639-3. Files name languages by the first, and NLLB and OPUS-MT by the second.
-_THREE_LETTERS: dict[str, str] = dict(
-    re.findall(
-        r"(\w+):(\w+)",
-        "af:afr am:amh ar:ara be:bel bg:bul bn:ben bs:bos ca:cat cs:ces cy:cym da:dan de:deu el:ell en:eng eo:epo "
-        "es:spa et:est eu:eus fa:fas fi:fin fr:fra ga:gle gl:glg gu:guj ha:hau he:heb hi:hin hr:hrv hu:hun hy:hye "
-        "id:ind ig:ibo is:isl it:ita ja:jpn ka:kat kk:kaz km:khm kn:kan ko:kor lb:ltz lo:lao lt:lit lv:lav mk:mkd "
-        "ml:mal mr:mar mt:mlt my:mya nb:nob nl:nld nn:nno pa:pan pl:pol pt:por ro:ron ru:rus si:sin sk:slk sl:slv "
-        "so:som sr:srp sv:swe ta:tam te:tel th:tha tl:tgl tr:tur uk:ukr ur:urd vi:vie xh:xho yo:yor zh:zho zu:zul",
-    )
-)
+_CODE = re.compile(r"([a-z]{2,3})(?:[-_]([a-z]{4}))?(?:[-_]([a-z]{2}|\d{3}))?")
+# Varieties that stand for their whole language in files and in NLLB, though CLDR does not say so.
+_VARIETIES = {"nb": "no", "pbt": "ps", "quy": "qu", "fuv": "ff"}
 
 
-def subtags(code: str) -> list[str]:
-    """Returns the parts of a code in lower case, the language in three letters: de-DE gives deu and de."""
-    language, *rest = re.split("[-_]", code.lower())
-    return [_THREE_LETTERS.get(language) or language, *rest]
+class Language(NamedTuple):
+    base: str  # in two letters, where it has such a code
+    script: str
+    region: str
 
 
-def two_letters(code: str) -> str:
-    """Returns a code's language in two letters, if it has such a name: deu_Latn gives de."""
-    language = subtags(code)[0]
-    return next((short for short, long in _THREE_LETTERS.items() if long == language), language)
+@functools.lru_cache(1024)
+def parse_language(code: str) -> Language:
+    """Returns the parts of a code such as DE-de, deu_Latn or sr@latin. Any other text is a language of its own."""
+    code = code.strip().lower().partition(".")[0].replace("@latin", "-latn")
+    parts = _CODE.match(code + "-")
+    if not parts or (code + "-")[parts.end()] not in "-_@":
+        return Language(code, "", "")
+    written, script, region = parts.groups("")
+    if region == "xx" or (written, region) == ("ar", "ar"):  # fillers, as in mBART's en_XX
+        region = ""
+    if alias := _table("language_aliases").get(written):  # it may say more: prs is fa_AF
+        meant = parse_language(alias)
+        return Language(meant.base, script or meant.script, region or meant.region)
+    return Language(written, script, region)
+
+
+def same_language(one: str, other: str) -> bool:
+    """Says whether two codes name one language, in whatever script or region."""
+    bases = (parse_language(code).base for code in (one, other))
+    return bool(one and other) and len({_VARIETIES.get(base, base) for base in bases}) == 1
+
+
+def matches(wanted: str, code: str) -> bool:
+    """Says whether `code` is the `wanted` language: de and de-AT match, but not de-AT and de-CH, nor zh and zh-TW."""
+    one, other = parse_language(wanted), parse_language(code)
+    regions_differ = one.region and other.region and one.region != other.region
+    return same_language(wanted, code) and not regions_differ and _script(one) == _script(other)
+
+
+def covers(wanted: str, code: str) -> bool:
+    """Like `matches`, but a bare language is taken in any script, as when it picks a file's texts: zh covers zh-TW."""
+    is_bare = not all(any(parse_language(each)[1:]) for each in (wanted, code))
+    return same_language(wanted, code) if is_bare else matches(wanted, code)
 
 
 def find_language(wanted: str | None, codes: Collection[str], flag: str) -> str:
-    """Returns the one of `codes` that `wanted` names: de finds de_DE and deu_Latn. `flag` is for messages."""
+    """Returns the one of a model's `codes` that `wanted` names: de finds de_DE and deu_Latn. `flag` is for messages."""
     if not wanted:
         raise InputError(
             f"This model is multilingual and lacks {flag}. Give --source-lang and --target-lang from its codes: "
             f"{', '.join(sorted(codes))}."
         )
-    if wanted in codes:
-        return wanted
-    parts = subtags(wanted)
-    same_language = [code for code in codes if subtags(code)[0] == parts[0]]
-    found = [code for code in same_language if subtags(code) == parts] or same_language
+    found = closest_codes(wanted, codes)
     if len(found) > 1:
         raise InputError(f"{flag} {wanted} could be {name_some(found, 10)}. Give one of them.")
     if not found:
         raise InputError(f"{flag} {wanted} is no language of this model. Its codes are {', '.join(sorted(codes))}.")
     return found[0]
+
+
+def closest_codes(wanted: str, codes: Collection[str]) -> list[str]:
+    """Returns those of `codes` that come closest to `wanted`. A bare language finds its usual variety.
+
+    A script that `wanted` names, or implies by its region, is never exchanged for another.
+    """
+    if wanted in codes:
+        return [wanted]
+    language = parse_language(wanted)
+    related = [code for code in codes if same_language(wanted, code)]
+    found = [code for code in related if _script(parse_language(code)) == _script(language)]
+    if not (language.script or language.region):
+        found = found or related
+    preferences: list[Callable[[str], bool]] = [
+        lambda code: parse_language(code).region == language.region,
+        lambda code: not parse_language(code).region,
+        lambda code: _written(code) == _written(wanted),  # CLDR takes some for one: twi and aka
+        lambda code: _written(code).startswith(_written(wanted)),
+        lambda code: parse_language(code).script == language.script,
+    ]
+    for is_preferred in preferences:
+        found = list(filter(is_preferred, found)) or found
+    return found
+
+
+def language_tag(code: str) -> str:
+    """Returns a code as files write it (BCP 47): deu_Latn gives de, and pt_br gives pt-BR."""
+    language = parse_language(code)
+    is_usual = _script(language) == _script(language._replace(script=""))
+    return "-".join(filter(None, (language.base, "" if is_usual else language.script.title(), language.region.upper())))
+
+
+def _written(code: str) -> str:
+    return re.split("[-_]", code.lower())[0]
+
+
+def _script(language: Language) -> str:
+    likely = _table("likely_subtags")
+    full = likely.get(f"{language.base}_{language.region.upper()}") or likely.get(language.base, "")
+    script = language.script or "".join(full.lower().split("_")[1:2])
+    return "kore" if script == "hang" else script  # NLLB's kor_Hang is ordinary Korean
+
+
+def language_name(code: str) -> str:
+    """Returns a language's English name, with its script and region if the code has them, or else the code."""
+    english, (base, script, region) = _english(), parse_language(code)
+    details = ", ".join(filter(None, (english.scripts.get(script.title()), english.territories.get(region.upper()))))
+    return english.languages.get(base, code) + (f" ({details})" if details else "")
+
+
+def common_languages() -> list[str]:
+    """Returns the codes of the written languages that have one of two letters."""
+    return sorted(code for code in _written_languages() if len(code) == 2)
+
+
+def language_of_title(title: str) -> str | None:
+    """Returns the code of the language that a column's title or a JSON key names, by its code or its name."""
+    title = title.strip().lower()
+    if (code := _CODE.fullmatch(title)) and parse_language(title).base in _written_languages():
+        english = _english()
+        known_script = not code[2] or code[2].title() in english.scripts
+        known_region = not code[3] or code[3].upper() in (*english.territories, "XX")
+        return title if known_script and known_region else None
+    name, _, remark = (part.strip(" )") for part in title.partition("("))
+    found = _codes_by_name().get(name)
+    region = remark and next((key for key, each in _english().territories.items() if each.lower() == remark), "")
+    return f"{found}-{region}" if found and region else found
+
+
+@functools.cache
+def _codes_by_name() -> dict[str, str]:
+    """Returns codes by their English names, and for the most translated languages also by their own."""
+    from babel import Locale
+
+    own = {Locale(code).language_name or "": code for code in ("de", "es", "fr", "it", "nl", "pt", "ru")}
+    english = {name: code for code, name in _english().languages.items()}
+    return {name.lower(): code for name, code in (own | english).items()}
+
+
+@functools.cache
+def _written_languages() -> frozenset[str]:
+    """Returns the languages that have a locale. The codes of the thousands of others would match ordinary words."""
+    from babel.localedata import locale_identifiers
+
+    return frozenset(name.partition("_")[0] for name in locale_identifiers())
+
+
+@functools.cache
+def _english() -> Any:
+    from babel import Locale
+
+    return Locale("en")
+
+
+def _table(name: Any) -> Any:
+    from babel.core import get_global
+
+    return get_global(name)

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from sockeye_lite.core.errors import InputError, name_some
-from sockeye_lite.data_io.language_codes import matches
 from sockeye_lite.data_io.readers.reader import READERS
 from sockeye_lite.data_io.readers.units import Unit, UnitReader
 from sockeye_lite.data_io.sides import UNKNOWN, Codes, Languages
 from sockeye_lite.data_io.table_header import language_titles, titled_sides
+from sockeye_lite.tokenization.languages import matches
 from sockeye_lite.tokenization.normalization import normalize
 
 _SURROGATE = re.compile("[\ud800-\udfff]")

@@ -16,7 +16,7 @@ from sockeye_lite.inference.text.sentence import Sentence, Vocabularies
 from sockeye_lite.inference.text.sentences import find_sentences
 from sockeye_lite.inference.text.spans import Kind, Span, find_spans
 from sockeye_lite.inference.translation import Key, Results, Translation, ranked
-from sockeye_lite.tokenization.languages import two_letters
+from sockeye_lite.tokenization.languages import parse_language
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
 # Takes sources, their keys, whether attention is wanted, and whether the n-best lists are to hold the whole beam.
@@ -37,7 +37,7 @@ class Pipeline:
         self._model = Vocabularies(tokenizers, Alphabet(tokenizers.source), Alphabet(tokenizers.target))
         self._patterns = options.protect
         self._glossary = Glossary.read(options.glossary) if options.glossary else None
-        self._language = two_letters(tokenizers.prompt.source_lang or "en")
+        self._language = parse_language(tokenizers.prompt.source_lang or "en").base
 
     def translate(
         self, texts: Sequence[str], decode: Decode, search: SearchOptions, attention: bool, first_line: int

@@ -7,10 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sockeye_lite.core.errors import InputError
 from sockeye_lite.formats import load_model
 from sockeye_lite.tokenization import TokenizerSet
-from sockeye_lite.tokenization.languages import find_language
 from tests.pretrained import FAMILIES, FOLDER, copy_of, edit_json, expected
 
 
@@ -61,11 +59,3 @@ def test_t5_drops_a_last_space_even_if_its_tokenizer_json_keeps_it(tmp_path):
     edit_json(folder / "tokenizer.json", pre_tokenizer=as_in_flan)
     tokens = load_model(folder).tokenizers.source.tokenize("the cat \u732b ")
     assert tokens == tokenizers_of("t5").source.tokenize("the cat \u732b") and tokens[-1] == "<unk>"
-
-
-def test_a_language_is_found_by_its_usual_codes():
-    codes = ["de_DE", "eng_Latn", "zho_Hans", "zho_Hant", "fr"]
-    wanted = {"de": "de_DE", "DE-at": "de_DE", "deu": "de_DE", "en": "eng_Latn", "zh-Hant": "zho_Hant", "fra": "fr"}
-    assert {each: find_language(each, codes, "--target-lang") for each in wanted} == wanted
-    with pytest.raises(InputError, match="--target-lang zh could be zho_Hans, zho_Hant"):
-        find_language("zh", codes, "--target-lang")
