@@ -10,6 +10,8 @@ import sys
 import threading
 from typing import NoReturn
 
+UNFINISHED_FILES: set[os.PathLike[str]] = set()  # outputs that are being written aside, which an exit removes
+
 
 def stop_signals() -> list[signal.Signals]:
     """Returns the signals that ask a command to stop. Under nohup, SIGHUP is ignored and stays so."""
@@ -24,6 +26,9 @@ def exit_on_signals() -> None:
 
 
 def exit_now(number: int, _frame: object = None) -> NoReturn:
+    for path in list(UNFINISHED_FILES):
+        with contextlib.suppress(OSError):
+            os.unlink(path)
     with contextlib.suppress(OSError):
         if os.isatty(2):
             os.write(2, b"\x1b[?25h\n")  # a progress bar hides the cursor
