@@ -3,20 +3,17 @@
 import functools
 import math
 import re
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
-
-import numpy as np
 
 from sockeye_lite.core.errors import import_extra
 
 Lines = Sequence[str]
 Counts = tuple[float, float]  # what one line adds to the numerator and to the denominator of a percentage
 
-BLEU_TOKENIZERS = ("13a", "none", "intl", "char", "zh")  # those of sacreBLEU that need no download
+BLEU_TOKENIZERS = ("auto", "13a", "none", "intl", "char", "zh")  # those of sacreBLEU that need no download
 ROUGE_TYPES = {"rouge1": "rouge1", "rouge2": "rouge2", "rougel": "rougeL"}  # our names, and those of rouge-score
 # Scripts that put no spaces between words.
 _HAN = re.compile("[\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af]")
@@ -40,8 +37,10 @@ def sacrebleu_metric(name: str, tokenize: str = "13a") -> Any:
     return sacrebleu.BLEU(tokenize=tokenize, force=True) if name == "bleu" else sacrebleu.CHRF()
 
 
-def bleu_tokenizer(*references: Lines) -> str:
-    """Returns the tokenizer of sacreBLEU that suits the references. Its default takes a Chinese line for a word."""
+def bleu_tokenizer(choice: str, references: Sequence[Lines]) -> str:
+    """Returns the tokenizer of sacreBLEU that was chosen, or for auto the one that suits the references' script."""
+    if choice != "auto":
+        return choice
     text = "\n".join(line for lines in references for line in lines)
     han, others = (len(script.findall(text)) for script in (_HAN, _KANA_AND_OTHERS))
     is_split = _CHARACTERS_PER_WORD * len(_SPACE_IN_UNSPACED.findall(text)) > han + others
@@ -59,7 +58,7 @@ def bleu_tokenizer_warning(references: Lines, tokenize: str, flag: str) -> str |
     unspaced = sum(
         len(word) for word in words if len(_HAN.findall(word) + _KANA_AND_OTHERS.findall(word)) >= _CHARACTERS_PER_WORD
     )
-    if tokenize in (suitable, "char") or unspaced <= _UNSPACED_SHARE * len(text):
+    if tokenize in (suitable, "char", "auto") or unspaced <= _UNSPACED_SHARE * len(text):
         return None
     return (
         "The references are in a script without spaces between words, which BLEU's tokenizer "
@@ -67,7 +66,7 @@ def bleu_tokenizer_warning(references: Lines, tokenize: str, flag: str) -> str |
     )
 
 
-def bleu(hypotheses: Lines, references: Lines, tokenize: str | None = None) -> float:
+def bleu(hypotheses: Lines, references: Lines, tokenize: str = "auto") -> float:
     return text_scores(hypotheses, references, tokenize=tokenize, names=["bleu"])["bleu"].value
 
 
@@ -89,18 +88,11 @@ def without_blanks(references: Sequence[Lines]) -> list[list[str | None]]:
     ]
 
 
-def edit_rows(left: Sequence[str], right: Sequence[str]) -> Iterator[np.ndarray]:
-    """Yields the rows of the Levenshtein table. Entry j of row i is the distance of `left[:i]` from `right[:j]`."""
-    tokens, ramp = np.array(right, object), np.arange(len(right) + 1)
-    yield (row := ramp)
-    for token in left:
-        row = np.concatenate([row[:1] + 1, np.minimum(row[1:] + 1, row[:-1] + (tokens != token))])
-        yield (row := np.minimum.accumulate(row - ramp) + ramp)  # all runs of insertions at once
-
-
 def edit_distance(left: Sequence[str], right: Sequence[str]) -> int:
     """Returns the Levenshtein distance: the fewest insertions, deletions and substitutions."""
-    return int(deque(edit_rows(left, right), maxlen=1)[0][-1])
+    from rapidfuzz.distance import Levenshtein
+
+    return Levenshtein.distance(left, right)
 
 
 def nearest_reference(hypothesis: str, accepted: Lines) -> tuple[int, list[str]]:
@@ -123,13 +115,17 @@ def _edits(hypothesis: str, accepted: Lines) -> Counts:
 
 
 @functools.cache
-def rouge_scorer(name: str) -> Any:
-    """Returns the scorer of rouge-score. Its own tokenizer would drop all but ASCII; on that, this one is the same."""
+def rouge_token() -> Any:
+    """Returns the pattern of a word. The one of rouge-score would drop all but ASCII; on that, this is the same."""
     import regex
 
     unspaced = f"{_HAN.pattern}{_KANA_AND_OTHERS.pattern}"
-    token = regex.compile(rf"(?V1)[[{unspaced}]&&\p{{L}}]\p{{M}}*|(?:[[\p{{L}}--[{unspaced}]]\p{{N}}]\p{{M}}*)+")
-    tokenizer = SimpleNamespace(tokenize=lambda text: token.findall(text.lower()))
+    return regex.compile(rf"(?V1)[[{unspaced}]&&\p{{L}}]\p{{M}}*|(?:[[\p{{L}}--[{unspaced}]]\p{{N}}]\p{{M}}*)+")
+
+
+@functools.cache
+def rouge_scorer(name: str) -> Any:
+    tokenizer = SimpleNamespace(tokenize=lambda text: rouge_token().findall(text.lower()))
     return import_extra("rouge_score.rouge_scorer", "rouge").RougeScorer([ROUGE_TYPES[name]], tokenizer=tokenizer)
 
 
@@ -178,18 +174,15 @@ class Score:
 
 
 def text_scores(
-    hypotheses: Lines, *references: Lines, tokenize: str | None = None, names: Sequence[str] = DEFAULT_TEXT_METRICS
+    hypotheses: Lines, *references: Lines, tokenize: str = "auto", names: Sequence[str] = DEFAULT_TEXT_METRICS
 ) -> dict[str, Score]:
-    """Returns the named metrics of decoded output. Each of `references` has one line per hypothesis.
-
-    Unless `tokenize` names BLEU's tokenizer, the script of the references chooses it.
-    """
+    """Returns the named metrics of decoded output. Each of `references` has one line per hypothesis."""
     scores = {}
     for name in names:
         if name in COUNTERS:
             scores[name] = Score(counted_score(name, hypotheses, *references))
         else:
-            metric = sacrebleu_metric(name, tokenize or bleu_tokenizer(*references))
+            metric = sacrebleu_metric(name, bleu_tokenizer(tokenize, references))
             value = metric.corpus_score(hypotheses, without_blanks(references)).score
             scores[name] = Score(value, str(metric.get_signature()))
     return scores

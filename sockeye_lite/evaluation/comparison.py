@@ -16,10 +16,13 @@ from sockeye_lite.metrics import (
     TEXT_METRICS,
     Score,
     bleu_tokenizer,
+    rouge_token,
     text_scores,
 )
 
 logger = logging.getLogger(__name__)
+
+_MAX_ROUGE_L_WORDS = 3000  # rouge-score fills a table with a cell for each word of the output and each of the reference
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,9 @@ class ComparisonOptions(OutputFiles):
     """Evaluation"""
 
     metrics: tuple[str, ...] = option(DEFAULT_TEXT_METRICS, "What to measure.", choices=TEXT_METRICS, common=True)
-    tokenize: str | None = option(
-        None,
-        "sacreBLEU's tokenizer; none suits tokenized text. Default: 13a, or zh or char for a script without spaces.",
+    tokenize: str = option(
+        "auto",
+        "sacreBLEU's tokenizer. auto is 13a, or zh or char for a script without spaces; none suits tokenized text.",
         choices=BLEU_TOKENIZERS,
         common=True,
     )
@@ -54,11 +57,23 @@ class Comparison:
             raise InputError(f"--metrics needs at least one of {', '.join(TEXT_METRICS)}.")
         outputs, names = read_outputs(options), list(dict.fromkeys(options.metrics))
         _warn(given, options)
-        tokenize = options.tokenize or bleu_tokenizer(*outputs.references)
+        if "rougel" in names:
+            _require_short_lines(outputs)
+        tokenize = bleu_tokenizer(options.tokenize, outputs.references)
         if len(outputs.systems) > 1 if options.confidence is None else options.confidence:
             return cls(outputs, bootstrap_scores(outputs, names, tokenize))
         texts = ([lines, *outputs.references] for _, lines in outputs.systems)
         return cls(outputs, [text_scores(*each, tokenize=tokenize, names=names) for each in texts])
+
+
+def _require_short_lines(outputs: Outputs) -> None:
+    columns = [*outputs.references, *(lines for _, lines in outputs.systems)]
+    for number, *texts in zip(outputs.line_numbers, *columns, strict=True):
+        if max(len(rouge_token().findall(text)) for text in texts) > _MAX_ROUGE_L_WORDS:
+            raise InputError(
+                f"Line {number} has more than {_MAX_ROUGE_L_WORDS:,} words, which is the limit of rougel. "
+                "Split it, or leave that metric out."
+            )
 
 
 def _warn(given: Mapping[str, Any], options: ComparisonOptions) -> None:

@@ -1,9 +1,10 @@
 """Finds a system's worst lines, and the tokens that it most often confuses."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 
-from sockeye_lite.metrics import Lines, accepted_lines, edit_rows, nearest_reference, sacrebleu_metric
+from sockeye_lite.metrics import Lines, accepted_lines, nearest_reference, sacrebleu_metric
 
 TokenPair = tuple[str, str]  # of the reference and of the output; one of them is empty for a missing or an extra token
 
@@ -24,20 +25,14 @@ def worst_first(scores: Sequence[float]) -> list[int]:
 
 def align_tokens(line: str, accepted: Lines) -> list[TokenPair]:
     """Pairs a line's tokens with those of its nearest reference, by the fewest edits."""
+    from rapidfuzz.distance import Levenshtein
+
     wanted, found = nearest_reference(line, accepted)[1], line.split()
-    table, pairs, row, column = list(edit_rows(wanted, found)), [], len(wanted), len(found)
-    while row or column:
-        cost = table[row][column]
-        if row and column and cost == table[row - 1][column - 1] + (wanted[row - 1] != found[column - 1]):
-            row, column = row - 1, column - 1
-            pairs.append((wanted[row], found[column]))
-        elif row and cost == table[row - 1][column] + 1:
-            row -= 1
-            pairs.append((wanted[row], ""))
-        else:
-            column -= 1
-            pairs.append(("", found[column]))
-    return pairs[::-1]
+    return [
+        pair
+        for _, start, end, first, last in Levenshtein.opcodes(wanted, found).as_list()
+        for pair in itertools.zip_longest(wanted[start:end], found[first:last], fillvalue="")
+    ]
 
 
 def confusions(lines: Lines, references: Sequence[Lines]) -> Counter[TokenPair]:

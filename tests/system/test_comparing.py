@@ -96,6 +96,15 @@ def test_worst_lines_and_confusions(tmp_path):
     assert "s has 1 lines" in refusal(call("evaluate", *flags, "--worst"))
 
 
+def test_a_book_on_one_line_is_compared_or_refused_at_once(tmp_path):
+    words = [f"w{number}" for number in range(30_000)]
+    flags = ["-r", write_lines(tmp_path / "r", [" ".join(words)])]
+    flags += ["-i", write_lines(tmp_path / "i", [" ".join(["x", *words[1:-1]])])]
+    (found,) = systems(*flags, "--metrics", "token-error-rate", "--confusions")
+    assert [list(each.values()) for each in found["confusions"]] == [["w0", "x", 1], ["w29999", "", 1]]
+    assert "Line 1 has more than 3,000 words" in refusal(call("evaluate", *flags, "--metrics", "rougel"))
+
+
 @given(st.text("abc", max_size=8), st.text("abc", max_size=8))
 def test_an_alignment_spells_both_lines_with_the_fewest_edits(reference, output):
     pairs = align_tokens(" ".join(output), [" ".join(reference)])
