@@ -10,7 +10,7 @@ from sockeye_lite.core.errors import import_extra
 from sockeye_lite.core.options import Options, flags_by_name, option, options_by_name, warn_of_idle_options
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
-from sockeye_lite.inference.options import DtypeOptions, SearchOptions, search_groups
+from sockeye_lite.inference.options import DtypeOptions, HandlingOptions, SearchOptions, search_groups
 from sockeye_lite.serving.models import LanguagePair, load_models
 from sockeye_lite.serving.options import ServerOptions
 from sockeye_lite.tokenization.prompt import PromptOptions
@@ -39,6 +39,26 @@ class ServedModels(Options):
 
 
 @dataclass(frozen=True)
+class ServedPrompt(PromptOptions):
+    """Data"""
+
+    source_prefix: tuple[str, ...] = option(  # type: ignore[assignment]
+        (), "Text that goes before each source. Give one for each model or pair; among several, '' is the model's own."
+    )
+
+
+@dataclass(frozen=True)
+class ServedHandling(HandlingOptions):
+    """Text handling"""
+
+    glossary: tuple[str, ...] = option(  # type: ignore[assignment]
+        (),
+        "A table of source terms and their translations. Give one for each model or pair, or '' for none.",
+        path=True,
+    )
+
+
+@dataclass(frozen=True)
 class ServedSearch(SearchOptions):
     """Search"""
 
@@ -49,8 +69,8 @@ class ServedSearch(SearchOptions):
 
 
 def translator_groups() -> list[type[Options]]:
-    search = (ServedSearch if group is SearchOptions else group for group in search_groups())
-    return [PromptOptions, *search, DeviceOptions, DtypeOptions]
+    served = {SearchOptions: ServedSearch, HandlingOptions: ServedHandling}
+    return [ServedPrompt, *(served.get(group, group) for group in search_groups()), DeviceOptions, DtypeOptions]
 
 
 def groups() -> list[type[Options]]:
@@ -65,14 +85,12 @@ def _serve(arguments: Arguments) -> None:
     chosen, options, devices = ServedModels.pick(values), ServerOptions.pick(values), DeviceOptions.pick(values)
     warn_of_idle_options(values, [devices], options_by_name([DeviceOptions]))
     server, app = (import_extra(f"sockeye_lite.serving.{name}", "serve") for name in ("server", "app"))
-    keys, given = (
-        options.api_keys(),
-        {name: values[name] for name in values.keys() & flags_by_name(translator_groups())},
-    )
-    with server.bind(options) as listener:
+    keys = options.api_keys()
+    given = {name: values[name] for name in values.keys() & flags_by_name(translator_groups())}
+    with server.bind(options, bool(keys)) as listener:
         models = load_models(chosen.models, chosen.language_pairs, given)
         logger.info("Serving %s.", ", ".join(model.title for model in models))
-        server.run(app.create_app(models, options, keys, devices.cores), listener, options.client_timeout, bool(keys))
+        server.run(app.create_app(models, options, keys, devices.cores), listener, options.client_timeout)
 
 
 def main(arguments: Arguments = None) -> int:

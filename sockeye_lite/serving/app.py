@@ -30,6 +30,7 @@ from sockeye_lite.serving.refusal import Refusal
 from sockeye_lite.serving.texts import FORMATS, HtmlText, PlainText
 
 _ABANDONED = 499  # nginx's status for a client that left, which only the metrics see
+_OVERLOADED = 529  # Weblate gets this for a full queue: after a 429 or 503, it would stay away for half an hour
 _SECONDS_BETWEEN_CHECKS = 0.1  # of whether a waiting client is still there
 
 
@@ -73,6 +74,8 @@ class _Service:
             response = Response(status_code=_ABANDONED)
         except Exception as error:
             response = _Refused(error if isinstance(error, Refusal) else as_refusal(error))
+            if response.status_code == 429 and request.headers.get("user-agent", "").startswith("Weblate/"):
+                response.status_code = _OVERLOADED
         self._requests.labels(response.status_code).inc()
         return response
 
@@ -80,7 +83,13 @@ class _Service:
         values = await read_parameters(request, self._options.max_request_size)
         require_key(values, self._keys)
         query = Query.parse(values)
-        model, is_html = choose_model(self._models, query.source, query.target), query.format == "html"
+        try:
+            model = choose_model(self._models, query.source, query.target)
+        except Refusal as refusal:
+            if not query.is_weblates_test:
+                raise
+            return {"translatedText": [""] if query.is_list else "", "warning": str(refusal)}
+        is_html = query.format == "html"
         task = Task(model.translator, alternatives=query.alternatives > 0, markup=is_html)
         with self._batcher.place():
             texts = await _work(is_html, _split, query)

@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.options import flag_of
 from sockeye_lite.inference import Translator
 from sockeye_lite.serving.refusal import Refusal
-from sockeye_lite.tokenization.languages import common_languages, language_name, language_tag, matches
+from sockeye_lite.tokenization.languages import common_languages, language_name, language_tag, matches, same_language
 
 LANGUAGE_CODE = re.compile(r"[A-Za-z][A-Za-z0-9_@-]{0,34}")
 AUTO = "auto"
+_OWN_OPTIONS = ("source_prefix", "glossary")
+_LISTED_AS = {"zh": "zh-Hans"}  # as LibreTranslate does. Weblate would ask a listed zh for Traditional Chinese too
 
 
 class LanguagePair(str):
@@ -26,6 +29,7 @@ class LanguagePair(str):
 
 @dataclass(frozen=True, eq=False)
 class ServedModel:
+    path: str
     translator: Translator
     source: str | None  # None stands for any language
     target: str | None
@@ -36,21 +40,56 @@ class ServedModel:
 
 
 def load_models(paths: Sequence[str], pairs: Sequence[LanguagePair], options: Mapping[str, Any]) -> list[ServedModel]:
-    """Loads each model for its pair of languages. `options` are those of `Translator.load`."""
+    """Loads each model for its pair of languages.
+
+    `options` are those of `Translator.load`, but the prefix and the glossary are lists with one item for each model.
+    """
     if pairs and options.keys() & {"source_lang", "target_lang"}:
         raise InputError("Give either --language-pairs, or --source-lang and --target-lang.")
     if pairs and len(paths) not in (1, len(pairs)):
         raise InputError(f"--language-pairs needs one pair for each of the {len(paths)} models.")
     languages = [{"source_lang": pair.source, "target_lang": pair.target} for pair in pairs] or [{}] * len(paths)
     paths = list(paths) * (len(languages) // len(paths))
-    models: dict[tuple[str | None, str | None], ServedModel] = {}
-    for path, chosen in zip(paths, languages, strict=True):
-        model = _load(path, {**options, **chosen})
+    models: list[ServedModel] = []
+    for path, settings, chosen in zip(paths, _for_each_model(options, len(paths)), languages, strict=True):
+        model = _load(path, settings | chosen)
         if len(paths) > 1 and not (model.source and model.target):
             raise InputError(f"{path} does not know its languages. Give --language-pairs, with one for each model.")
-        if models.setdefault((model.source, model.target), model) is not model:
-            raise InputError(f"Two models translate {model.title}. Each needs a pair of languages of its own.")
-    return list(models.values())
+        for other in models:
+            _require_distinct(model, other)
+        models.append(model)
+    return models
+
+
+def _for_each_model(options: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
+    """Returns the options of each model. One model's prefix or glossary would spoil what the others write."""
+    settings = [{name: value for name, value in options.items() if name not in _OWN_OPTIONS} for _ in range(count)]
+    for name in filter(options.get, _OWN_OPTIONS):
+        if len(options[name]) != count:
+            raise InputError(
+                f"{flag_of(name)} takes one value for each model or pair of languages, in their order: {count} here, "
+                f"not {len(options[name])}. Give '' for a model that needs none, and quote a value with spaces."
+            )
+        for each, value in zip(settings, options[name], strict=True):
+            if value or count == 1:  # alone, an empty prefix removes the model's own, as in translate
+                each[name] = value
+    return settings
+
+
+def _require_distinct(model: ServedModel, other: ServedModel) -> None:
+    if model.source != other.source:
+        return
+    if model.target == other.target:
+        raise InputError(f"Two models translate {model.title}. Each needs a pair of languages of its own.")
+    first, second = (
+        (each.path, each.translator.tokenizers.prefixed(["text"]), each.translator.tokenizers.frames())
+        for each in (model, other)
+    )
+    if first == second and not same_language(model.target or "", other.target or ""):
+        raise InputError(
+            f"{model.path} would write the same text for {other.title} as for {model.title}. Leave out one of these "
+            "pairs, or tell them apart with a --source-prefix for each."
+        )
 
 
 def _load(path: str, options: Mapping[str, Any]) -> ServedModel:
@@ -69,7 +108,7 @@ def _load(path: str, options: Mapping[str, Any]) -> ServedModel:
     # This builds the graphs before the first request, and gives the warnings that only a call can give.
     translator.translate([] if translator.num_source_factors else ["a"])
     source, target = tokenizers.prompt.source_lang, tokenizers.prompt.target_lang
-    return ServedModel(translator, source and language_tag(source), target and language_tag(target))
+    return ServedModel(path, translator, source and language_tag(source), target and language_tag(target))
 
 
 def choose_model(models: Sequence[ServedModel], source: str, target: str) -> ServedModel:
@@ -94,7 +133,9 @@ def list_languages(models: Sequence[ServedModel]) -> list[dict[str, Any]]:
     """Returns each language with its targets. Clients ask only for listed ones, so "any" lists all common languages."""
     targets: dict[str, set[str]] = {}
     for model in models:
-        sources, reached = ([code] if code else common_languages() for code in (model.source, model.target))
+        sources, reached = (
+            [_LISTED_AS.get(code, code)] if code else common_languages() for code in (model.source, model.target)
+        )
         for code in (*sources, *reached):
             targets.setdefault(code, set()).update(reached if code in sources else ())
     return [{"code": code, "name": language_name(code), "targets": sorted(targets[code])} for code in sorted(targets)]

@@ -29,6 +29,7 @@ paths:
         "413": {description: The request or one of its lines is too large., content: *error}
         "429": {description: The queue is full. Try again shortly., content: *error}
         "500": {description: The translation failed., content: *error}
+        "529": {description: Weblate gets this in place of 429., content: *error}
     get:
       summary: Does the same, with the parameters in the URL.
       parameters:

@@ -15,11 +15,12 @@ MAX_LINE_CHARACTERS = 10_000  # a line is translated in one batch, which cannot 
 class ServerOptions(Options):
     """Server"""
 
-    host: str = option("127.0.0.1", "The address to listen on. 0.0.0.0 lets other machines in.", common=True)
+    host: str = option("127.0.0.1", "The address to listen on. 0.0.0.0 lets in other machines with a key.", common=True)
     port: int = option(5000, "0 takes any free one.", minimum=0, maximum=65535, common=True)
     api_key_file: str | None = option(
         None, f"A file with an accepted key on each line. Default: the key in ${API_KEY_VARIABLE}, if any.", path=True
     )
+    no_api_key: bool = option(False, "Ask for no key, even if other machines can connect.")
     max_request_size: int = option(200_000, "In bytes. A larger request gets the status 413.", minimum=1)
     max_queue: int = option(256, "Requests that may await their translation. Any more get the status 429.", minimum=1)
     client_timeout: float = option(
@@ -28,9 +29,11 @@ class ServerOptions(Options):
 
     def api_keys(self) -> list[str]:
         """Returns the accepted keys. There are none only if the user asked for none."""
+        if self.no_api_key and self.api_key_file is not None:
+            raise InputError("Give either --api-key-file or --no-api-key.")
         if self.api_key_file is not None:
             origin, lines = self.api_key_file, list(read_lines(self.api_key_file))
-        elif API_KEY_VARIABLE in os.environ:
+        elif API_KEY_VARIABLE in os.environ and not self.no_api_key:
             origin, lines = f"${API_KEY_VARIABLE}", [os.environ[API_KEY_VARIABLE]]
         else:
             return []

@@ -51,10 +51,15 @@ class Query:
             raise _invalid("alternatives must be a whole number")
         return cls(texts, is_list, values["source"], values["target"], text_format, max(0, int(alternatives)))
 
+    @property
+    def is_weblates_test(self) -> bool:
+        """Whether this is what Weblate asks before it saves a service, whichever languages that has."""
+        return (self.texts, self.source, self.target) == (["test"], "en", "de")
+
 
 def require_key(values: Mapping[str, Any], keys: Sequence[str]) -> None:
     """Refuses a request without one of the `keys`, if there are any."""
-    given = str(values.get("api_key")).encode(errors="surrogatepass") if values.get("api_key") else b""
+    given = str(values.get("api_key") or "").strip().encode(errors="surrogatepass")  # a key is pasted, with any space
     if keys and not any(hmac.compare_digest(given, key.encode()) for key in keys):
         raise Refusal(403, "Invalid API key." if given else "This server needs an api_key. Ask its operator for one.")
 

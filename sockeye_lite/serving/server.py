@@ -27,23 +27,24 @@ _OFFER_OF_HTTP_2 = re.compile(rb"\r\nupgrade: h2c(?=\r\n|$)", re.IGNORECASE)
 MUTED_LOGGERS = ("sockeye_lite.inference", "sockeye_lite.tokenization", "python_multipart", "uvicorn")
 
 
-def bind(options: ServerOptions) -> socket.socket:
+def bind(options: ServerOptions, has_keys: bool) -> socket.socket:
     """Returns the listening socket. It is made before the models are loaded, so that a taken port shows at once."""
     try:
         family, *_, address = socket.getaddrinfo(options.host, options.port, type=socket.SOCK_STREAM)[0]
+        if not (has_keys or options.no_api_key or ipaddress.ip_address(address[0]).is_loopback):
+            raise InputError(
+                f"With --host {options.host}, anyone who reaches this machine could translate. Give --api-key-file or "
+                f"set {API_KEY_VARIABLE}. If something else keeps strangers out, give --no-api-key."
+            )
         return socket.create_server(address, family=family)
     except (OSError, UnicodeError) as error:
         reason = getattr(error, "strerror", None) or "that is no host name"
         raise InputError(f"Cannot listen on --host {options.host} --port {options.port}: {reason}.") from None
 
 
-def run(app: ASGIApp, listener: socket.socket, client_timeout: float, has_keys: bool) -> None:
+def run(app: ASGIApp, listener: socket.socket, client_timeout: float) -> None:
     """Serves until SIGINT or SIGTERM. It then finishes the requests in flight, and raises that signal again."""
     host, port = listener.getsockname()[:2]
-    if not has_keys and not ipaddress.ip_address(host).is_loopback:
-        logger.warning(
-            "Anyone who reaches this machine can translate. Give --api-key-file, or set %s.", API_KEY_VARIABLE
-        )
     with contextlib.suppress(ValueError):  # idle connections must not use up the usual 1024 files
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     for name in MUTED_LOGGERS:

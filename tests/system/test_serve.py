@@ -3,6 +3,7 @@
 import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 from urllib.error import HTTPError
 from urllib.parse import urlencode
 
@@ -153,6 +154,34 @@ def test_the_pair_of_languages_chooses_the_model(reverser, tmp_path):
         assert status == 400 and "fr to pt is not supported" in answer["error"] and "fr to en" in answer["error"]
 
 
+def test_a_request_never_gets_another_script(reverser):
+    with serving("-m", reverser, "--language-pairs", "en:zh") as client:
+        codes = ("zh", "zh-CN", "zh-Hans", "zh-Hant", "zh-TW", "zh_HK")
+        assert [client.post(q="a", target=code)[0] for code in codes] == [200] * 3 + [400] * 3
+        assert [each["code"] for each in client.request("GET", "/languages")[1]] == ["en", "zh-Hans"]
+    with serving("-m", FOLDER / "t5", reverser, "--language-pairs", "en:zho_Hans", "en:zho_Hant") as client:
+        is_traditional = [client.translate("a b c", target=code) == "c b a" for code in codes]
+        assert is_traditional == [False] * 3 + [True] * 3
+
+
+def test_weblate_can_add_a_server_that_lacks_english_to_german(reverser):
+    with serving("-m", reverser, "--language-pairs", "fr:es") as client:
+        for q, expected in ((["test"], [""]), ("test", "")):  # today's Weblate sends a list, and older ones a text
+            status, answer = client.post(q=q, api_key="")
+            assert (status, answer["translatedText"]) == (200, expected) and "not supported" in answer["warning"]
+        assert client.post(q=["a test"])[0] == client.post(q=["test"], target="fr")[0] == 400
+
+
+def test_a_prefix_and_a_glossary_reach_only_their_model(reverser, tmp_path):
+    glossary = write_lines(tmp_path / "terms", ["b\tbee"])
+    models = ("-m", reverser, reverser, "--language-pairs", "en:de", "fr:de")
+    for flag, value in (("--source-prefix", "d"), ("--glossary", glossary)):
+        assert "one value for each model" in refusal(call("serve", "--port", 0, *models, flag, value))
+        (expected,) = by_command(reverser, ["a b c"], tmp_path, flag, value)
+        with serving(*models, flag, "", value) as client:
+            assert client.translate("a b c") == "c b a" != client.translate("a b c", source="fr") == expected
+
+
 def test_a_multilingual_model_serves_each_pair_that_is_named(tmp_path):
     model, limit = FOLDER / "nllb", ("--max-output-length", 6)
     with serving("-m", model, "--language-pairs", "en:fr", "de:fr", "en:de", *limit) as client:
@@ -181,7 +210,8 @@ def test_libretranslatepy_translates_with_a_key(reverser, tmp_path, monkeypatch,
         library = LibreTranslateAPI(client.url, "sécret")
         assert library.translate("a b c", "en", "de", timeout=60) == "c b a"
         assert [each["code"] for each in library.languages(timeout=60)] == ["de", "en"]
-        for key in (None, "", "wrong"):
+        assert client.translate("a b c", api_key=" sécret\xa0\n") == "c b a"
+        for key in (None, "", " ", "wrong"):
             with pytest.raises(HTTPError, match="403"):
                 LibreTranslateAPI(client.url, key).translate("a b c", "en", "de", timeout=60)
         assert [client.post(q="a", api_key=key)[0] for key in (["sécret"], "\ud83d")] == [403, 403]
@@ -193,6 +223,7 @@ def test_a_server_that_cannot_work_does_not_start(reverser, tmp_path):
 
     assert "does not know its languages" in message(reverser, reverser)
     assert "Two models translate English to German" in message(reverser, "--language-pairs", "en:de", "eng:deu")
+    assert "would write the same text" in message(reverser, "--language-pairs", "en:de", "en:fr")
     assert "one pair for each of the 2" in message(reverser, reverser, "--language-pairs", "en:de")
     assert "as in en:de" in message(reverser, "--language-pairs", "en-de")
     assert "either" in message(reverser, "--language-pairs", "en:de", "--source-lang", "en")
@@ -204,9 +235,23 @@ def test_a_server_that_cannot_work_does_not_start(reverser, tmp_path):
         assert "already in use" in message(reverser, "--port", taken.getsockname()[1])
 
 
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "0", "192.0.2.1"])
+def test_other_machines_are_let_in_only_with_a_key_or_on_request(host, tmp_path, monkeypatch):
+    def message(*flags):
+        return refusal(call("serve", "-m", tmp_path, "--host", host, *flags))
+
+    monkeypatch.setattr(socket, "create_server", mock.Mock(side_effect=OSError(0, "binding")))
+    keys = ("--api-key-file", write_lines(tmp_path / "keys", ["key"]))
+    assert "anyone who reaches this machine" in message()
+    assert "either" in message("--no-api-key", *keys)
+    assert "binding" in message("--no-api-key") and "binding" in message(*keys)
+    monkeypatch.setenv("SOCKEYE_LITE_API_KEY", "key")
+    assert "binding" in message()
+
+
 def test_the_flags_that_translate_has_too_reach_the_translator(reverser, monkeypatch):
     shared = flags_by_name(serve.translator_groups())
-    assert shared.items() <= flags_by_name(translate.groups()).items()
+    assert shared.keys() <= flags_by_name(translate.groups()).keys()
     given, load = [], Translator.load
     monkeypatch.setattr(Translator, "load", lambda path, **options: given.append(options) or load(path, **options))
     options = {"beam_size": 1, "max_output_length": 2, "text_handling": True, "source_prefix": "a", "dtype": "int8"}

@@ -77,6 +77,8 @@ def test_a_full_queue_says_429_and_recovers(server, gate):
     waiting = gate.queue(server, *["a b c"] * 6)
     status, answer = server.post(q="a b c")
     assert status == 429 and "Slow down" in answer["error"] and server.request("GET", "/health")[0] == 200
+    # Weblate stops asking for half an hour after a 401, 403, 429, 456 or 503.
+    assert answer_on(server.send(raw_post("a b c", "User-Agent: Weblate/5.11\r\n"))) == (529, answer)
     gate.open()
     assert list(map(answer_on, waiting)) == [REVERSED] * 6 and server.post(q="a b c") == REVERSED
 
