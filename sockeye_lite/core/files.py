@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from sockeye_lite.core.errors import InputError, RunError
+from sockeye_lite.core.process import UNFINISHED_FILES
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -107,6 +108,7 @@ def output_file(path: StrPath) -> Iterator[BinaryIO]:
         # A writable file may lie in a folder that is not.
         folder = Path(tempfile.gettempdir()) if exists and not os.access(final.parent, os.W_OK) else final.parent
         partial = folder / f"{final.name[:50]}.{os.urandom(4).hex()}{PARTIAL_SUFFIX}"
+        UNFINISHED_FILES.add(partial)
         try:
             with open(partial, "xb") as file:
                 if exists:
@@ -120,6 +122,7 @@ def output_file(path: StrPath) -> Iterator[BinaryIO]:
                 shutil.copyfile(partial, final)
         finally:
             partial.unlink(missing_ok=True)
+            UNFINISHED_FILES.discard(partial)
 
 
 def is_stream(path: StrPath) -> bool:
