@@ -50,6 +50,6 @@ def check_ranks_agree(plan: Plan, fingerprints: Mapping[str, str], communicator:
 def _cannot_resume(what: str, old: object, new: object) -> InputError:
     return InputError(
         f"The run in --output cannot be resumed: {what} was {old} and is now {new}. "
-        "Restore it, or give --output alone to continue the run as it was begun. "
+        "Restore it, or leave the flag out to continue the run as it was begun. "
         "To go on from its weights in a new run, pass its folder as --params, with a new --output."
     )

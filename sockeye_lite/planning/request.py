@@ -1,4 +1,7 @@
-"""`Request`: the options as the user gave them, in layers. Flags lie over configs, and later configs over earlier."""
+"""`Request`: the options as the user gave them, in layers. Flags lie over configs, and later configs over earlier.
+
+Below them all lie the options of the run that is resumed.
+"""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -18,11 +21,10 @@ from sockeye_lite.recipes.configs import Config, presets_of_release_0_1
 AUTO = "auto"
 BUDGET = "--time-budget"  # a preset that holds what that flag decided, and lies over all configs
 
-_TRAINING_DATA = ({"source", "target", "source_factors"}, {"parallel"}, {"prepared_data"})
 _VALIDATION_FILES = {"validation_source", "validation_target", "validation_source_factors"}
 # Ways to say one thing. A layer that uses one of them overrides the other ways in the layers below.
 _ALTERNATIVES = (
-    _TRAINING_DATA,
+    ({"source", "target", "source_factors"}, {"parallel"}, {"prepared_data"}),
     (_VALIDATION_FILES, {"validation_parallel"}, {"validation_split"}),
     ({"momentum"}, {"momentum_schedule"}),
 )
@@ -60,9 +62,7 @@ class Request:
             dataclasses.replace(each, values=pinned[each.name]) if each.is_preset and each.name in pinned else each
             for each in self.configs
         ]
-        resumed = dataclasses.replace(resumed, configs=configs)
-        has_budget = BUDGET in pinned and self.values().get("time_budget")
-        return resumed.with_budget_values(pinned[BUDGET]) if has_budget else resumed
+        return dataclasses.replace(resumed, configs=configs)
 
     def uses_preset(self, preset: str) -> bool:
         return any(each.is_preset and each.name == preset for each in self.configs)
@@ -91,25 +91,31 @@ class Request:
 
     def asked(self) -> dict[str, Any]:
         """Returns the given options without those that `auto` or a time budget chose."""
-        return self._merged([each for each in self.configs if not (each.is_preset and each.name in (AUTO, BUDGET))], {})
+        configs = [each for each in self.configs if not (each.is_preset and each.name in (AUTO, BUDGET))]
+        return self._merged([each.parse(self.declared) for each in configs], {})
 
     def record(self) -> State:
         """Returns what `resuming` needs to find in the training state."""
         used = {each.name: each.values for each in self.configs if each.is_preset}
-        return {"presets": self._pinned_presets() | used}
+        read = {each.name: self._plain(each) for each in self.configs if not each.is_preset}
+        return {"presets": self._pinned_presets() | used, "configs": self.stored.get("configs", {}) | read}
 
     def values(self) -> dict[str, Any]:
-        """Returns the given options as one mapping. Without training data, they add to those of the resumed run."""
-        values = self._merged(self.configs, {})
-        if not self.stored or any(values.get(name) for names in _TRAINING_DATA for name in names):
-            return values
-        stored = self.stored["options"]
-        if stored.get("plugin") and not values.get("plugin"):  # a model folder never makes us import anything
+        """Returns the options as one mapping. Those that are left out keep their values in the run that is resumed."""
+        layers = [each.parse(self.declared) for each in self.configs]
+        if not self.stored:
+            return self._merged(layers, {})
+        stored, given = self.stored["options"], self._merged(layers, {})
+        if stored.get("plugin") and "plugin" not in given:  # a model folder never makes us import anything
             raise InputError(
                 f"The run in --output was begun with --plugin {' '.join(stored['plugin'])}. Give it again."
             )
-        new_configs = [each for each in self.configs if not (each.is_preset and each.name in self._pinned_presets())]
-        return self._merged(new_configs, parse_values(stored, self.declared))
+        changes = [
+            {name: value for name, value in layer.items() if name not in seen and (name, value) in given.items()}
+            for layer, seen in zip(layers, map(self._seen, self.configs), strict=True)
+        ]
+        kept = (stored.keys() & self.declared.keys()).difference(self.flags, *changes)
+        return given | self._merged(changes, parse_values({name: stored[name] for name in kept}, self.declared))
 
     def plan(self, inherited: Mapping[str, Any]) -> Plan:
         """Resolves the options over those that the run inherits from its parent."""
@@ -121,8 +127,18 @@ class Request:
             return presets_of_release_0_1()
         return dict(self.stored.get("presets", {}))
 
-    def _merged(self, configs: Sequence[Config], values: dict[str, Any]) -> dict[str, Any]:
-        for layer in (*(config.parse(self.declared) for config in configs), self.flags):
+    def _plain(self, config: Config) -> dict[str, Any]:
+        return {name: self.declared[name].plain(value) for name, value in config.parse(self.declared).items()}
+
+    def _seen(self, config: Config) -> set[str]:
+        """Returns the options that a config gave the resumed run already. A flag may have overridden them then."""
+        now = self._plain(config)
+        is_pinned = config.is_preset and config.name in self._pinned_presets()
+        before = now if is_pinned else self.stored.get("configs", {}).get(config.name, {})
+        return {name for name in now.keys() & before.keys() if now[name] == before[name]}
+
+    def _merged(self, configs: Sequence[Mapping[str, Any]], values: dict[str, Any]) -> dict[str, Any]:
+        for layer in (*configs, self.flags):
             overridden = {
                 old
                 for new in layer

@@ -54,7 +54,7 @@ def test_it_resumes_exactly_with_the_values_that_it_chose(toy, tune, tmp_path, m
     tune("unbroken", **replay)
     tune("broken", **replay, max_checkpoints=1)
     monkeypatch.setattr(adapt, "_RATE", 1)
-    assert "Going on after" in tune("broken", **replay).stderr
+    assert "Going on after" in tune("broken", **replay, max_checkpoints="none").stderr
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "unbroken")
 
 

@@ -123,7 +123,7 @@ def test_interrupted_one_goes_on_where_it_stopped(task, finished, tmp_path, numb
     stopped = spawn("cross-validate", *flags, env={**os.environ, "SIGNAL": str(int(number))})
     assert (stopped.returncode, stopped.stdout) == (code, "")
     first = snapshot(folder / "fold-1")
-    resumed = task.run(folder)
+    resumed = task.run(folder, plugin=[])
     assert f"Going on after update {saved}," in resumed.stderr
     assert resumed.stdout == finished[1]
     assert snapshot(folder / "fold-1") == first

@@ -85,7 +85,8 @@ def test_a_run_keeps_the_preset_that_it_began_with(toy, tmp_path, install):
     log_of(*toy.flags(tmp_path / "unbroken", config="mine", **FROM_RECIPE))
     log_of(*toy.flags(tmp_path / "run", config="mine", **FROM_RECIPE, max_checkpoints=1))
     install({"initial-learning-rate": 0.5, "max-updates": 20, "label-smoothing": 0.3})
-    assert "Changed on resume: --initial" not in log_of(*toy.flags(tmp_path / "run", config="mine", **FROM_RECIPE))
+    again = toy.flags(tmp_path / "run", config="mine", **FROM_RECIPE, max_checkpoints="none")
+    assert "Changed on resume: --initial" not in log_of(*again)
     assert outcome(tmp_path / "run") == outcome(tmp_path / "unbroken")
     log_of(*toy.flags(tmp_path / "run", config="mine", initial_learning_rate=0.001, max_updates=9))
     assert (metrics_of(tmp_path / "run")[-1]["learning-rate"], recorded(tmp_path / "run")["weight-decay"]) == (
@@ -113,7 +114,7 @@ def test_a_run_of_release_0_1_keeps_that_releases_preset_and_dropouts(toy, tmp_p
         patch.setattr("sockeye_lite.planning.request.Request.record", lambda _: {})
         toy.train(tmp_path / "run", **options, **as_released, max_checkpoints=1)
     install({"optimizer": "sgd"}, "rnn")
-    for limit in (2, None):
+    for limit in (2, "none"):
         toy.train(tmp_path / "run", **options, max_checkpoints=limit)
     assert outcome(tmp_path / "run") == outcome(tmp_path / "unbroken")
 
@@ -126,6 +127,31 @@ def test_output_alone_continues_a_run_as_it_was_begun(toy, tmp_path, install, ag
     assert "Already finished" in log_of("-o", tmp_path / "run", *again)
     assert "warning" not in log_of("-o", tmp_path / "run", *again, "--max-updates", 12)
     assert outcome(tmp_path / "run") == outcome(tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize("config", [None, "mine", "own.yaml"])
+def test_an_option_that_is_left_out_keeps_its_value_whatever_a_config_says(toy, tmp_path, install, monkeypatch, config):
+    values = {"keep-last-params": 1, "label-smoothing": 0.3, "max-updates": 3}
+    install(values)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "own.yaml").write_text(yaml.safe_dump(values))
+    once = {"keep_last_params": -1, "label_smoothing": 0.2, "ema_decay": 0.9, "seed": 5, "dropout": 0.2}
+    always = {"config": config, "checkpoint_interval": 1}
+    toy.train(tmp_path / "unbroken", **always, **once)
+    toy.train(tmp_path / "run", **always, **once, max_updates=8)
+    before = outcome(tmp_path / "run")
+    log = log_of(*toy.flags(tmp_path / "run", **always, max_updates=None))
+    assert "Already finished" in log and "Changed on resume" not in log and outcome(tmp_path / "run") == before
+    toy.train(tmp_path / "run", **always)
+    assert outcome(tmp_path / "run") == outcome(tmp_path / "unbroken")
+
+
+def test_an_edit_of_a_config_file_applies_on_resuming(toy, tmp_path):
+    for updates, dropout in ((2, 0.1), (4, 0.3)):
+        mine = write_lines(tmp_path / "mine.yaml", [f"dropout: {dropout}", "embed-dropout: 0.2"])
+        toy.train(tmp_path / "run", config=mine, max_updates=updates)
+    now = recorded(tmp_path / "run")
+    assert (now["transformer-dropout-prepost"], now["embed-dropout"]) == (0.3, 0.2)
 
 
 def test_plugins_with_one_file_name_both_load_and_never_because_a_folder_names_them(toy, tmp_path, monkeypatch):

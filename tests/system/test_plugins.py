@@ -33,7 +33,7 @@ def test_a_tokenizer_with_its_own_special_ids(toy, tmp_path, monkeypatch):
     text = ["-s", toy.source, "-t", toy.target]
     output_of("prepare-data", *own, *text, "--subwords", "letter-pairs", "-o", tmp_path / "data")
     recipe = {**toy.LEARNS, **NO_FILES, "prepared_data": tmp_path / "data", "word_dropout": 0.01}
-    for limit in ({"max_checkpoints": 1}, {}):
+    for limit in ({"max_checkpoints": 1}, {"max_checkpoints": "none"}):
         output_of("train", *own, *toy.flags(model, **recipe, **limit))
     assert list(json.loads((model / "vocab.trg.0.json").read_text()))[:3] == ["[END]", "[UNKNOWN]", "[START]"]
 

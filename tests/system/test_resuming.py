@@ -153,7 +153,7 @@ def test_other_rate_batch_size_and_devices_apply_from_here_on(toy, paused):
         "initial_learning_rate": 0.001,
         "batch_size": 1000,
         "threads": 2,
-        "max_updates": None,
+        "max_updates": "none",
         "max_num_epochs": 1,
     }
     log = call("train", *toy.flags(paused, **changes)).stderr

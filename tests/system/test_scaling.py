@@ -128,7 +128,7 @@ def test_a_compressed_job_survives_a_signal_and_a_dead_rank(toy, tmp_path):
     stopped = job("broken", **stop_rank_1(tmp_path, 2, signal.SIGTERM))
     assert stopped.returncode == 143 and "Saved the state of update 3" in stopped.stderr
     assert job("broken", **stop_rank_1(tmp_path, 7, signal.SIGKILL)).returncode not in (0, 143)
-    assert "Going on after update 4" in job("broken").stderr
+    assert "Going on after update 4" in job("broken", plugin=[], extensions=[]).stderr
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "unbroken")
 
 

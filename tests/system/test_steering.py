@@ -45,7 +45,7 @@ def test_limits_and_intervals_place_the_checkpoints(toy, tmp_path, options, upda
 
 def test_training_time_is_summed_over_restarts(toy, tmp_path):
     seconds = toy.train(tmp_path).progress.seconds
-    assert toy.train(tmp_path, max_updates=None, max_seconds=seconds).progress.updates == 12
+    assert toy.train(tmp_path, max_updates="none", max_seconds=seconds).progress.updates == 12
 
 
 def test_each_seed_changes_only_its_own_stream(toy, tmp_path):
