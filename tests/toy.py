@@ -64,8 +64,10 @@ class ToyTask:
     )
 
     def __init__(self, folder, pairs=1500):
-        for name, count, seed in (("train", pairs, 1), ("val", 40, 2)):
-            for side, lines in zip(("src", "trg"), reversal_pairs(count, seed), strict=True):
+        training = reversal_pairs(pairs, 1)
+        unseen = [pair for pair in zip(*reversal_pairs(100, 2), strict=True) if pair[0] not in training[0]][:40]
+        for name, sides in (("train", training), ("val", zip(*unseen, strict=True))):
+            for side, lines in zip(("src", "trg"), sides, strict=True):
                 write_lines(folder / f"{name}.{side}", lines)
         self.source, self.target = folder / "train.src", folder / "train.trg"
         self.val_source, self.val_target = folder / "val.src", folder / "val.trg"

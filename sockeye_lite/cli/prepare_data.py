@@ -62,7 +62,7 @@ def _prepare(arguments: Arguments) -> None:
     if like and (idle := values.keys() & (learning if extend else {*learning, "num_words", "word_min_count"})):
         raise InputError(f"--like brings its own vocabularies, so leave out --{min(idle).replace('_', '-')}.")
     tokenizers, defaults = _read_like(Path(like)) if like else (None, {})
-    options = CorpusOptions.pick(defaults | values)
+    options = CorpusOptions.pick(defaults | values | {"has_chosen_max_seq_len": "max_seq_len" in values})
     if tokenizers and extend and tokenizers.source_vocab == tokenizers.target_vocab:
         options = replace(options, shared_vocab=True)  # the model's embeddings may be tied
     keep_freed_memory()

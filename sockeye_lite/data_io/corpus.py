@@ -94,6 +94,18 @@ class Corpus:
         blocks, places = np.divmod(numbers, BLOCK_PAIRS)
         return Pairs.join([self._stored_block(each).take(places[blocks == each]) for each in np.unique(blocks)])
 
+    def texts(self, pairs: Pairs) -> tuple[list[str], list[str]]:
+        """Returns the sources of some of its pairs as a user would give them, without the prefix, and their targets."""
+        source, target = self.tokenizers.source, self.tokenizers.target
+        sources = []
+        for number, prefix in enumerate(self.tokenizers.prefix_lengths(pairs.source).tolist()):
+            tokens = pairs.source.tokens(number, source.vocab.decode)
+            tag = source.split_tag(tokens[0])[0]
+            sources.append(f"{tag} {source.detokenize(tokens[prefix:]).strip()}".strip())
+        return sources, [
+            target.detokenize(pairs.target.tokens(each, target.vocab.decode)) for each in range(len(pairs))
+        ]
+
     def without(self, numbers: np.ndarray) -> "Corpus":
         """Returns the corpus with these stored pairs held out."""
         return dataclasses.replace(self, held_out=np.union1d(self.held_out, numbers))

@@ -20,13 +20,15 @@ from sockeye_lite.core.options import option, options_by_name, parse_values
 from sockeye_lite.data_io.alignments import AlignmentReader
 from sockeye_lite.data_io.corpus import ARRAY_NAMES, BLOCK_PAIRS, LENGTHS, LINKS, SOURCE_IDS, TARGET_IDS, Corpus
 from sockeye_lite.data_io.pairs import Pairs
-from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths
+from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths, languages_of
 from sockeye_lite.data_io.pipes import Pipes
 from sockeye_lite.data_io.readers.reader import ParallelOptions
+from sockeye_lite.data_io.sides import direction
 from sockeye_lite.data_io.spellings import SPELLINGS, Spellings, spellings_line
 from sockeye_lite.data_io.statistics import CorpusStatistics
 from sockeye_lite.data_io.text_chunk import TextChunk
 from sockeye_lite.data_io.unknown_tokens import require_known_script, warn_of_rare_tokens, warn_of_unknown_tokens
+from sockeye_lite.data_io.validation_set import require_language_tags
 from sockeye_lite.tokenization.counting_vocab import CountingVocab
 from sockeye_lite.tokenization.prompt import PromptOptions
 from sockeye_lite.tokenization.subwords import SentencePieceTokenizer
@@ -70,6 +72,7 @@ class CorpusOptions(PromptOptions, ParallelOptions):
         False, "Keep characters as they are written, without composing them (NFC). A model remembers it.", fixed=True
     )
     max_seq_len: tuple[int, int] = option(99, "Longer pairs are dropped from training.", minimum=1, fixed=True)
+    has_chosen_max_seq_len: bool = option(False, "The user gave the limit, so it may drop many pairs.", flag=False)
     num_words: tuple[int, int] = option(0, "Keep only the most frequent words; 0 keeps all.", minimum=0, fixed=True)
     word_min_count: tuple[int, int] = option(1, "Keep only words that occur this often.", minimum=1, fixed=True)
     shared_vocab: bool = option(False, "One vocabulary for both sides. Tied embeddings imply it.", fixed=True)
@@ -88,7 +91,7 @@ class CorpusOptions(PromptOptions, ParallelOptions):
     def text(self, pipes: Pipes | None = None) -> ParallelText:
         corpora = corpus_paths(self.source, self.target, self.source_factors, self.parallel)
         text = ParallelText(corpora, self, pipes).aligned_by(self.guided_alignment)
-        return text.verbatim_if(self.no_unicode_normalization)
+        return text.verbatim_if(self.no_unicode_normalization).with_variants()
 
     @property
     def learns_subwords(self) -> bool:
@@ -117,7 +120,7 @@ def read_corpus(
     With `like`, the vocabularies and subword models are that corpus's.
     """
     values = parse_values({**options, "source": source, "target": target}, options_by_name([CorpusOptions]))
-    parsed = CorpusOptions(**values)
+    parsed = CorpusOptions(**values, has_chosen_max_seq_len="max_seq_len" in values)
     return corpus_in_memory(parsed.text(), parsed, like.tokenizers if like else None)
 
 
@@ -150,7 +153,7 @@ def encode_text(
     """Fills `files` with the arrays of a corpus. Given `tokenizers` stay as they are, or gain tokens if `extend`.
 
     Learning subwords takes a second pass over the text, which is read only once if it may be kept `in_memory`.
-    A text that the model meets `again`, on resuming or in replay, is not refused for its script.
+    A text that the model meets `again`, on resuming or in replay, is not judged anew.
     """
     if tokenizers and len(tokenizers.factors) != text.factors:
         raise InputError(f"The model takes {len(tokenizers.factors)} --source-factors, but {text.factors} are given.")
@@ -164,7 +167,10 @@ def encode_text(
     fixed = initial.columns[:2] if tokenizers and not (extend or again) else ()
     characters = {side: Counter[str]() for side, each in enumerate(fixed) if _may_lack_characters(each)}
     alignments = AlignmentReader(text, counting) if text.alignment_paths else None
+    is_new = not (again or options.legacy)
     for chunk in chunks:
+        if is_new:
+            require_language_tags(chunk, initial)
         pairs, keep = _write_provisional_ids(chunk, counting, counters, options.max_seq_len, statistics, files)
         if alignments:
             files[LINKS].write(alignments.links(chunk, pairs, keep).tobytes())
@@ -176,6 +182,12 @@ def encode_text(
         require_known_script(f"The {('source', 'target')[column]} of {text}", seen, fixed[column])
     if not statistics.kept:
         raise _nothing_left(text, statistics)
+    if is_new and not options.has_chosen_max_seq_len:
+        statistics.require_most_fit(options.max_seq_len)
+    if is_new and options.input_format != "text":
+        statistics.require_aligned()
+    if not again and not (tokenizers and options.legacy):
+        initial = _with_languages(text, initial)
     statistics.log("Training data")
 
     counts = [counter.counts() for counter in counters]
@@ -190,6 +202,28 @@ def encode_text(
     unknown = [_unknown_tokens(*side) for side in zip(counts, (source, target), vocabs, strict=False)]
     index = _rewrite(files, [source, *factors], [target], unknown)
     return Encoded(initial.with_vocabs(vocabs), index, statistics.length_ratio)
+
+
+def has_language_codes(tokenizers: TokenizerSet) -> bool:
+    """Says whether a model reads its languages as tokens."""
+    return bool(tokenizers.source.tags) or any(frame.language is not None for frame in tokenizers.frames())
+
+
+def _with_languages(text: ParallelText, tokenizers: TokenizerSet) -> TokenizerSet:
+    """Returns tokenizers that remember the languages of a text that has been read."""
+    found = tokenizers.with_prompt(text.languages_for(tokenizers.prompt))
+    if (
+        has_language_codes(tokenizers) and found.prompt != tokenizers.prompt
+    ):  # those of a pipe show too late to be encoded
+        if all(old == new for old, new in zip(languages_of(tokenizers), languages_of(found), strict=True) if old):
+            return tokenizers
+        raise InputError(
+            f"{text}: this is {direction(languages_of(found))}, but the model is set to "
+            f"{direction(languages_of(tokenizers))}. Name the languages with --source-lang and --target-lang."
+        )
+    if any(languages_of(found)):
+        logger.info("The model translates %s.", direction(languages_of(found)))
+    return found
 
 
 def _unknown_tokens(counts: Counter[str], table: np.ndarray, vocab: Vocab) -> np.ndarray:

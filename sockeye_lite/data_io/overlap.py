@@ -12,21 +12,26 @@ _BLOCKS_AT_ONCE = 64
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-def pair_hashes(pairs: Pairs) -> np.ndarray:
-    """Returns a 64-bit hash of each pair's words, (pairs,). Spellings count, and source factors do not."""
-    hashes: np.ndarray = _mix(_hashes(pairs.source)) + _hashes(pairs.target)
+def pair_hashes(pairs: Pairs, *, by_source: bool = False) -> np.ndarray:
+    """Returns a 64-bit hash of each pair's words, or `by_source` of its source's words and factors. Spellings count."""
+    hashes = _hashes(pairs.source)
+    if not by_source:
+        return _mix(hashes) + _hashes(pairs.target)
+    for factor in pairs.source.ids.T[1:]:
+        hashes = _mix(hashes) + _hashes(Sentences(factor[:, None], pairs.source.lengths))
     return hashes
 
 
-def find_copies(corpus: Corpus, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
+def find_copies(corpus: Corpus, pairs: Pairs, *, by_source: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Returns the numbers of the corpus's stored pairs that equal one of `pairs`, and their hashes."""
-    outlines, wanted = np.unique(_outlines(pairs)), np.unique(pair_hashes(pairs))
+    outlines, wanted = np.unique(_outlines(pairs, by_source)), np.unique(pair_hashes(pairs, by_source=by_source))
     numbers, hashes = [], []
     for first in range(0, corpus.blocks, _BLOCKS_AT_ONCE):
         part = corpus.stored_blocks(first, min(first + _BLOCKS_AT_ONCE, corpus.blocks))
-        similar = np.flatnonzero(_are_among(_outlines(part), outlines))
+        similar = np.flatnonzero(_are_among(_outlines(part, by_source), outlines))
         spelled = corpus.spellings and len(similar)
-        found = pair_hashes(corpus.take(first * BLOCK_PAIRS + similar) if spelled else part.take(similar))
+        candidates = corpus.take(first * BLOCK_PAIRS + similar) if spelled else part.take(similar)
+        found = pair_hashes(candidates, by_source=by_source)
         equal = _are_among(found, wanted)
         numbers.append(first * BLOCK_PAIRS + similar[equal])
         hashes.append(found[equal])
@@ -38,10 +43,10 @@ def _are_among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
     return found
 
 
-def _outlines(pairs: Pairs) -> np.ndarray:
+def _outlines(pairs: Pairs, by_source: bool) -> np.ndarray:
     """Returns a hash of each pair's lengths and middle words, which rules most pairs out without reading them."""
     result = np.zeros(len(pairs), np.uint64)
-    for side in (pairs.source, pairs.target):
+    for side in (pairs.source,) if by_source else (pairs.source, pairs.target):
         middle = side.ids[:, 0].take(side.starts + side.lengths // 2, mode="clip") if len(side.ids) else side.lengths
         result = (result * _ODD + side.lengths.astype(np.uint64)) * _ODD + middle.astype(np.uint64)
     return result

@@ -4,23 +4,33 @@ import copy
 import itertools
 import logging
 import os
+import re
 from collections.abc import Iterator, Sequence
-from typing import cast
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath
-from sockeye_lite.data_io.pipes import Pipes, display_name
-from sockeye_lite.data_io.readers.reader import READERS, ParallelOptions
-from sockeye_lite.data_io.sides import UNKNOWN, Languages
+from sockeye_lite.data_io.catalogues import choose_catalogues
+from sockeye_lite.data_io.lexicon import split_variants
+from sockeye_lite.data_io.pipes import Pipes, display_name, is_pipe
+from sockeye_lite.data_io.readers.reader import READERS, CorpusReader, ParallelOptions
+from sockeye_lite.data_io.sides import UNKNOWN, Languages, are_reversed, common_code, direction
 from sockeye_lite.data_io.text import TextFile
 from sockeye_lite.data_io.text_chunk import TextChunk
+from sockeye_lite.tokenization.languages import matches, same_language, with_script
 from sockeye_lite.tokenization.prompt import PromptOptions
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 logger = logging.getLogger(__name__)
 
 # The files of one corpus: source, target and factors, or one file with both sides.
 CorpusPaths = Sequence[StrPath]
+# A tag before a source can say into which language it goes.
+_TAG = re.compile(r"\s*(<\S+>|>>\S+<<|\[\S+\]|__\S+__)\s")
 
 
 class ParallelText:
@@ -41,9 +51,9 @@ class ParallelText:
         self.paths = [path for corpus in self.corpora for path in corpus]
         self.alignment_paths: Sequence[StrPath] = ()  # together they have a line for each pair
         self._warnings: set[str] = set()
-        self._verbatim = False
-        self._model_languages = UNKNOWN
-        self._named: list[Languages] = []  # the languages of the first corpus that names any; copies share the list
+        self._verbatim = self._splits_variants = False
+        self._expected = UNKNOWN
+        self._named: dict[str, Languages] = {}  # by each corpus that has named any languages; copies share it
         for path in self.paths:
             self.pipes.add(path)
 
@@ -53,7 +63,8 @@ class ParallelText:
     def __iter__(self) -> Iterator[TextChunk]:
         for path in self.paths:  # a mistyped name must not wait for the corpora before it
             self.pipes.require_readable(path)
-        return itertools.chain.from_iterable(map(self.chunks_of, self.corpora))
+        chunks = itertools.chain.from_iterable(map(self.chunks_of, self.corpora))
+        return map(split_variants, chunks) if self._splits_variants else chunks
 
     @property
     def factors(self) -> int:
@@ -63,9 +74,9 @@ class ParallelText:
     @property
     def _languages(self) -> Languages:
         """The direction that each corpus follows if it can: that of the model, or else that of an earlier corpus."""
-        return next(filter(any, [self._model_languages, *self._named]), UNKNOWN)
+        return next(filter(any, [self._expected, *self._named.values()]), UNKNOWN)
 
-    def aligned_by(self, paths: Sequence[StrPath]) -> "ParallelText":
+    def aligned_by(self, paths: Sequence[StrPath]) -> "Self":
         """Returns the same text with the word alignments in these files."""
         other = copy.copy(self)
         for path in paths:
@@ -73,42 +84,111 @@ class ParallelText:
         other.alignment_paths = paths
         return other
 
-    def verbatim_if(self, verbatim: bool) -> "ParallelText":
+    def verbatim_if(self, verbatim: bool) -> "Self":
         """Returns the same text, with or without Unicode normalisation. A pretrained tokenizer has its own."""
         other = copy.copy(self)
         other._verbatim = verbatim
         return other
 
-    def for_model(self, tokenizers: TokenizerSet) -> "ParallelText":
-        """Returns the same text as a model reads it: with its normalisation, and in its direction."""
-        other = self.verbatim_if(tokenizers.verbatim)
-        other._model_languages = (tokenizers.prompt.source_lang or "", tokenizers.prompt.target_lang or "")
+    def with_variants(self) -> "Self":
+        """Returns the same text with a pair for each pronunciation that a target lists."""
+        other = copy.copy(self)
+        other._splits_variants = not (self.options.legacy or self.alignment_paths)
         return other
 
-    def with_languages(self, tokenizers: TokenizerSet) -> TokenizerSet:
-        """Returns new tokenizers that remember the languages which the files named, where no flag has."""
-        source, target = (
-            given or read or None for given, read in zip(self.options.languages, self._languages, strict=True)
-        )
-        return tokenizers.with_prompt(PromptOptions(source_lang=source, target_lang=target))
+    def expecting(self, languages: Languages) -> "Self":
+        """Returns the same text in this direction. Files that have the languages are turned, or else refused."""
+        other = copy.copy(self)
+        other._expected = languages
+        return other
 
-    def chunks_of(self, paths: CorpusPaths) -> Iterator[TextChunk]:
-        """Yields the chunks of one of the corpora."""
+    def for_model(self, tokenizers: TokenizerSet) -> "Self":
+        """Returns the same text as a model reads it: with its normalisation, and in its direction."""
+        return self.verbatim_if(tokenizers.verbatim).expecting(languages_of(tokenizers))
+
+    def for_fine_tuning(self, parent: TokenizerSet) -> tuple["Self", TokenizerSet]:
+        """Returns the text as the child of a model reads it, and the tokenizers with the text's languages."""
+        text = self.for_model(parent)
+        if self.options.legacy:
+            return text, parent
+        for paths in self.corpora:  # language codes are part of what a multilingual model reads
+            if not any(map(is_pipe, paths)):
+                next(text.chunks_of(paths), None)
+        child = parent.with_prompt(self.languages_for(parent.prompt))
+        return self.for_model(child), child
+
+    def languages_for(self, own: PromptOptions) -> PromptOptions:
+        """Returns the languages of the flags, or else of the files read so far, unless a model's `own` say the same.
+
+        A side on which the files have several languages gets an empty one.
+        """
+        sides: list[str | None] = []
+        for side, (given, had) in enumerate(
+            zip(self.options.languages, (own.source_lang, own.target_lang), strict=True)
+        ):
+            codes = [languages[side] for languages in self._named.values() if languages[side]]
+            is_news = not all(matches(had or "", code) for code in codes)
+            sides.append(given or (common_code(codes[:1] if self.options.legacy else codes) if is_news else None))
+        return PromptOptions(source_lang=sides[0], target_lang=sides[1])
+
+    def reader_of(self, *paths: StrPath) -> CorpusReader:
+        """Returns the reader for the format of one corpus."""
         files = [
             TextFile(path, self.options.encoding, pipes=self.pipes, warnings=self._warnings, verbatim=self._verbatim)
             for path in paths
         ]
         readers = (reader(files, self.options) for reader in reversed(list(READERS.values())))
-        reader = next(reader for reader in readers if reader.recognizes())
+        return next(reader for reader in readers if reader.recognizes())
+
+    def chunks_of(self, paths: CorpusPaths) -> Iterator[TextChunk]:
+        """Yields the chunks of one of the corpora, which may be a folder of catalogues."""
+        if len(paths) == 1 and os.path.isdir(paths[0]):
+            wanted = self.options.languages if any(self.options.languages) else self._languages
+            for path in choose_catalogues(Path(paths[0]), wanted, self.reader_of):
+                yield from self.chunks_of([path])
+            return
+        reader = self.reader_of(*paths)
         reader.languages = self._languages
-        yield from reader.chunks()
-        if any(reader.languages) and not any(self._languages):
-            self._named.append(reader.languages)
+        for index, chunk in enumerate(reader.chunks()):
+            if index == 0 and any(reader.languages):
+                self._note_languages(reader.languages, chunk)
+            yield chunk
+
+    def _note_languages(self, languages: Languages, chunk: TextChunk) -> None:
+        if self.options.legacy:
+            self._named.setdefault(chunk.origin, languages)
+            return
+        source, target = (with_script(code, texts) for code, texts in zip(languages, chunk.columns, strict=False))
+        is_tagged = self.factors or all(_TAG.match(line) for line in chunk.columns[0] if line.strip())
+        if not (is_tagged or self.options.input_format == "text"):
+            self._require_one_direction(chunk.origin, (source, target))
+        self._named.setdefault(chunk.origin, (source, target))
+
+    def _require_one_direction(self, name: str, found: Languages) -> None:
+        source, target = (
+            given or expected for given, expected in zip(self.options.languages, self._expected, strict=True)
+        )
+        if are_reversed((source, target), found):
+            raise InputError(
+                f"{name}: this is {direction(found)}, but the model is for {direction((source, target))}. Swap the "
+                "sides. For a model in the other direction, name that with --source-lang and --target-lang."
+            )
+        for other, earlier in self._named.items():
+            if found[1] and earlier[1] and not same_language(found[1], earlier[1]):
+                raise InputError(
+                    f"{name}: this is {direction(found)}, after {direction(earlier)} in {other}. Give all files in "
+                    "one direction, or begin each source with a tag, such as <2de>, that tells the model which "
+                    "language to write. --input-format text mixes plain files as they are."
+                )
 
     def columns(self) -> list[list[str]]:
         """Returns all lines at once, column by column."""
         chunks = [chunk.columns for chunk in self] or [[[] for _ in range(2 + self.factors)]]
         return [list(itertools.chain.from_iterable(parts)) for parts in zip(*chunks, strict=True)]
+
+
+def languages_of(tokenizers: TokenizerSet) -> Languages:
+    return tokenizers.prompt.source_lang or "", tokenizers.prompt.target_lang or ""
 
 
 def warn_of_idle_table_flags(options: ParallelOptions, texts: Sequence[ParallelText]) -> None:

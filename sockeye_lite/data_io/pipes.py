@@ -48,7 +48,10 @@ class Pipes:
 
     def require_readable(self, path: StrPath) -> None:
         with reading(display_name(path)):
-            self.open(path).close()
+            if os.path.isdir(path):
+                os.listdir(path)
+            else:
+                self.open(path).close()
 
     def open(self, path: StrPath) -> io.BufferedReader:
         """Opens a pipe that was added, or any other file, at its start."""

@@ -50,6 +50,8 @@ def prepare(
         present = os.listdir(folder) if folder.exists() else []
     if present and (_UNFINISHED_NAME not in present or not all(map(_OWN_NAMES.fullmatch, present))):
         raise InputError(f"{folder} is not empty. Choose another --output, or remove it first.")
+    if tokenizers:
+        text, tokenizers = text.for_fine_tuning(tokenizers)
     files.make_folder(folder)
     files.write_flushed(folder / _UNFINISHED_NAME, b"")
     for name in set(present) - {_UNFINISHED_NAME}:

@@ -4,13 +4,28 @@ import functools
 from collections.abc import Sequence
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.tokenization.languages import covers, parse_language
+from sockeye_lite.tokenization.languages import covers, matches, parse_language
 
 Languages = tuple[str, str]  # the codes of source and target; one that is not known is empty
 Codes = tuple[str, ...]  # the languages of one unit's texts; one that the file does not name is empty
 
 UNKNOWN: Languages = ("", "")
 _FLAGS = ("--source-lang", "--target-lang")
+
+
+def direction(languages: Languages) -> str:
+    return " to ".join(code or "an unnamed language" for code in languages)
+
+
+def are_reversed(wanted: Languages, found: Languages) -> bool:
+    """Says whether a `wanted` language is on the other side."""
+    return any(covers(wanted[side], found[1 - side]) and not covers(wanted[side], found[side]) for side in (0, 1))
+
+
+def common_code(codes: Sequence[str]) -> str:
+    """Returns the code that stands for all of these, such as de for de-DE and de-AT, or a blank if there is none."""
+    candidates = (codes[0], parse_language(codes[0]).base) if codes else ()
+    return next((each for each in candidates if all(matches(each, code) for code in codes)), "")
 
 
 class Sides:
@@ -37,9 +52,7 @@ class Sides:
 
     def _guess(self, has_unnamed: bool) -> None:
         (source, target), (first, second) = self.languages, self._declared
-        if (covers(source, second) and not covers(source, first)) or (
-            covers(target, first) and not covers(target, second)
-        ):
+        if are_reversed(self.languages, self._declared):
             first, second = second, first
         source, target = source or first, target or second
         if not has_unnamed:
@@ -96,4 +109,4 @@ class Sides:
         )
 
     def __str__(self) -> str:
-        return " to ".join(code or "an unnamed language" for code in self.languages)
+        return direction(self.languages)

@@ -1,83 +1,70 @@
-"""Reads columns of a tab-separated file, as people type it and as spreadsheets save it."""
+"""Reads columns of a table, as people type it and as spreadsheets save it."""
 
 import dataclasses
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.core.options import option
 from sockeye_lite.data_io.columns import Column
 from sockeye_lite.data_io.sides import UNKNOWN, Languages, Sides
-from sockeye_lite.data_io.syntax.detection import FORMAT_NAMES, detect_format
-from sockeye_lite.data_io.table_header import Header, find_header, language_titles
-from sockeye_lite.data_io.text import TextFile, TextOptions
-from sockeye_lite.data_io.text_chunk import TextChunk
+from sockeye_lite.data_io.syntax.detection import FORMAT_NAMES, extension_of
+from sockeye_lite.data_io.table_formats import (
+    JSON_ARRAY,
+    SEPARATORS,
+    TableLines,
+    TableOptions,
+    converted_table,
+    is_csv,
+    numbered,
+)
+from sockeye_lite.data_io.table_header import Header, find_header, language_titles, lists_languages
+from sockeye_lite.data_io.text import TextFile
+from sockeye_lite.data_io.text_chunk import TextChunk, in_chunks
+from sockeye_lite.tokenization.languages import language_of_title
+
+__all__ = ["FormatOptions", "Table", "TableOptions", "read_column"]
+FormatOptions = TableOptions
 
 _OPEN_QUOTE = re.compile(r'"(?:[^"]|"")*')
 _QUOTED_CELL = re.compile(_OPEN_QUOTE.pattern + '"')
 _CELL = re.compile(rf"( *{_QUOTED_CELL.pattern} *|[^\t]*)\t")
-_OTHER_SEPARATORS = {";": "semicolons", ",": "commas"}
-
-NumberedLines = tuple[Sequence[int], list[str]]
-
-
-@dataclass(frozen=True)
-class TableOptions(TextOptions):
-    """Data"""
-
-    parallel_header: bool | None = option(
-        None, "Whether tab-separated files begin with column titles. Default: only if they are well-known titles."
-    )
-    parallel_quotes: bool | None = option(
-        None, "Whether cells are wrapped in quotes, as spreadsheets do. Default: only if the file leaves no doubt."
-    )
-
-
-@dataclass(frozen=True)
-class FormatOptions(TableOptions):
-    """Data"""
-
-    input_format: str | None = option(
-        None,
-        "The format of --parallel files, or of the input of translate. With text, any file is read as plain or "
-        "tab-separated lines. Default: by its content.",
-        choices=("text", *FORMAT_NAMES),
-    )
-
-    def format_of(self, file: TextFile) -> str | None:
-        """Returns the format that the flag names, or else the one that the file's beginning shows."""
-        return self.input_format or detect_format(file.head)
-
-
-def numbered(groups: Iterable[list[str]]) -> Iterator[NumberedLines]:
-    number = 1
-    for lines in groups:
-        yield range(number, number + len(lines)), lines
-        number += len(lines)
 
 
 def read_column(
     file: TextFile, groups: Iterable[list[str]], column: Column | int | None, flag: str, options: TableOptions
 ) -> Iterator[TextChunk]:
     """Yields the `groups` of a file's lines as chunks of one column: whole lines, or the `column` that `flag` chose."""
+    chosen = [Column(str(column))] if column else []
+    if chosen and (lines := converted_table(file, options, UNKNOWN, max(chosen[0].numbers), may_be_text=True)):
+        yield from Table(file, chosen, flag, options).chunks(lines)
+        return
     rest = iter(groups)
     first = next(rest, [])
     groups = itertools.chain([first] if first else [], rest)
-    if column and any("\t" in line for line in first):
-        yield from Table(file, [Column(str(column))], flag, options).chunks(numbered(groups))
+    if chosen and any("\t" in line for line in first):
+        yield from Table(file, chosen, flag, options).chunks(TableLines(numbered(groups)))
         return
-    if column and first:
+    if chosen and first:
         file.warn(f"{file.name} has no tabs, so {flag} does not apply to it.")
-    elif (width := _usual_width(first)) > 1:
-        file.warn(
-            f"{file.name} looks like a table of {width} tab-separated columns, but its lines are read whole. "
-            f"To use one column, name it, as in {flag} 1."
-        )
-    for numbers, lines in numbered(groups):
-        yield TextChunk(file.name, numbers, [lines])
+    elif sum(bool(line.strip()) for line in first) > 1 and not (options.legacy or options.input_format == "text"):
+        _refuse_table(file, first, flag, options)
+    for numbers, texts in numbered(groups):
+        yield TextChunk(file.name, numbers, [texts])
+
+
+def _refuse_table(file: TextFile, lines: list[str], flag: str, options: TableOptions) -> None:
+    if (width := _usual_width(lines)) > 1:
+        kind = f"a table of {width} tab-separated columns"
+    elif options.input_format == "csv" or (extension_of(file.name) == "csv" and is_csv(file, options)):
+        kind = "a table in CSV"
+    else:
+        return
+    raise InputError(
+        f"{file.name} is {kind}. Which one is meant? Name it, as in {flag} 1. "
+        "If each whole line is one text, pass --input-format text."
+    )
 
 
 def _usual_width(lines: list[str]) -> int:
@@ -95,39 +82,61 @@ class Table:
         columns: Sequence[Column] | None,
         flag: str,
         options: TableOptions,
-        languages: Languages = UNKNOWN,
-        separator: str = "tab",
+        given: Languages = UNKNOWN,
+        expected: Languages = UNKNOWN,
     ) -> None:
-        """`languages` choose among columns with such titles. `separator` is what the user's file had for tabs."""
+        """The `given` and the `expected` languages choose the direction, as in `Sides`."""
         self._file, self._flag, self._options = file, flag, options
-        self._languages, self._separator = languages, separator
+        self._given, self._expected = given, UNKNOWN if options.legacy else expected
         self._columns, self._chosen = columns or (Column("1"), Column("2")), bool(columns)
         self._header: Header | None = None
-        self._quoted = options.parallel_quotes
-        self._kept_quotes = False
+        self._sides_of_rows: Sides | None = None
+        self._separator, self._quoted, self._kept_quotes = "tab", options.parallel_quotes, False
+        self.languages = UNKNOWN  # of source and target, once the table has named them
 
     @property
     def _needed(self) -> list[int]:
         return [number for column in self._columns for number in column.numbers]
 
-    def chunks(self, groups: Iterable[NumberedLines]) -> Iterator[TextChunk]:
-        """Yields a chunk for each group of the file's lines, without the header and what stands above it."""
-        for index, (numbers, lines) in enumerate(groups):
+    def read(self) -> Iterator[TextChunk]:
+        """Yields the chunks of the whole file, whichever format of table it has."""
+        file, options = self._file, self._options
+        lines = converted_table(file, options, self._given, max(self._needed))
+        if not lines and (name := options.format_of(file)) != "text":
+            if name:
+                raise InputError(f"{file.name} is in the format {FORMAT_NAMES[name]}, which is no table of pairs.")
+            if JSON_ARRAY.match(file.head):
+                raise InputError(f"{file.name} is one JSON array. Write one object on each line, as jq -c '.[]' does.")
+        return self.chunks(lines or TableLines(numbered(in_chunks(file.lines(), len))))
+
+    def chunks(self, table: TableLines) -> Iterator[TextChunk]:
+        """Yields a chunk for each group of lines, without the header and what stands above it."""
+        self._separator, self._quoted = table.separator, table.has_quotes and self._quoted
+        for index, (numbers, lines) in enumerate(table.groups):
             if index == 0:
                 self._refuse_other_separators(lines)
                 skipped = self._read_header(numbers, lines)
                 numbers, lines = numbers[skipped:], lines[skipped:]
-            if lines:
-                yield TextChunk(self._file.name, numbers, self._split(numbers, lines))
+            if not lines:
+                continue
+            rows = self._split(numbers, lines)
+            chunk = TextChunk(self._file.name, numbers, [column.texts(rows) for column in self._columns])
+            if self._header and not (self._chosen or self._options.legacy):
+                if index == 0 and self._header.width > 2:
+                    self._refuse_labels(chunk)
+                if self._header.language_columns:
+                    chunk = self._in_one_direction(chunk, rows, self._header.language_columns)
+            if chunk.line_numbers:
+                yield chunk
 
     def _refuse_other_separators(self, lines: list[str]) -> None:
         filled = [line for line in lines if line.strip()]
         if any("\t" in line for line in filled):
             return
-        for separator, name in _OTHER_SEPARATORS.items():
+        for separator, name in SEPARATORS.items():
             if sum(separator in line for line in filled) > 0.8 * len(filled):
                 raise InputError(
-                    f"{self._file.name} has no tabs, and its columns seem to be separated by {name}. "
+                    f"{self._file.name} has no tabs, and its columns seem to be separated by {name}s. "
                     "If it is CSV, pass --input-format csv. Give one file per side as --source and --target."
                 )
 
@@ -136,7 +145,8 @@ class Table:
         stated = self._options.parallel_header
         if stated is False:
             return 0
-        header = find_header(lines, self._needed if self._chosen else None, self._languages, certain=bool(stated))
+        columns = self._needed if self._chosen else None
+        header = find_header(lines, columns, self._given, certain=bool(stated), legacy=self._options.legacy)
         if header is None:
             if len(set(language_titles(lines[0].split("\t"), self._needed).values())) > 1:
                 self._file.warn(
@@ -145,29 +155,60 @@ class Table:
                 )
             return 0
         self._header, place = header, f"{self._file.name}, line {numbers[header.row]}"
-        above = ", with the lines above it" if any(map(str.strip, lines[: header.row])) else ""
-        if above or not stated:
-            self._file.warn(f"{place}: skipped as column titles{above}. --parallel-header no keeps it.")
+        if any(map(str.strip, lines[: header.row])):
+            self._file.warn(
+                f"{place}: skipped as column titles, with the lines above it. --parallel-header no keeps it."
+            )
+        elif not stated:
+            self._file.note(f"{place}: skipped as column titles. --parallel-header no keeps it.")
         if not (self._chosen or header.sides):
             self._header = header = dataclasses.replace(header, sides=self._sides_by_language(header))
         if header.sides and not self._chosen and header.sides != (1, 2):
             self._columns = source, target = [Column(str(number)) for number in header.sides]
-            self._file.warn(
+            self._file.note(
                 f"{place}: by their titles, column {source} is the source and column {target} the target. "
                 f"{self._flag} chooses others."
             )
+        if len(self._columns) == 2 and not self._options.legacy:
+            source_language, target_language = (header.languages.get(each.numbers[0], "") for each in self._columns)
+            self.languages = source_language, target_language
         return header.row + 1
 
     def _sides_by_language(self, header: Header) -> tuple[int, int] | None:
         numbers, codes = list(header.languages), tuple(header.languages.values())
-        if len(codes) < 2 or (len(codes) > 2 and not any(self._languages)):
+        if len(codes) < 2 or (len(codes) > 2 and not any(self._given + self._expected)):
             return None
-        sides = Sides(self._file.name, [codes], self._languages, UNKNOWN, codes if len(codes) == 2 else UNKNOWN)
+        sides = Sides(self._file.name, [codes], self._given, self._expected, codes if len(codes) == 2 else UNKNOWN)
         if not (indices := sides.choose(codes)):
             raise sides.error(f"there are no columns for {sides}")
         return numbers[indices[0]], numbers[indices[1]]
 
+    def _refuse_labels(self, chunk: TextChunk) -> None:
+        """Refuses a column that its title chose, but that holds labels, such as where each pair comes from."""
+        counts = [len(set(texts)) for texts in chunk.columns]
+        for column, texts, count in zip(self._columns, chunk.columns, counts, strict=True):
+            if 20 * count <= counts[1] or (count < len(texts) / 2 and lists_languages(texts)):
+                raise InputError(
+                    f"{self._file.name}: column {column} repeats a few labels, such as {max(texts)[:40]!r}. "
+                    f"Which columns hold the texts? Name them, as in {self._flag} 3:4."
+                )
+
+    def _in_one_direction(self, chunk: TextChunk, rows: list[list[str]], columns: tuple[int, int]) -> TextChunk:
+        """Turns the rows that name their languages the other way round, and skips those of other languages."""
+        named = (("".join(cells[number - 1 : number]).strip() for number in columns) for cells in rows)
+        codes = [tuple(language_of_title(cell) or cell for cell in cells) for cells in named]
+        if not self._sides_of_rows:
+            source, target = next(filter(all, codes), UNKNOWN)
+            self._sides_of_rows = Sides(self._file.name, codes, self._given, self._expected, (source, target))
+            self.languages = self._sides_of_rows.languages
+        chosen = {row: sides for row, each in enumerate(codes) if (sides := self._sides_of_rows.choose(each))}
+        if len(chosen) < len(rows):
+            self._file.note(f"{self._file.name}: only the rows from {self._sides_of_rows} are read.")
+        texts = [[chunk.columns[sides[side]][row] for row, sides in chosen.items()] for side in (0, 1)]
+        return TextChunk(chunk.origin, [chunk.line_numbers[row] for row in chosen], texts)
+
     def _split(self, numbers: Sequence[int], lines: list[str]) -> list[list[str]]:
+        """Returns the cells of each line."""
         if self._quoted is None:
             self._decide_quoting(numbers, lines)
         needed = max(self._needed)
@@ -181,7 +222,7 @@ class Table:
             elif allowed and len(cells) > allowed and any(map(str.strip, cells[allowed:])):
                 raise self._too_many_columns(number, len(cells), allowed)
             rows.append(cells)
-        return [column.texts(rows) for column in self._columns]
+        return rows
 
     def _too_many_columns(self, number: int, count: int, allowed: int) -> InputError:
         codes = list(self._header.languages.values()) if self._header else []
@@ -240,7 +281,7 @@ class Table:
             )
         else:
             self._quoted = True
-            self._file.warn(
+            self._file.note(
                 f"{self._file.name}, line {evidence}: cells are quoted as spreadsheets do it, so those quotes are "
                 "removed. --parallel-quotes no keeps them."
             )

@@ -1,10 +1,11 @@
 """Finds the row of column titles in a table, and the columns that it calls source and target."""
 
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from sockeye_lite.tokenization.languages import language_of_title, matches, parse_language
+from sockeye_lite.tokenization.languages import covers, is_language_code, language_of_title, parse_language
 
 SEARCHED_ROWS = 10
 
@@ -17,10 +18,10 @@ _KNOWN_TITLE = re.compile(
 _LANGUAGE_CODE = re.compile("ar|cs|de|en|es|fi|fr|hi|it|ja|ko|nl|pl|pt|ru|sv|tr|uk|zh")
 # Titles of the source and of the target column. The first pair is unlikely to be a pair of the corpus itself.
 _PLAIN_SIDES = ("(source|src)([ _-]?(text|sentence))?", "(target|trg|tgt)([ _-]?(text|sentence))?")
-_OTHER_SIDES = (
-    "(source|src|input|original)([ _-]?(text|sentence|lang|language))?",
-    "(target|trg|tgt|output|translation|reference)([ _-]?(text|sentence|lang|language))?",
-)
+_SOURCE, _TARGET = "(source|src|input|original)", "(target|trg|tgt|output|translation|reference)"
+_OTHER_SIDES = tuple(f"{side}([ _-]?(text|sentence|lang|language))?" for side in (_SOURCE, _TARGET))
+_TEXT_SIDES = tuple(f"{side}[ _-]?(string|segment|phrase|term|word|content)s?" for side in (_SOURCE, _TARGET))
+_LANGUAGE_SIDES = tuple(f"{side}([ _-]?(lang|language|locale))?([ _-]?code)?" for side in (_SOURCE, _TARGET))
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,16 @@ class Header:
     width: int
     sides: tuple[int, int] | None  # the columns titled as source and target, counted from 1
     languages: dict[int, str]  # the code of each column that is titled with a language
+    language_columns: tuple[int, int] | None = None  # those in which each row names its own two languages
 
 
 def find_header(
-    lines: Sequence[str], columns: Sequence[int] | None, wanted: Sequence[str] = (), *, certain: bool = False
+    lines: Sequence[str],
+    columns: Sequence[int] | None,
+    wanted: Sequence[str] = (),
+    *,
+    certain: bool = False,
+    legacy: bool = False,
 ) -> Header | None:
     """Returns the header among a table's first lines. Unless it is `certain` to exist, its titles must be well known.
 
@@ -44,20 +51,46 @@ def find_header(
     if first is None:
         return None
     titles, below = rows[first], rows[first + 1 : first + 1 + SEARCHED_ROWS]
-    sides, languages = titled_sides(titles), language_titles(titles, wanted=wanted)
+    language_columns = None if legacy else _language_columns(titles, below)
+    others = ["" if number in (language_columns or ()) else title for number, title in enumerate(titles, 1)]
+    sides, languages = titled_sides(others, legacy=legacy), language_titles(titles, wanted=wanted)
     if any(len(language_titles(row, list(languages))) > 1 for row in below[:1]):
         languages = {}  # these columns list languages
-    if sides or _are_known(titles, columns or (1, 2)) or _are_languages(titles, languages, columns, wanted, below):
-        return Header(first, len(titles), sides, languages)
+    are_known = sides or language_columns or _are_known(titles, columns or (1, 2))
+    if are_known or _are_languages(titles, languages, columns, wanted, below):
+        return Header(first, len(titles), sides, languages, language_columns)
     for number, row in enumerate(rows[first : first + SEARCHED_ROWS], first):
         if sides := _sides(row, _PLAIN_SIDES):
             return Header(number, len(row), sides, {})
     return Header(first, len(titles), None, languages) if certain else None
 
 
-def titled_sides(titles: list[str]) -> tuple[int, int] | None:
+def titled_sides(titles: list[str], *, legacy: bool = False) -> tuple[int, int] | None:
     """Returns the columns whose titles, in lower case, call them source and target."""
-    return _sides(titles, _PLAIN_SIDES) or _sides(titles, _OTHER_SIDES)
+    kinds = (_PLAIN_SIDES, _OTHER_SIDES) if legacy else (_PLAIN_SIDES, _TEXT_SIDES, _OTHER_SIDES)
+    return next(filter(None, (_sides(titles, kind) for kind in kinds)), None)
+
+
+def lists_languages(cells: Iterable[str]) -> bool:
+    """Says whether nearly all filled cells of a column are codes or names of languages."""
+    filled = list(filter(None, cells))
+    return sum(bool(language_of_title(cell)) or is_language_code(cell) for cell in filled) > 0.8 * len(filled)
+
+
+def _language_columns(titles: list[str], below: list[list[str]]) -> tuple[int, int] | None:
+    """Returns the columns in which each row names its source and its target language, beside two for the texts."""
+    listing = [
+        title if lists_languages(cell for row in below for cell in row[index : index + 1]) else ""
+        for index, title in enumerate(titles)
+    ]
+    return _sides(listing, _LANGUAGE_SIDES) if len(titles) > 3 else None
+
+
+@functools.lru_cache(256)
+def language_keys(keys: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns the two keys, such as source_lang and target_lang, under which a record names its own languages."""
+    titles = [key.lower() if re.search("(?i)lang|locale", key) else "" for key in keys]
+    return tuple(keys[number - 1] for number in _sides(titles, _LANGUAGE_SIDES) or ()) if len(keys) > 3 else ()
 
 
 def language_titles(
@@ -68,9 +101,9 @@ def language_titles(
         number: code
         for number, title in enumerate(titles, 1)
         if (columns is None or number in columns)
-        and (code := language_of_title(title) or (title if any(matches(each, title) for each in wanted) else ""))
+        and (code := language_of_title(title) or (title if any(covers(each, title) for each in wanted) else ""))
     }
-    if len(found) > 2 and not any(matches(each, "id") for each in wanted):  # an identifier, rather than Indonesian
+    if len(found) > 2 and not any(covers(each, "id") for each in wanted):  # an identifier, rather than Indonesian
         return {number: code for number, code in found.items() if titles[number - 1].lower() != "id"}
     return found
 
@@ -92,11 +125,11 @@ def _are_languages(
         or len(codes) > 2
         or all(len(titles[number - 1]) > 3 for number in languages)
         or all(_LANGUAGE_CODE.fullmatch(parse_language(code).base) for code in codes)
-        or any(matches(each, code) for each in ("en", *wanted) for code in codes)
+        or any(covers(each, code) for each in ("en", *wanted) for code in codes)
     )
 
 
-def _sides(titles: list[str], patterns: tuple[str, str]) -> tuple[int, int] | None:
+def _sides(titles: list[str], patterns: Sequence[str]) -> tuple[int, int] | None:
     source, target = ([n for n, title in enumerate(titles, 1) if re.fullmatch(each, title)] for each in patterns)
     return (source[0], target[0]) if len(source) == len(target) == 1 else None
 

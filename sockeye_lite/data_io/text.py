@@ -18,13 +18,16 @@ from sockeye_lite.core.errors import InputError, RunError
 from sockeye_lite.core.files import StrPath, reading
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.data_io.pipes import STDIN, Pipes, display_name
-from sockeye_lite.data_io.syntax.detection import declared_encoding
+from sockeye_lite.data_io.syntax.detection import MO_MAGIC, declared_encoding, is_only_preamble
 from sockeye_lite.tokenization.normalization import normalize
 
 logger = logging.getLogger(__name__)
 
 MAX_LINE_CHARACTERS = 1_000_000
+MAX_BINARY_BYTES = 1 << 28
+ZIP_MAGIC = b"PK\x03\x04"
 _BLOCK_BYTES = 1 << 16
+_OLD_OFFICE_MAGIC = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 _BOMS = {  # UTF-32's little-endian mark begins like UTF-16's, so it comes first
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -83,6 +86,7 @@ class TextFile:
         self._path, self._encoding, self._pipes, self._strict = path, encoding, pipes, strict
         self._warnings = set() if warnings is None else warnings
         self._lines_read = 0
+        self._later_bytes = self._blocks()
         self._rest = self._decode()
 
     def warn(self, message: str, level: int = logging.WARNING) -> None:
@@ -97,6 +101,25 @@ class TextFile:
         with contextlib.suppress(OSError):
             return self._path == other._path or os.path.samefile(self._path, other._path)
         return False
+
+    @cached_property
+    def first_bytes(self) -> bytes:
+        """The beginning of the decompressed data, which is long enough to show its encoding and its format."""
+        head = b""
+        while any(mark.startswith(head) for mark in _BOMS) or is_only_preamble(head):
+            if not (block := next(self._later_bytes, b"")):
+                break
+            head += block
+        return head
+
+    def read_bytes(self) -> bytes:
+        """Returns all of a binary file, decompressed."""
+        content = bytearray(self.first_bytes)
+        for block in self._later_bytes:
+            content += block
+            if len(content) > MAX_BINARY_BYTES:
+                raise InputError(f"{self.name} is larger than {MAX_BINARY_BYTES >> 20} MiB, the limit for its format.")
+        return bytes(content)
 
     @cached_property
     def head(self) -> str:
@@ -153,20 +176,25 @@ class TextFile:
             yield pending if line_end == "\n" else pending.removesuffix("\r").replace("\r", "\n")
 
     def _decode(self) -> Iterator[str]:
-        blocks, head = self._blocks(), b""
-        while any(mark.startswith(head) for mark in _BOMS) and (block := next(blocks, None)):
-            head += block
-        self._encoding = self._choose_encoding(head)
+        self._encoding = self._choose_encoding(self.first_bytes)
+        blocks = itertools.chain([self.first_bytes], self._later_bytes)
         try:
-            yield from codecs.iterdecode(itertools.chain([head], blocks), self._encoding, "sockeye-lite")
+            yield from codecs.iterdecode(blocks, self._encoding, "sockeye-lite")
         except UnicodeError as error:
             raise self._error(f"not valid {self._encoding.upper()} ({error})") from None
 
     def _choose_encoding(self, head: bytes) -> str:
         if marked := next((encoding for mark, encoding in _BOMS.items() if head.startswith(mark)), None):
             return marked
-        if head.startswith(b"PK\x03\x04"):
-            raise InputError(f"{self.name} is a zip or spreadsheet file. Give the text itself.")
+        if head.startswith(ZIP_MAGIC):
+            raise InputError(
+                f"{self.name} is a zip file or a spreadsheet, not plain text. Unpack it, or, if it is an Excel "
+                "workbook, name its column or give it as --parallel."
+            )
+        if head.startswith(MO_MAGIC):
+            raise InputError(f"{self.name} is a compiled catalogue (MO), not plain text. --parallel reads its pairs.")
+        if head.startswith(_OLD_OFFICE_MAGIC):
+            raise InputError(f"{self.name} is an old Office file (xls or doc). Save it as xlsx, CSV or plain text.")
         if declared := declared_encoding(head):  # an editor may have saved the file as UTF-8 since
             return "utf-8" if self._is_utf8() else declared
         if self._encoding is None and len(head) >= 8 and head.count(0) > len(head) / 4:  # it would pass for UTF-8

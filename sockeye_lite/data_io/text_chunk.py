@@ -21,6 +21,7 @@ class TextChunk:
     origin: str  # the names of its files
     line_numbers: Sequence[int]
     columns: list[list[str]]  # source, target, then the source's factors
+    is_line_aligned: bool = False  # its sides come from two files
 
     @contextlib.contextmanager
     def naming_origin(self) -> Iterator[None]:

@@ -2,15 +2,17 @@
 
 import itertools
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from sockeye_lite.core.errors import InputError
+from sockeye_lite.data_io.overlap import pair_hashes
 from sockeye_lite.data_io.pairs import Pairs
 from sockeye_lite.data_io.parallel_text import ParallelText
 from sockeye_lite.data_io.statistics import Dropped
+from sockeye_lite.data_io.text_chunk import TextChunk
 from sockeye_lite.data_io.unknown_tokens import UnknownTokenCheck
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
@@ -25,13 +27,36 @@ class ValidationSet:
     pairs: Pairs
     sources: Sequence[str]
     references: Sequence[str]
+    others: Mapping[int, Sequence[str]] = field(default_factory=dict)  # more right targets, by the number of a pair
+
+    def accepted(self, number: int) -> list[str]:
+        """Returns all right targets of a pair's source, with its own first."""
+        return list(dict.fromkeys([self.references[number], *self.others.get(number, ())]))
+
+
+def targets_by_source(pairs: Pairs, pool: Pairs, targets: Sequence[str]) -> dict[int, list[str]]:
+    """Returns for each of `pairs` the `targets` that its source has in the `pool`, if it has several."""
+    found: dict[int, dict[str, None]] = {}
+    for source, target in zip(pair_hashes(pool, by_source=True).tolist(), targets, strict=True):
+        found.setdefault(source, {})[target] = None
+    several = {source: list(each) for source, each in found.items() if len(each) > 1}
+    sources = pair_hashes(pairs, by_source=True).tolist()
+    return {number: several[source] for number, source in enumerate(sources) if source in several}
+
+
+def require_language_tags(chunk: TextChunk, tokenizers: TokenizerSet) -> None:
+    """Refuses sources that do not tell a model of several target languages which one to write."""
+    if problem := tokenizers.missing_tag_warning(chunk.columns[0]):
+        raise InputError(f"{chunk.origin}: {problem}")
 
 
 def read_validation_set(text: ParallelText, tokenizers: TokenizerSet) -> ValidationSet:
     parts, blank, overlong = [], Dropped(), Dropped()
     sources: list[str] = []
     references: list[str] = []
-    for chunk in text.verbatim_if(tokenizers.verbatim):
+    for chunk in text.verbatim_if(tokenizers.verbatim).with_variants():
+        if not text.options.legacy:
+            require_language_tags(chunk, tokenizers)
         filled = np.array([all(map(str.strip, pair)) for pair in zip(*chunk.columns[:2], strict=True)])
         blank.add(~filled, chunk)
         pairs = _encode(tokenizers, chunk.origin, chunk.line_numbers, *chunk.columns)
@@ -51,8 +76,6 @@ def read_validation_set(text: ParallelText, tokenizers: TokenizerSet) -> Validat
             logger.warning(
                 "%s: dropped pairs %s: %s.", text, reason, dropped.describe(with_files=len(text.corpora) > 1)
             )
-    if warning := tokenizers.missing_tag_warning(sources):
-        logger.warning("%s: %s", text, warning)
     pairs = Pairs.join(parts)
     unknown = [
         100 * (side.ids[:, 0] == tokenizer.special.unk).mean()
@@ -65,7 +88,8 @@ def read_validation_set(text: ParallelText, tokenizers: TokenizerSet) -> Validat
         check = UnknownTokenCheck(f"The {side} of {text}", tokenizer, " Raw text needs --subwords.")
         check.add(lines)
         check.finish()
-    return ValidationSet(pairs, sources, references)
+    others = {} if text.options.legacy else targets_by_source(pairs, pairs, references)
+    return ValidationSet(pairs, sources, references, others)
 
 
 def encode_pairs(

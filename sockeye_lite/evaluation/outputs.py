@@ -10,7 +10,7 @@ from sockeye_lite.core.options import option
 from sockeye_lite.data_io.columns import Column
 from sockeye_lite.data_io.pipes import STDIN, Pipes, display_name
 from sockeye_lite.data_io.readers.line_aligned import require_blank_ends
-from sockeye_lite.data_io.table import Table, TableOptions, numbered, read_column
+from sockeye_lite.data_io.table import Table, TableOptions, read_column
 from sockeye_lite.data_io.text import TextFile
 from sockeye_lite.data_io.text_chunk import in_chunks
 
@@ -107,7 +107,7 @@ def _read_lexicon(file: TextFile, options: OutputFiles) -> tuple[list[str], list
     """Returns the word and the pronunciation of each row."""
     columns = [Column("1"), Column(str(options.reference_column or 2))]
     words, pronunciations = [], []
-    for chunk in Table(file, columns, "--reference-column", options).chunks(numbered(in_chunks(file.lines(), len))):
+    for chunk in Table(file, columns, "--reference-column", options).read():
         for number, word, phones in zip(chunk.line_numbers, *chunk.columns, strict=True):
             if bool(word) != bool(phones):
                 raise InputError(f"{file.name}, line {number}: the {'pronunciation' if word else 'word'} is missing.")

@@ -2,14 +2,19 @@
 
 import functools
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
+
+import regex
 
 from sockeye_lite.core.errors import InputError, name_some
 
 _CODE = re.compile(r"([a-z]{2,3})(?:[-_]([a-z]{4}))?(?:[-_]([a-z]{2}|\d{3}))?")
 # Varieties that stand for their whole language in files and in NLLB, though CLDR does not say so.
 _VARIETIES = {"nb": "no", "pbt": "ps", "quy": "qu", "fuv": "ff"}
+# What follows a language in a file's name, and words in its place that happen to be codes too.
+_FILE_SUFFIXES = re.compile(r"(?:\.(?:gz|xz|bz2|zstd?|txt|tok|bpe|spm?|lc|tc|raw|clean|norm))+\Z")
+_NO_LANGUAGES = frozenset(("src", "trg", "tgt", "ref", "hyp", "in", "out", "sum", "doc", "pos", "tag", "ipa", "phn"))
 
 
 class Language(NamedTuple):
@@ -122,6 +127,12 @@ def common_languages() -> list[str]:
     return sorted(code for code in _written_languages() if len(code) == 2)
 
 
+def is_language_code(text: str) -> bool:
+    """Says whether a text is the code of any of the 7,000 languages. So are many short words."""
+    return bool(_CODE.fullmatch(text.lower())) and parse_language(text).base in _table("likely_subtags")
+
+
+@functools.lru_cache(1024)
 def language_of_title(title: str) -> str | None:
     """Returns the code of the language that a column's title or a JSON key names, by its code or its name."""
     title = title.strip().lower()
@@ -134,6 +145,50 @@ def language_of_title(title: str) -> str | None:
     found = _codes_by_name().get(name)
     region = remark and next((key for key, each in _english().territories.items() if each.lower() == remark), "")
     return f"{found}-{region}" if found and region else found
+
+
+def languages_of_files(source: str, target: str) -> tuple[str, str]:
+    """Returns the languages in two names such as train.en and train.de.gz, or two blanks if either leaves doubt.
+
+    Almost any three letters are the code of a rare language, so one of the two must be a common one.
+    """
+    codes = _language_of_file(source), _language_of_file(target)
+    if all(codes) and any(len(parse_language(code).base) == 2 for code in codes):
+        return codes
+    return "", ""
+
+
+def _language_of_file(name: str) -> str:
+    stem, _, last = _FILE_SUFFIXES.sub("", name).rpartition(".")
+    # A region is in capitals, as train.en-de names a pair.
+    if re.fullmatch(r"[a-z]{2,3}([-_][A-Z]\w+)*|(zh|pt)[-_]\w+", last) and last not in _NO_LANGUAGES:
+        is_rare = bool(stem) and len(last) == 3 and is_language_code(last)
+        return last if language_of_title(last) or is_rare else ""
+    if re.fullmatch(r"[^\W\d_]{4,}", last):
+        return language_of_title(last) or ""
+    ending = re.fullmatch(r"\w{3,}[-_]([a-z]{2})", last)
+    return _language_of_file(ending[1]) if ending else ""
+
+
+def with_script(code: str, lines: Sequence[str]) -> str:
+    """Returns a bare code with the script of these lines, if that is another of the language's: sr may give sr-Latn."""
+    language = parse_language(code)
+    if not code or language.script or language.region:
+        return code
+    from babel.localedata import exists
+
+    text = "".join(lines)[:20_000]
+    counts = {
+        "hans": len(text.encode("gb2312", "ignore")),
+        "hant": len(text.encode("big5", "ignore")),
+        **{script: len(regex.findall(rf"\p{{{script}}}", text)) for script in ("latn", "cyrl", "arab", "deva")},
+    }
+    usual = _script(language)
+    for script, count in counts.items():
+        margin = 1 if script.startswith("han") else 4  # names and codes are in Latin letters in any text
+        if count > margin * counts.get(usual, len(text)) and exists(f"{language.base}_{script.title()}"):
+            return f"{language.base}-{script.title()}"
+    return code
 
 
 @functools.cache

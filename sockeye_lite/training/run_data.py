@@ -13,17 +13,19 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import flag_of, option
 from sockeye_lite.data_io.batching import BatchOptions
 from sockeye_lite.data_io.corpus import Corpus
-from sockeye_lite.data_io.corpus_builder import CorpusOptions, corpus_in_memory
+from sockeye_lite.data_io.corpus_builder import CorpusOptions, corpus_in_memory, has_language_codes
 from sockeye_lite.data_io.iterator import ParallelSampleIter
-from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths, warn_of_idle_table_flags
+from sockeye_lite.data_io.overlap import find_copies
+from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths, languages_of, warn_of_idle_table_flags
 from sockeye_lite.data_io.pipes import Pipes
 from sockeye_lite.data_io.prepared import open_prepared
-from sockeye_lite.data_io.spellings import Spellings
+from sockeye_lite.data_io.sides import UNKNOWN, common_code
 from sockeye_lite.data_io.validation_set import ValidationSet, read_validation_set
-from sockeye_lite.data_io.validation_split import Split, split_off, warn_of_overlap
+from sockeye_lite.data_io.validation_split import Split, find_overlap, split_off, without_copies
 from sockeye_lite.mining.collection import ComparableFiles, ComparableText
 from sockeye_lite.mining.iterator import ComparableIter
 from sockeye_lite.mining.options import ComparableOptions
+from sockeye_lite.tokenization.languages import matches
 from sockeye_lite.tokenization.prompt import PromptOptions
 from sockeye_lite.tokenization.subwords import SentencePieceTokenizer
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
@@ -144,9 +146,14 @@ def load_run_data(
     Only for a model that is `copying` do unknown tokens differ from each other.
     """
     if resumed:
-        recipe = recipe or {"subwords": _UNFITTED, "split": Split()}
+        recipe = dict(recipe or {"subwords": _UNFITTED, "split": Split()})
+        options = dataclasses.replace(options, legacy=recipe.get("legacy", True), source_vocab=None, target_vocab=None)
     else:
-        recipe = {"subwords": _FITTED if parent and not extend else _EXTENSIBLE, "split": None}
+        recipe = {
+            "subwords": _FITTED if parent and not extend else _EXTENSIBLE,
+            "split": None,
+            "legacy": options.legacy,
+        }
     pipes = pipes or Pipes()
     validation_text = options.validation_text(pipes)
     monitored = {each.name: ParallelText(each.paths, options, pipes) for each in options.monitor}
@@ -164,40 +171,44 @@ def load_run_data(
         if parent:
             _check_prepared_for(parent, corpora, extend=extend)
     elif resumed:
-        without_vocabs = dataclasses.replace(options, source_vocab=None, target_vocab=None)
-        corpora = [
-            corpus_in_memory(
-                text.for_model(resumed), without_vocabs, _splitting(resumed, recipe["subwords"]), again=True
-            )
-        ]
+        source, target = recipe.get("direction") or languages_of(resumed)
+        splitting = _splitting(resumed, recipe["subwords"])
+        corpora = [corpus_in_memory(text.expecting((source, target)), options, splitting, again=True)]
     else:
-        if parent and (unused := set(options.changed_flags()) & (_SUBWORD_FLAGS if extend else _VOCABULARY_FLAGS)):
-            logger.warning(
-                "%s: no effect, as the parent's vocabularies and subwords are used.", ", ".join(sorted(unused))
-            )
-        corpus = corpus_in_memory(text.for_model(parent) if parent else text, options, parent, extend=extend)
-        corpora = [corpus if parent else dataclasses.replace(corpus, tokenizers=text.with_languages(corpus.tokenizers))]
+        if parent:
+            _warn_of_idle_vocabulary_flags(options, extend=extend)
+            text, parent = text.for_fine_tuning(parent)
+        recipe["direction"] = list(languages_of(parent) if parent else UNKNOWN)
+        corpora = [corpus_in_memory(text, options, parent, extend=extend)]
     if options.data_weights and len(options.data_weights) != len(corpora):
         raise InputError(f"--data-weights needs one weight for each of the {len(corpora)} corpora.")
     for each in () if resumed else corpora:
         warn_of_noise(each)
     tokenizers = _splitting(corpora[0].tokenizers, _UNFITTED if recipe["subwords"] == _UNFITTED else _FITTED)
+    split = None if recipe["split"] is None else Split(*recipe["split"])
     if validation_text:
         validation = read_validation_set(validation_text.for_model(tokenizers), tokenizers)
-        if not resumed:
-            warn_of_overlap(str(validation_text), validation, corpora)
+        split = Split() if options.legacy else split or find_overlap(str(validation_text), validation.pairs, corpora)
+        corpora = without_copies(corpora, split)
     else:
-        corpora = corpora if copying else [dataclasses.replace(each, spellings=Spellings()) for each in corpora]
-        known = None if recipe["split"] is None else Split(*recipe["split"])
-        corpora, validation, split = split_off(corpora, options.validation_split, known)
-        recipe = {**recipe, "split": list(split) if sum(map(len, split.copies)) <= _MAX_RECORDED_PAIRS else None}
+        count = options.validation_split
+        corpora, validation, split = split_off(corpora, count, split, copying=copying, legacy=options.legacy)
+    recipe["split"] = list(split) if sum(map(len, split.copies)) <= _MAX_RECORDED_PAIRS else None
     monitors = {name: read_validation_set(text.for_model(tokenizers), tokenizers) for name, text in monitored.items()}
     weights = list(options.data_weights or [1] * len(corpora))
     if replay:
+        replay = replay if options.legacy else replay.for_model(tokenizers).with_variants()
         replayed, weight = read_replay(replay, options, corpora, options.replay_share)
+        if not options.legacy:
+            replayed = replayed.without(find_copies(replayed, validation.pairs)[0][: len(replayed) - 1])
         corpora, weights = [*corpora, replayed], [*weights, weight]
     comparable = unaligned.read(tokenizers, corpora[0].max_lengths) if unaligned else None
-    return RunData(corpora, weights, {"val": validation, **monitors}, dict(recipe), comparable)
+    return RunData(corpora, weights, {"val": validation, **monitors}, recipe, comparable)
+
+
+def _warn_of_idle_vocabulary_flags(options: RunDataOptions, *, extend: bool) -> None:
+    if unused := set(options.changed_flags()) & (_SUBWORD_FLAGS if extend else _VOCABULARY_FLAGS):
+        logger.warning("%s: no effect, as the parent's vocabularies and subwords are used.", ", ".join(sorted(unused)))
 
 
 def _splitting(tokenizers: TokenizerSet, manner: str) -> TokenizerSet:
@@ -238,7 +249,8 @@ def _require_same_prompt(corpus: Corpus, options: PromptOptions) -> None:
     """Refuses another prefix or language than that of the preparation, which is part of the data's ids."""
     prepared, wanted = corpus.tokenizers.prompt.given(), corpus.tokenizers.with_prompt(options).prompt.given()
     for name in options.given():
-        if prepared.get(name) != wanted.get(name):
+        old, new = prepared.get(name, ""), wanted.get(name, "")
+        if old != new and not (name.endswith("_lang") and matches(old, new)):
             had = f"with {flag_of(name)} {prepared[name]}" if name in prepared else f"without {flag_of(name)}"
             raise InputError(f"{corpus.name} was prepared {had}. Leave the flag out, or prepare the data with it.")
 
@@ -261,8 +273,9 @@ def _open_prepared(options: RunDataOptions, resumed: TokenizerSet | None) -> lis
     }:
         logger.warning("%s: no effect, as prepared data keeps those of its preparation.", ", ".join(sorted(unused)))
     _require_same_prompt(corpora[0], options)
+    tokenizers = resumed or _with_common_languages(corpora)
     for corpus in corpora:
-        if corpus.tokenizers.to_files() != (resumed or corpora[0].tokenizers).to_files():
+        if _ids_depend_on(corpus.tokenizers) != _ids_depend_on(tokenizers):
             other = "the run that is resumed" if resumed else corpora[0].name
             raise InputError(
                 f"{corpus.name} has other vocabularies than {other}. Prepare it with --like and that folder."
@@ -271,4 +284,18 @@ def _open_prepared(options: RunDataOptions, resumed: TokenizerSet | None) -> lis
             corpus.verify()
         logger.info("%s: %s pairs; length ratio %.2f.", corpus.name, f"{len(corpus):,}", corpus.length_ratio[0])
     longest = tuple(max(corpus.max_lengths[side] for corpus in corpora) for side in (0, 1))
-    return [dataclasses.replace(corpus, max_lengths=(longest[0], longest[1])) for corpus in corpora]
+    return [dataclasses.replace(each, tokenizers=tokenizers, max_lengths=(longest[0], longest[1])) for each in corpora]
+
+
+def _with_common_languages(corpora: list[Corpus]) -> TokenizerSet:
+    """Returns the first corpus's tokenizers, with those languages on which all agree that name one."""
+    sides = zip(*(languages_of(corpus.tokenizers) for corpus in corpora), strict=True)
+    source, target = (common_code(list(filter(None, codes))) for codes in sides)
+    first = corpora[0].tokenizers
+    return first if has_language_codes(first) else first.with_prompt(PromptOptions(None, source, target))
+
+
+def _ids_depend_on(tokenizers: TokenizerSet) -> dict[str, bytes]:
+    """Returns the files of tokenizers, without languages that only describe the data."""
+    unnamed = tokenizers.with_prompt(PromptOptions(source_lang="", target_lang=""))
+    return (tokenizers if has_language_codes(tokenizers) else unnamed).to_files()

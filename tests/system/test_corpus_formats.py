@@ -11,6 +11,7 @@ from tests.toy import call, outcome, refusal, reversal_pairs, write_lines
 
 AWKWARD = [('salt & "oil", <b>', "Salz; Öl \\n"), ("%s  it's", "e\u0301\u00a0!"), ('"a"', "1")]
 PAIRS = [*AWKWARD, *zip(*reversal_pairs(40, seed=1), strict=True)]
+HELD = [(source + " a", "a " + target) for source, target in PAIRS[:9]]
 NO_FILES = dict.fromkeys(["source", "target", "validation_source", "validation_target"])
 
 
@@ -22,10 +23,11 @@ def train(toy, folder, corpus, **options):
 def test_the_same_pairs_train_the_same_bits_in_each_format(toy, tmp_path):
     outcomes = []
     for name, write in WRITERS.items():
-        corpus = tmp_path / f"{name}.data"
-        corpus.write_bytes(gzip.compress(write(PAIRS).encode("utf-16" if name == "tmx" else "utf-8")))
-        model = train(toy, tmp_path / name, corpus, validation_parallel=corpus, monitor=f"m={corpus}", subwords="char")
-        outcomes.append(outcome(model))
+        corpus, held = tmp_path / f"{name}.data", tmp_path / f"{name}.held"
+        for path, pairs in ((corpus, PAIRS), (held, HELD)):
+            path.write_bytes(gzip.compress(write(pairs).encode("utf-16" if name == "tmx" else "utf-8")))
+        options = {"validation_parallel": held, "monitor": f"m={corpus}", "subwords": "char", "source_lang": "en"}
+        outcomes.append(outcome(train(toy, tmp_path / name, corpus, **options)))
     assert all(each == outcomes[0] for each in outcomes)
 
 
@@ -36,7 +38,9 @@ def test_a_pipe_is_read_like_a_file(tmp_path, name):
         pipe.write(WRITERS[name](PAIRS))
     plain = write_lines(tmp_path / "plain", map("\t".join, PAIRS))
     for corpus, folder in ((f"/dev/fd/{reader}", "a"), (plain, "b")):
-        result = call("prepare-data", "--parallel", corpus, "--subwords", "char", "-o", tmp_path / folder)
+        result = call(
+            "prepare-data", "--parallel", corpus, "--source-lang", "en", "--subwords", "char", "-o", tmp_path / folder
+        )
         assert result.returncode == 0 and result.stderr.count("Pairs kept") <= 1, result.stderr
     os.close(reader)
     assert (tmp_path / "a/index").read_bytes() == (tmp_path / "b/index").read_bytes()
@@ -53,8 +57,10 @@ def test_the_flags_choose_the_sides_and_the_model_remembers_them(toy, tmp_path):
 
 def test_a_files_own_languages_are_remembered_and_turn_the_validation_data(toy, tmp_path):
     memory = write_lines(tmp_path / "m", [tmx(PAIRS)])
-    turned = write_lines(tmp_path / "v", [tmx(PAIRS).replace('srclang="en"', 'srclang="de"')])
-    expected = train(toy, tmp_path / "a", memory, validation_parallel=memory, max_updates=8)
+    turned = write_lines(tmp_path / "v", [tmx(HELD).replace('srclang="en"', 'srclang="de"')])
+    expected = train(
+        toy, tmp_path / "a", memory, validation_parallel=write_lines(tmp_path / "h", [tmx(HELD)]), max_updates=8
+    )
     for updates in (4, 8):  # the second run resumes the first
         model = train(toy, tmp_path / "b", memory, validation_parallel=turned, max_updates=updates)
     assert outcome(model) == outcome(expected)

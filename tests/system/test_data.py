@@ -62,12 +62,9 @@ def test_the_log_accounts_for_every_line(toy, tmp_path):
     assert "Parameters: " in log and "encoder" in log
 
 
-@pytest.mark.parametrize(
-    ("targets", "reason"), [([*TARGETS[1:], "a"], "from about line 1"), (sorted(TARGETS), "unrelated")]
-)
-def test_misaligned_sides_get_a_warning(toy, tmp_path, targets, reason):
-    log = call("train", *toy.flags(tmp_path / "run", **files(tmp_path, SOURCES, targets), max_updates=0)).stderr
-    assert "may be misaligned" in log and reason in log
+def test_sides_with_unrelated_lengths_get_a_warning(toy, tmp_path):
+    log = call("train", *toy.flags(tmp_path / "run", **files(tmp_path, SOURCES, sorted(TARGETS)), max_updates=0)).stderr
+    assert "may be misaligned: their lengths are unrelated" in log
 
 
 def test_real_text_gets_no_such_warning(shared_data, tmp_path):
@@ -189,7 +186,7 @@ def test_damage_to_prepared_data_is_found_before_training(toy, tmp_path, name):
 
 
 def test_corpora_mix_by_weight_once_they_share_vocabularies(toy, tmp_path):
-    small = files(tmp_path, read_lines(toy.val_source), read_lines(toy.val_target))
+    small = files(tmp_path, read_lines(toy.source)[:40], read_lines(toy.target)[:40])
     call("prepare-data", "-s", toy.source, "-t", toy.target, "-o", tmp_path / "large")
     call("prepare-data", "-s", small["source"], "-t", small["target"], "-o", tmp_path / "alone")
     call(

@@ -100,11 +100,10 @@ def test_each_of_several_systems_scores_as_it_does_alone(texts, flags):
         assert together == f"system           {texts[0]}\n{alone[0]}\nsystem           {texts[1]}\n{alone[1]}"
 
 
-def test_a_table_gets_a_warning_until_its_columns_are_chosen(texts, tmp_path):
+def test_a_table_is_refused_until_its_columns_are_chosen(texts, tmp_path):
     rows = ["output\treference", *map("\t".join, zip(HYPOTHESES, REFERENCES, strict=True))]
     table = write_lines(tmp_path / "table", rows)
-    log = call("evaluate", "-r", table, "-i", table).stderr
-    assert "--reference-column" in log and "--input-column" in log
+    assert "--reference-column" in refusal(call("evaluate", "-r", table, "-i", table))
     expected = scores("-r", texts[0], "-i", texts[1])
     assert scores("-r", table, "--reference-column", 2, "-i", texts[1]) == expected
     assert scores("-r", texts[0], "-i", table, "--input-column", 1) == expected

@@ -189,7 +189,7 @@ def test_a_fine_tuned_run_resumes_without_its_parent(tune, child, reverser, tmp_
 def test_a_sockeye_folder_is_a_parent(tune, child, name):
     parent = SOCKEYE / name
     source, target = parent / "input.txt", parent / "reference.txt"
-    data = {"source": source, "target": target, "validation_source": source, "validation_target": target}
+    data = {"source": source, "target": source, "validation_source": source, "validation_target": target}
     log_of(tune(params=parent, validate_first=True, max_updates=1, **data))
     tokens = sum(len(line.split()) + 1 for line in read_lines(target))
     sockeyes = np.exp(np.loadtxt(parent / "scores.txt").sum() / tokens)

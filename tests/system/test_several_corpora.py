@@ -42,11 +42,11 @@ def table(folder, name, part):
     )
 
 
-def in_parts(folder, flags=("-s", "-t"), parallel="--parallel"):
+def in_parts(folder):
     return [
-        *corpus(folder, "a", slice(40), flags),
-        *corpus(folder, "b", slice(40, 90), flags),
-        *(parallel, table(folder, "c", slice(90, 120)), parallel, table(folder, "d", slice(120, None))),
+        *corpus(folder, "a", slice(40)),
+        *corpus(folder, "b", slice(40, 90)),
+        *("--parallel", table(folder, "c", slice(90, 120)), "--parallel", table(folder, "d", slice(120, None))),
     ]
 
 
@@ -85,9 +85,13 @@ def padded(path, lines):
 
 
 def test_training_on_parts_equals_training_on_the_whole(toy, tmp_path):
-    validation = ("-vs", "-vt")
+    validation = ("-vt", "-vs")  # the pairs the other way round are not those of training
     whole = [*corpus(tmp_path, "all"), *corpus(tmp_path, "all", flags=validation)]
-    parts = [*in_parts(tmp_path), *in_parts(tmp_path, validation, "--validation-parallel")]
+    parts = [
+        *in_parts(tmp_path),
+        *corpus(tmp_path, "e", slice(70), validation),
+        *corpus(tmp_path, "f", slice(70, None), validation),
+    ]
     for name, text in (("whole", whole), ("parts", parts)):
         succeed("train", *toy.flags(tmp_path / name, **NO_TEXT, max_updates=4), *text)
     assert outcome(tmp_path / "parts") == outcome(tmp_path / "whole")
@@ -160,7 +164,8 @@ def test_one_process_feeds_both_sides_of_prepare_data(tmp_path, feed, monkeypatc
 
 @pytest.mark.parametrize("command", ["train", "cross-validate"])
 def test_one_process_feeds_training_and_validation(toy, tmp_path, feed, command):
-    sides = [padded(tmp_path / "src", SOURCES), padded(tmp_path / "trg", TARGETS)] * 2
+    sides = [padded(tmp_path / "src", SOURCES), padded(tmp_path / "trg", TARGETS)]
+    sides += sides[::-1]
     options, model = ({}, "") if command == "train" else ({"folds": 2}, "fold-2/model")
     for name, paths in (("files", sides), ("pipes", feed("whole", *sides[::-1])[::-1])):
         text = dict(zip(NO_TEXT, paths, strict=True))
@@ -184,10 +189,10 @@ def test_scoring_parts_or_pipes_equals_scoring_the_whole(reverser, tmp_path, fee
     assert scores("-s", source, "-t", target) == whole
 
 
-def test_translating_a_table_gets_a_warning_until_its_column_is_chosen(reverser, tmp_path):
+def test_translating_a_table_is_refused_until_its_column_is_chosen(reverser, tmp_path):
     def translate(*text):
         return succeed("translate", "-m", reverser, "--threads", 1, "-i", *text)
 
     both = table(tmp_path, "both", slice(9))
-    assert translate(both).stderr.count("--input-column") == 1
+    assert "--input-column" in refusal(call("translate", "-m", reverser, "--threads", 1, "-i", both))
     assert translate(both, "--input-column", 2).stdout == translate(corpus(tmp_path, "a", slice(9))[1]).stdout

@@ -152,8 +152,7 @@ def test_sockeyes_args_train_what_its_command_line_does(toy, tmp_path, monkeypat
     for name, given in {"flags": flags.split(), "args": ["--config", FIXTURES / "args-1.18.106.yaml"]}.items():
         result = call("train", *given, "-o", tmp_path / name, "--threads", 1)
         warnings = [line for line in result.stderr.splitlines() if "warning" in line]
-        assert result.returncode == 0 and len(warnings) == 1, result.stderr
-        assert "in the training data too" in warnings[0]  # the toy task has few distinct pairs
+        assert result.returncode == 0 and not warnings, result.stderr
     assert outcome(tmp_path / "args") == outcome(tmp_path / "flags")
 
 

@@ -11,8 +11,8 @@ from sockeye_lite.core.errors import InputError, name_some
 from sockeye_lite.data_io.readers.reader import READERS
 from sockeye_lite.data_io.readers.units import Unit, UnitReader
 from sockeye_lite.data_io.sides import UNKNOWN, Codes, Languages
-from sockeye_lite.data_io.table_header import language_titles, titled_sides
-from sockeye_lite.tokenization.languages import matches
+from sockeye_lite.data_io.table_header import language_keys, language_titles, titled_sides
+from sockeye_lite.tokenization.languages import covers, language_of_title
 from sockeye_lite.tokenization.normalization import normalize
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -31,10 +31,10 @@ class JsonLinesReader(UnitReader):
                 record = _parse(line)
             except ValueError as error:
                 raise InputError(f"{self.name}, line {number}: this is not one JSON object ({error}).") from None
-            codes, texts = _texts(record, self.options.languages)
+            codes, texts = _texts(record, self.options.languages, self.options.legacy)
             if not has_pairs and len(codes) > 1:
                 has_pairs = True
-                self._declare(codes)
+                self._declare(codes, record)
             if not (has_pairs or codes):
                 raise InputError(
                     f"{self.name}, line {number}: the keys {name_some(list(record), 10)} name no pair. Call them "
@@ -44,16 +44,14 @@ class JsonLinesReader(UnitReader):
                 raise InputError(f"{self.name}, line {number}: a source or target is not a valid string.")
             yield Unit(number, codes, texts)
 
-    def _declare(self, codes: Codes) -> None:
-        """Takes English for the source. The order of keys means nothing in JSON, and datasets often sort them."""
-        english = [code for code in codes if matches("en", code)]
-        if len(codes) == 2 and len(english) == 1:
-            self.declared = english[0], codes[1 - codes.index(english[0])]
-            if not any(self.options.languages + self.languages):
-                self.files[0].warn(
-                    f"{self.name} names no direction, so {english[0]} is the source and {self.declared[1]} the target. "
-                    "--source-lang and --target-lang choose another."
-                )
+    def _declare(self, codes: Codes, record: dict[str, Any]) -> None:
+        """Keys that name languages give no direction, as their order means nothing. English used to be the source."""
+        english = [code for code in codes if covers("en", code)]
+        if self.options.legacy:
+            if len(codes) == 2 and len(english) == 1:
+                self.declared = english[0], codes[1 - codes.index(english[0])]
+        elif len(codes) == 2 and language_keys(tuple(record)):
+            self.declared = codes[0], codes[1]
 
 
 def holds_pairs(head: str) -> bool:
@@ -76,21 +74,24 @@ def _parse(line: str) -> dict[str, Any]:
     return record
 
 
-def _texts(record: dict[str, Any], wanted: Languages) -> tuple[Codes, list[Any]]:
+def _texts(record: dict[str, Any], wanted: Languages, legacy: bool = False) -> tuple[Codes, list[Any]]:
     """Returns the languages of a record and their texts. Hugging Face's datasets nest them under "translation"."""
     if isinstance(nested := record.get("translation"), dict):
         record = nested
-    codes, keys = _chosen_keys(tuple(record), wanted)
+    naming = () if legacy else language_keys(tuple(record))
+    codes, keys = _chosen_keys(tuple(key for key in record if key not in naming), wanted, legacy)
+    if naming and codes == UNKNOWN:
+        codes = tuple(language_of_title(name) or name for name in (str(record[key] or "") for key in naming))
     if record is nested and len(keys) < 2:  # here even a rare code is a language
         codes = keys = tuple(record)
     return codes, ["" if record[key] is None else record[key] for key in keys]
 
 
 @functools.lru_cache(256)
-def _chosen_keys(keys: tuple[str, ...], wanted: Languages) -> tuple[Codes, tuple[str, ...]]:
+def _chosen_keys(keys: tuple[str, ...], wanted: Languages, legacy: bool) -> tuple[Codes, tuple[str, ...]]:
     if set(wanted) <= set(keys):
         return wanted, wanted
-    if sides := titled_sides([key.lower() for key in keys]):
+    if sides := titled_sides([key.lower() for key in keys], legacy=legacy):
         return UNKNOWN, tuple(keys[number - 1] for number in sides)
     languages = language_titles(keys, wanted=wanted)
     return tuple(languages.values()), tuple(keys[number - 1] for number in languages)

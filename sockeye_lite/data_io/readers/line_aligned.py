@@ -1,15 +1,20 @@
 """One file per side, in which line N of each file belongs to pair N."""
 
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.data_io.readers.json_lines import holds_pairs
 from sockeye_lite.data_io.readers.reader import READERS, ChunkReader
-from sockeye_lite.data_io.syntax.detection import FORMAT_NAMES, detect_format
+from sockeye_lite.data_io.sides import UNKNOWN
+from sockeye_lite.data_io.syntax.detection import FORMAT_NAMES
 from sockeye_lite.data_io.table import read_column
+from sockeye_lite.data_io.table_formats import is_csv
 from sockeye_lite.data_io.text import TextFile
 from sockeye_lite.data_io.text_chunk import TextChunk, in_chunks
+from sockeye_lite.tokenization.languages import languages_of_files
 
 
 @READERS.register("line-aligned")
@@ -18,15 +23,19 @@ class LineAlignedReader(ChunkReader):
         return len(self.files) > 1
 
     def chunks(self) -> Iterator[TextChunk]:
-        (source, target, *factors), options = self.files, self.options
-        for file in (source, target):
-            name = "text" if options.input_format == "text" else detect_format(file.head)
-            require_plain_text(file, name, "Give a file that holds both sides as --parallel.")
+        source, target, *factors = self.files
+        # Any other --input-format is that of the --parallel files.
+        options = self.options if self.options.input_format == "text" else replace(self.options, input_format=None)
+        for file, column in ((source, options.source_column), (target, options.target_column)):
+            name = options.format_of(file)
+            if not (name == "xlsx" and column) and not (name == "html" and options.legacy):
+                require_plain_text(file, name, "Give a file that holds both sides as --parallel.")
         if options.source_column == options.target_column and source.is_same_file(target):
-            source.warn(
-                f"{source.name} is both source and target, which is right only for a copy task. "
-                "If the file holds both sides, give it as --parallel."
-            )
+            self._check_copy_task(source)
+        has_names = not (options.legacy or options.source_column or options.target_column)
+        self.languages = (
+            languages_of_files(*map(os.path.basename, (source.name, target.name))) if has_names else UNKNOWN
+        )
         sources = read_column(source, in_chunks(source.lines(), len), options.source_column, "--source-column", options)
         targets = read_column(target, in_chunks(target.lines(), len), options.target_column, "--target-column", options)
         others = [_lines(targets), *(file.lines() for file in factors)]
@@ -35,17 +44,30 @@ class LineAlignedReader(ChunkReader):
             size = len(chunk.line_numbers)
             columns = [*chunk.columns, *(list(itertools.islice(lines, size)) for lines in others)]
             if shared := min(map(len, columns)):
-                yield TextChunk(self.name, chunk.line_numbers[:shared], [column[:shared] for column in columns])
+                texts = [column[:shared] for column in columns]
+                yield TextChunk(self.name, chunk.line_numbers[:shared], texts, is_line_aligned=True)
             paired += shared
             if shared < size:
                 rests = [itertools.chain(column[shared:], rest) for column, rest in zip(columns, rests, strict=True)]
                 break
         require_blank_ends([file.name for file in self.files], paired, rests)
 
+    def _check_copy_task(self, file: TextFile) -> None:
+        options, problem = self.options, f"{file.name} is both source and target"
+        is_table = "\t" in file.head.partition("\n")[0] or is_csv(file, options)
+        if is_table and not (options.legacy or options.source_column or options.input_format == "text"):
+            raise InputError(
+                f"{problem}, so the model would learn to copy. If the file holds both sides, give it as --parallel. "
+                "For a copy task, pass --input-format text."
+            )
+        file.warn(f"{problem}, which is right only for a copy task.")
+
 
 def require_plain_text(file: TextFile, name: str | None, advice: str) -> None:
     """Refuses a file whose format has this `name`, unless it is text. JSON without pairs is text to a model."""
-    if name and name != "text" and (name != "jsonl" or holds_pairs(file.head)):
+    if name == "xlsx":
+        raise InputError(f"{file.name} is a zip file or an Excel workbook, not plain text. {advice}")
+    if name in FORMAT_NAMES and (name != "jsonl" or holds_pairs(file.head)):
         raise InputError(
             f"{file.name} is in the format {FORMAT_NAMES[name]}, not plain text. {advice} "
             "--input-format text reads its lines as they are."

@@ -8,7 +8,7 @@ from sockeye_lite.core.options import option
 from sockeye_lite.core.registry import Registry
 from sockeye_lite.data_io.columns import Column
 from sockeye_lite.data_io.sides import UNKNOWN, Languages
-from sockeye_lite.data_io.table import FormatOptions
+from sockeye_lite.data_io.table_formats import TableOptions
 from sockeye_lite.data_io.text import TextFile
 from sockeye_lite.data_io.text_chunk import TextChunk, in_chunks
 from sockeye_lite.tokenization.normalization import normalize
@@ -18,7 +18,7 @@ Row = tuple[int, Sequence[str]]
 
 
 @dataclass(frozen=True)
-class ParallelOptions(FormatOptions):
+class ParallelOptions(TableOptions):
     """Data"""
 
     parallel_columns: tuple[Column, Column] | None = option(

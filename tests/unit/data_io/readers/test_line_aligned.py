@@ -19,7 +19,7 @@ def test_blank_lines_at_the_end_of_one_file_do_not_count(tmp_path, side):
     assert ParallelText(paths).columns() == [["a", "b"], ["a", "b"]]
 
 
-def test_a_table_as_both_sides_gets_warnings_until_its_columns_are_chosen(tmp_path, caplog):
+def test_a_table_as_both_sides_is_refused_until_its_columns_are_chosen(tmp_path, caplog):
     table = write_lines(tmp_path / "table", ["a\tb", "c\td"])
     assert ParallelText([table, table], ParallelOptions(source_column=2, target_column=1)).columns() == [
         ["b", "d"],
@@ -27,8 +27,19 @@ def test_a_table_as_both_sides_gets_warnings_until_its_columns_are_chosen(tmp_pa
     ]
     assert not caplog.text
     (tmp_path / "link").symlink_to(table)
-    assert ParallelText([table, tmp_path / "link"]).columns() == [["a\tb", "c\td"]] * 2
-    assert all(part in caplog.text for part in ("both source and target", "--source-column", "--target-column"))
+    with pytest.raises(InputError, match=r"both source and target.*--parallel"):
+        ParallelText([table, tmp_path / "link"]).columns()
+    with pytest.raises(InputError, match=r"table of 2 tab-separated columns.*--target-column 1"):
+        ParallelText([write_lines(tmp_path / "plain", "xy"), table]).columns()
+    assert ParallelText([table, table], ParallelOptions(input_format="text")).columns() == [["a\tb", "c\td"]] * 2
+
+
+def test_csv_as_both_sides_is_refused_until_its_columns_are_chosen(tmp_path):
+    table = write_lines(tmp_path / "pairs.csv", ['"a, b",c', "d,e"])
+    with pytest.raises(InputError, match="both source and target"):
+        ParallelText([table, table]).columns()
+    columns = ParallelOptions(source_column=2, target_column=1)
+    assert ParallelText([table, table], columns).columns() == [["c", "e"], ["a, b", "d"]]
 
 
 def test_a_column_with_a_title_lines_up_with_a_plain_file(tmp_path):
