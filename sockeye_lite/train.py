@@ -34,12 +34,14 @@ from sockeye_lite.mining.iterator import ComparableIter
 from sockeye_lite.model import ModelBundle, ModelConfig
 from sockeye_lite.model.bundle import originals_among
 from sockeye_lite.model.network import Network
-from sockeye_lite.planning import consistency, fitting, length, reproducibility
+from sockeye_lite.planning import consistency, fitting, length
 from sockeye_lite.planning.members import create_ensemble
+from sockeye_lite.planning.placement import Placement
 from sockeye_lite.planning.plan import ModelPlan, Plan
 from sockeye_lite.planning.request import Request
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 from sockeye_lite.training.distributed.communicator import Communicator, connect
+from sockeye_lite.training.distributed.shards import WorkerLayout
 from sockeye_lite.training.extensions.forecast import Forecast
 from sockeye_lite.training.extensions.mining import MinedCount, Mining
 from sockeye_lite.training.extensions.saving import Saving
@@ -89,12 +91,13 @@ def create_training_model(
     *,
     communicator: Communicator | None = None,
     parent: ModelBundle | None = None,
+    layout: WorkerLayout | None = None,
 ) -> training.TrainingModel:
     """Returns a model with the training state's weights if resuming, or else those of `args.params`, or fresh ones.
 
     `args` needs `no_bucketing`, `params`, `gradient_compression_type` and `gradient_compression_threshold`.
     Any other flag of sockeye-lite-train that it has applies too. `parent` is the model at `args.params`, if the caller
-    has read it already.
+    has read it already. `layout` is the one whose rounding the model keeps, by default that of `context`.
     """
     pretrained = args.pretrained if isinstance(args, ModelPlan) else PretrainedOptions.pick(args)
     if model_config.adapters.lora_rank and not resume_training and not (communicator and communicator.rank):
@@ -109,6 +112,7 @@ def create_training_model(
         gradient_compression_params=gradient_compression_params(args),
         options=args,
         communicator=communicator,
+        layout=layout,
     )
     if resume_training:
         logger.info("Resuming from the training state in %s.", training_state_dir)
@@ -126,8 +130,13 @@ def create_training_model(
     return model
 
 
-def run(options: Mapping[str, Any], *, extensions: Iterable[training.Extension] = ()) -> training.Trainer:
-    """Trains or resumes as sockeye-lite-train does. The keys of `options` are its flags, `config` too."""
+def run(
+    options: Mapping[str, Any], *, extensions: Iterable[training.Extension] = (), layout: WorkerLayout | None = None
+) -> training.Trainer:
+    """Trains or resumes as sockeye-lite-train does. The keys of `options` are its flags, `config` too.
+
+    With a `layout`, a new run has the bits of one that began on those workers.
+    """
     request = Request.read(options)
     given = request.values()
     if not given.get("output"):
@@ -138,7 +147,7 @@ def run(options: Mapping[str, Any], *, extensions: Iterable[training.Extension] 
         folder = None
         if communicator.rank == 0:
             folder = stack.enter_context(RunFolder(output, overwrite=given.get("overwrite_output", False)))
-        built = _Run(request, folder, communicator, extensions)
+        built = _Run(request, folder, communicator, extensions, layout)
         if folder:
             folder.begin(built.files())
             folder.write_base(split_base(built.trainer.model.params)[0])
@@ -183,16 +192,16 @@ class _Run:
         folder: RunFolder | None,
         communicator: Communicator,
         extensions: Iterable[training.Extension],
+        layout: WorkerLayout | None = None,
     ) -> None:
         """Only rank 0 of a real run has a `folder`."""
         started = time.perf_counter()
-        self._folder, self._communicator = folder, communicator
+        self._folder, self._communicator, self._layout = folder, communicator, layout
         self._state = _load_state(folder, communicator)
         self._stored = self._state.values() if self._state else {}
         self._request = request.resuming(self._stored) if self._state else request
         if folder:
             _require_inputs_spared(self._request, folder)
-        self._cores = communicator.own_cores()  # all ranks take part, also those that were given --threads
         parent = self._resume() if self._state else self._begin(started)
         self._buckets = length.buckets(self.plan, self.data)
         self.updates_per_epoch = length.updates_per_epoch(self.plan, self._buckets)
@@ -209,8 +218,8 @@ class _Run:
         inherited = inherited_options(parent) if parent else {}
         fitter = fitting.Fitter(self._request, inherited, started)
         plan = fitter.before_data().plan(inherited)
-        if plan.run.reset_optimizer:
-            logger.warning("--reset-optimizer has no effect: there is no run to resume.")
+        for flag in sorted({"--reset-optimizer", "--reshard"}.intersection(plan.run.changed_flags())):
+            logger.warning("%s has no effect: there is no run to resume.", flag)
         self.data = load_run_data(
             plan.data,
             resumed=None,
@@ -251,7 +260,8 @@ class _Run:
         if not data.tokenizers.factors and "--source-factors-combine" in plan.architecture.changed_flags():
             logger.warning("--source-factors-combine has no effect without source factors.")
         state_folder = self._folder.states.loaded_from if self._folder else None
-        own, batches = self._for_this_rank(plan.model), functools.partial(length.create_iterator, plan, data)
+        self._placement = placement = Placement(plan, communicator, self._stored, self._layout)
+        own, batches = placement.model, functools.partial(length.create_iterator, plan, data)
         run_length = length.run_length(plan, data, length.updates_per_epoch(plan, length.buckets(plan, data)))
         scheduler = SCHEDULERS[plan.rate.learning_rate_scheduler_type](plan.rate, plan.schedule, run_length)
         create = functools.partial(
@@ -263,21 +273,11 @@ class _Run:
         )
         model: Model
         if len(configs) == 1:
-            model = create(configs[0], own, own.devices.contexts(), batches(), parent=parent)
+            model = create(configs[0], own, own.devices.contexts(), batches(), parent=parent, layout=placement.layout)
         else:
-            model = create_ensemble(create, configs, own, batches, parent, state_folder)
+            model = create_ensemble(create, configs, own, placement.layout, batches, parent, state_folder)
         model.synchronize()
         return model
-
-    def _for_this_rank(self, plan: ModelPlan) -> ModelPlan:
-        """Gives a rank its share of the host's cores and GPUs. Only rank 0 reads pretrained weights."""
-        communicator = self._communicator
-        devices = replace(plan.devices, threads=plan.devices.threads or self._cores).chosen(communicator.local_rank())
-        if plan.update.reproducible and devices.use_cpu and len(devices.device_ids) == 1:
-            devices = replace(devices, device_ids=(-1,))  # an operator gets one thread, so each core needs a context
-        self._devices = devices
-        pretrained = PretrainedOptions() if communicator.rank else plan.pretrained
-        return replace(plan, devices=self._devices, pretrained=pretrained)
 
     def _bundle_of(self, model: Model, parent: ModelBundle | None) -> ModelBundle:
         """Returns the bundle whose weights are the live ones of `model`."""
@@ -291,7 +291,7 @@ class _Run:
         return replace(first, others=others)
 
     def _create_trainer(self, model: Model, extensions: Iterable[training.Extension]) -> training.Trainer:
-        plan, validation = self.plan, self.plan.validation
+        plan, validation, placement = self.plan, self.plan.validation, self._placement
         trainer = training.Trainer(
             model,
             plan.limits,
@@ -300,10 +300,8 @@ class _Run:
             validate_first=validation.validate_first,
             output=self._folder.path if self._folder else None,
         )
-        translator = functools.cache(lambda: Translator([self._bundle], **self._devices.plain()))
-        kernels = sorted(set(self._communicator.gather_json(reproducibility.kernels_of(self._devices))))
-        reproducibility.warn_of_other_kernels(plan, self._stored.get("kernels", ()), kernels)
-        singly = plan.model.update.reproducible and reproducibility.calls_blas(plan, kernels)
+        translator = functools.cache(lambda: Translator([self._bundle], **placement.decoding_devices.plain()))
+        singly = placement.decodes_one_by_one
         for name, data in self.data.validation_sets.items():
             trainer.extend(Validation(name, data, translator, validation, one_by_one=singly), name=f"Validation {name}")
         if isinstance(model.train_iter, ComparableIter):
@@ -317,7 +315,7 @@ class _Run:
             trainer.extend(training.EXTENSIONS[name](options), name=name)
         for extension in extensions:
             trainer.extend(extension)
-        identity = self._identity(kernels)
+        identity = self._identity()
         trainer.extend(Saving(self._folder, identity, self._bundle.small_files(), plan.saving))
         if self._state:
             require_base(Path(plan.run.output or ""), identity["base"], self._stored.get("base"))
@@ -327,15 +325,15 @@ class _Run:
             logger.info("Going on after update %d, at epoch %.2f.", trainer.progress.updates, trainer.progress.epochs)
         return trainer
 
-    def _identity(self, kernels: list[str]) -> dict[str, Any]:
+    def _identity(self) -> dict[str, Any]:
         """Returns what each training state records of the run, for a resumed one to be checked against."""
         return {
             "options": self.plan.recorded(),
             "inherited": self.plan.inherited,
             "data": self.data.fingerprints,
             "data_recipe": self.data.recipe,
-            "kernels": kernels,
             "base": base_checksum(self._bundle.weights),
+            **self._placement.record(),
             **self._request.record(),
         }
 

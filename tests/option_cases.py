@@ -149,6 +149,7 @@ CASES = {
     "learning_rate_reduce_num_not_improved": (1, DIVERGING),
     # Checkpoints and limits
     "overwrite_output": (True, {"output": "earlier"}),
+    "reshard": (True, {"output": "earlier", "threads": 2}),
     "reset_optimizer": (True, {"output": "earlier"}),
     "checkpoint_interval": (2, {}),
     "optimized_metric": ("accuracy", {}),

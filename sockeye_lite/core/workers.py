@@ -64,10 +64,14 @@ class DeviceOptions(Options):
         first = local_rank * len(numbers) if counted else 0
         return replace(self, device_ids=tuple((first + number) % gpus for number in numbers))
 
+    @property
+    def context_ids(self) -> Sequence[int]:
+        """The id of each context, once the devices are `chosen`."""
+        return range(self.cores) if min(self.device_ids, default=-1) < 0 else self.device_ids
+
     def contexts(self) -> list[Context]:
         devices = self.chosen()
-        numbers = range(self.cores) if min(devices.device_ids, default=-1) < 0 else devices.device_ids
-        return [(mx.cpu if devices.use_cpu else mx.gpu)(number) for number in numbers]
+        return list(map(mx.cpu if devices.use_cpu else mx.gpu, devices.context_ids))
 
 
 def allowed_processors() -> list[int]:

@@ -1,5 +1,6 @@
 """Creates the members of an ensemble, each with its own seeds, contexts and parent."""
 
+import functools
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from sockeye_lite.data_io.iterator import ParallelSampleIter
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.planning.plan import ModelPlan
+from sockeye_lite.training.distributed.shards import WorkerLayout
 from sockeye_lite.training.fine_tuning.pretrained import PretrainedOptions
 from sockeye_lite.training.training_ensemble import TrainingEnsemble
 from sockeye_lite.training.training_model import TrainingModel
@@ -24,6 +26,7 @@ def create_ensemble(
     create: Callable[..., TrainingModel],
     configs: Sequence[ModelConfig],
     plan: ModelPlan,
+    layout: WorkerLayout,
     batches: Callable[[], ParallelSampleIter],
     parent: ModelBundle | None,
     state_folder: Path | None,
@@ -34,11 +37,11 @@ def create_ensemble(
     """
     contexts, parents = plan.devices.contexts(), parent.members if parent else [None]
     workers = Workers(contexts, plan.devices.cores)
-    share = max(1, len(contexts) // len(configs))  # a small model is faster on one context than on parts of several
+    share = max(1, len(contexts) // len(configs))
     plan = replace(plan, devices=replace(plan.devices, threads=share if workers.count > 1 else plan.devices.cores))
     if state_folder:
         plan = replace(plan, pretrained=PretrainedOptions())
-    members = []
+    create, members = functools.partial(create, layout=layout.of_member(len(configs))), []
     for number, config in enumerate(configs):
         own_contexts = [contexts[(number * share + place) % len(contexts)] for place in range(share)]
         with muted(bool(number or state_folder)):

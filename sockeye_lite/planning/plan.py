@@ -41,7 +41,7 @@ from sockeye_lite.training.weight_update import OptimizerOptions
 logger = logging.getLogger(__name__)
 
 # They say what one invocation does, so `args.yaml` leaves them out.
-_ONE_TIME = ("overwrite_output", "reset_optimizer", "dry_run", "time_budget")
+_ONE_TIME = ("overwrite_output", "reset_optimizer", "reshard", "dry_run", "time_budget")
 # Lists that mostly name one file. They are recorded as that path alone, which is what readers of `args.yaml` expect.
 _CORPUS_FILES = ("source", "target", "parallel", "validation_source", "validation_target", "validation_parallel")
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -73,6 +73,9 @@ class RunOptions(Options):
         False, "Check data and options, print size and time per epoch, and write nothing.", common=True
     )
     reset_optimizer: bool = option(False, "Resume with fresh optimizer and plateau state.")
+    reshard: bool = option(
+        False, "Resume with a shard for each core at hand. Updates then round differently.", unless="reproducible"
+    )
     dropout: float | None = option(
         None,
         "Sets the architecture's main dropout, and its others to 0 unless they are given.",

@@ -1,7 +1,7 @@
 """Estimates the memory of training. It refuses what cannot fit, and splits a batch where smaller passes are enough.
 
 A split changes the rounding of an update. So it follows only from the model, the batch and a limit, never from the
-memory that happens to be free, and the training state keeps that limit.
+memory that happens to be free, and the run keeps that limit with its `WorkerLayout`.
 """
 
 import logging
@@ -13,7 +13,6 @@ import numpy as np
 from sockeye_lite.core.backend import MAX_ARRAY_SIZE, Context
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.memory_limit import memory_limit
-from sockeye_lite.core.stateful import State, Stateful
 from sockeye_lite.data_io.batching import split_evenly
 from sockeye_lite.data_io.iterator import BaseParallelSampleIter
 from sockeye_lite.data_io.pairs import Pairs
@@ -35,7 +34,7 @@ _SMALLER_MODEL = (
 )
 
 
-class MemoryPlan(Stateful):
+class MemoryPlan:
     """Decides into how many passes a context splits a shard."""
 
     def __init__(
@@ -46,11 +45,10 @@ class MemoryPlan(Stateful):
         train_iter: BaseParallelSampleIter,
         settings: TrainingSettings,
         communicator: Communicator,
-        compresses: bool,
     ) -> None:
         """Refuses a run that does not fit, however it is split. It allocates nothing. All ranks must call it."""
-        self._network, self._settings, self._contexts = network, settings, len(shards.by_context)
-        self._may_split = not shards.fixed  # the limit would then decide the bits
+        self._network, self._settings, self._contexts = network, settings, shards.contexts
+        self._may_split = not settings.update.reproducible  # the limit would then decide the bits
         self._on_host = context.device_type == "cpu"  # a GPU's own memory is not estimated
         sizes = [(each.size, each.frozen) for each in network.parameters.values()]
         weights, self._trained = sum(size for size, _ in sizes), sum(size for size, frozen in sizes if not frozen)
@@ -59,26 +57,33 @@ class MemoryPlan(Stateful):
                 f"The model has {weights:,} weights, and MXNet's limit is {MAX_ARRAY_SIZE:,}. {_SMALLER_MODEL}"
             )
         optimizer = settings.optimizer
-        copies = _gradient_copies(shards, communicator.size, compresses)
-        copies += len(OPTIMIZERS[optimizer.optimizer].slots) + bool(optimizer.ema_decay)
-        self._fixed = _PROGRAM_BYTES + _FLOAT_BYTES * (weights + copies * self._trained)
+        slots = len(OPTIMIZERS[optimizer.optimizer].slots) + bool(optimizer.ema_decay)
+        self._fixed = _PROGRAM_BYTES + _FLOAT_BYTES * (weights + slots * self._trained)
         self._row_bytes, self._scratch = _activation_bytes(network, settings.update.softmax_samples)
-        self._share, self._longest_pair, self._share_tokens = self._largest_share(train_iter, shards.count)
+        share, self._longest_pair, tokens = self._largest_share(train_iter, shards.count)
+        passes = max(1, math.ceil(tokens / network.ops.tokens_per_pass))
+        unsplit = self._context_bytes(max(share / passes, self._longest_pair), passes)
+        least = min(unsplit, self._context_bytes(self._longest_pair, 2) if self._may_split else math.inf)
 
-        self._own_limit, self._source = _shared_limit(communicator)
-        self._limit = self._own_limit
-        if (least := self._least_peak()) > self._limit:
+        limit, source = shared_limit(communicator)
+        self._copies = _gradient_copies(shards)
+        if self._peak(least) > limit:
             raise InputError(
-                f"Training this model takes about {_gigabytes(least)}, but {self._source} {_gigabytes(self._limit)}. "
-                f"{self._advice()}"
+                f"Training this model takes about {_gigabytes(self._peak(least))}, but {source} {_gigabytes(limit)}. "
+                f"{self._advice(limit)}"
             )
-        if self._unsplit_peak() > self._limit:
-            logger.info("Batches are split into smaller passes, because %s %s.", self._source, _gigabytes(self._limit))
-
-    @property
-    def peak(self) -> float:
-        """The estimated bytes that this process needs."""
-        return min(self._unsplit_peak(), self._limit)
+        self._room = self._room_on(shards, shards.layout.memory or limit) if self._may_split else math.inf
+        if self._room < least:  # new options have made the run's own limit too low
+            self._room = max(least, self._room_on(shards, limit))
+        self.peak = self._peak(min(unsplit, self._room))  # the estimated bytes that this process needs
+        if self.peak > limit:
+            fewer = "lower --threads or " * (self._contexts > 1)
+            raise InputError(
+                f"The run takes about {_gigabytes(self.peak)}, but here {source} {_gigabytes(limit)}. Smaller passes "
+                f"would change its result. Resume it with {fewer}more memory, or accept other rounding with --reshard."
+            )
+        if unsplit > self._room:
+            logger.info("Batches are split into smaller passes, to fit into %s.", _gigabytes(self.peak))
 
     def passes(self, batch: Pairs, share: np.ndarray) -> list[np.ndarray]:
         """Cuts the pair numbers of a shard, `share`, into parts for one forward and backward pass each."""
@@ -87,7 +92,7 @@ class MemoryPlan(Stateful):
         while True:
             parts = [part for part in split_evenly(batch, share, count) if len(part)]
             largest = max((costs[part].sum() for part in parts), default=0)
-            if self._peak(largest, count) <= self._limit or not self._may_split:
+            if self._context_bytes(largest, count) <= self._room:
                 return parts
             if count >= len(share):
                 return np.split(share, len(share)) if len(share) else []
@@ -108,20 +113,21 @@ class MemoryPlan(Stateful):
         batch = max(batches, key=lambda each: costs[each].sum())
         return costs[batch].sum() / shards, costs.max(), (pairs.target.lengths[batch] + 1).sum() / shards
 
-    def _peak(self, pass_bytes: float, passes: int) -> float:
-        """Returns the bytes of the process while each context runs a pass. Passes add up in one more gradient."""
+    def _context_bytes(self, pass_bytes: float, passes: int) -> float:
+        """Returns the host's bytes that a context needs during a pass. Passes add up in one more gradient."""
         adds_up = passes > 1 or self._settings.update.update_interval > 1
-        each = self._scratch + pass_bytes + adds_up * _FLOAT_BYTES * self._trained
-        return self._fixed + self._on_host * self._contexts * each
+        return self._on_host * (self._scratch + pass_bytes + adds_up * _FLOAT_BYTES * self._trained)
 
-    def _unsplit_peak(self) -> float:
-        passes = max(1, math.ceil(self._share_tokens / self._network.ops.tokens_per_pass))
-        return self._peak(max(self._share / passes, self._longest_pair), passes)
+    def _peak(self, context_bytes: float) -> float:
+        return self._fixed + _FLOAT_BYTES * self._copies * self._trained + self._contexts * context_bytes
 
-    def _least_peak(self) -> float:
-        return min(self._unsplit_peak(), self._peak(self._longest_pair, 2) if self._may_split else math.inf)
+    def _room_on(self, shards: Shards, limit: int) -> float:
+        """Returns the bytes that `limit` leaves for each context of the layout, which need not be the present one."""
+        contexts, ranks = max(shards.layout.contexts), len(shards.layout.contexts)
+        residuals = shards.compresses * len(shards.groups) // ranks
+        return (limit - self._fixed - _FLOAT_BYTES * (contexts + residuals) * self._trained) // contexts
 
-    def _advice(self) -> str:
+    def _advice(self, limit: int) -> str:
         """Names the flags that lower the estimate."""
         adapted = self._network.config.adapters.lora_rank
         slots = len(OPTIMIZERS[self._settings.optimizer.optimizer].slots)
@@ -131,34 +137,17 @@ class MemoryPlan(Stateful):
             "--optimizer adagrad or sgd, which keep less state": slots > 1 and not adapted,
             "no --ema-decay": self._settings.optimizer.ema_decay and not adapted,
             "no --reproducible, under which passes are not split to fit": not self._may_split,
-            "a lower --batch-size or --max-seq-len": self._peak(0, 1) <= self._limit,
+            "a lower --batch-size or --max-seq-len": self._peak(self._context_bytes(0, 1)) <= limit,
         }
         helpful = "; ".join(way for way, helps in ways.items() if helps)
         return f"These need less: {helpful}. {_SMALLER_MODEL}" if helpful else _SMALLER_MODEL
 
-    def state_dict(self) -> State:
-        return {"limit": self._limit}
 
-    def load_state_dict(self, state: State) -> None:
-        """Takes the limit that the run began with, unless new options have made that one too low."""
-        if state["limit"] >= self._least_peak():
-            self._limit = state["limit"]
-        if self.peak > self._own_limit:
-            raise InputError(
-                f"The run takes about {_gigabytes(self.peak)}, but here {self._source} {_gigabytes(self._own_limit)}. "
-                "Smaller passes would change its result. Resume it with more memory, or accept another result and "
-                "lower --batch-size or --threads."
-            )
-
-
-def _gradient_copies(shards: Shards, ranks: int, compresses: bool) -> int:
+def _gradient_copies(shards: Shards) -> int:
     """Returns how many gradients, partial sums and residuals a rank holds at once."""
-    contexts = len(shards.by_context)
-    if not shards.fixed:
-        return contexts + compresses * (1 if ranks > 1 else contexts if contexts > 1 else 0)
-    if compresses:
-        return max(contexts, 2 * len(shards.own))
-    return sum(1 + max(0, len(own) - 1).bit_length() for own in shards.by_context)
+    groups = len(shards.own_groups)
+    between_rounds = (len(shards.rounds) > 1) * (groups if shards.compresses else groups.bit_length())
+    return shards.contexts + between_rounds + shards.compresses * groups
 
 
 def _activation_bytes(network: Network, softmax_samples: int | None) -> tuple[tuple[float, float], float]:
@@ -174,7 +163,7 @@ def _activation_bytes(network: Network, softmax_samples: int | None) -> tuple[tu
     return row_bytes, _FLOAT_BYTES * ops.scratch_per_word * words
 
 
-def _shared_limit(communicator: Communicator) -> tuple[int, str]:
+def shared_limit(communicator: Communicator) -> tuple[int, str]:
     """Returns the lowest `memory_limit` of all ranks. Those on one host share its memory."""
     sharing = communicator.gather_json(socket.gethostname()).count(socket.gethostname())
     limit, source = min(communicator.gather_json(memory_limit(sharing)))

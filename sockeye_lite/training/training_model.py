@@ -36,11 +36,10 @@ from sockeye_lite.model.replica import Replica
 from sockeye_lite.model.sampled_softmax import SampledVocab, sampling_weights
 from sockeye_lite.model.weights import Layout, Weights
 from sockeye_lite.ops import choose_operators
-from sockeye_lite.training.distributed.all_reduce import AllReduce
 from sockeye_lite.training.distributed.communicator import Communicator
 from sockeye_lite.training.distributed.compression import create_compressor
-from sockeye_lite.training.distributed.shards import FixedShards, create_shards
-from sockeye_lite.training.distributed.tree_sum import TreeSum
+from sockeye_lite.training.distributed.gradient_sum import GradientSum
+from sockeye_lite.training.distributed.shards import Shards, WorkerLayout
 from sockeye_lite.training.memory import MemoryPlan
 from sockeye_lite.training.rare_tokens import RareTokenHider
 from sockeye_lite.training.settings import TrainingSettings
@@ -104,8 +103,12 @@ class TrainingModel(Stateful):
         *,
         options: Any = None,
         communicator: Communicator | None = None,
+        layout: WorkerLayout | None = None,
     ) -> None:
-        """`options` is a mapping or namespace of sockeye-lite-train's flags: optimizer, seeds, kernels and so on."""
+        """`options` is a mapping or namespace of sockeye-lite-train's flags: optimizer, seeds, kernels and so on.
+
+        The updates have the bits of those on `layout`, which by default is that of `context`.
+        """
         settings = TrainingSettings.pick({} if options is None else options)
         self.config = config
         self.context = list(context) if isinstance(context, Sequence) else [context]
@@ -129,21 +132,19 @@ class TrainingModel(Stateful):
         self._network = Network(config, operators, frozen)
         parameters = self._network.parameters
         trained = Layout(sorted((each for each in parameters.values() if not each.frozen), key=lambda each: each.role))
-        layout = Layout([*trained.parameters, *(each for each in parameters.values() if each.frozen)])
+        whole = Layout([*trained.parameters, *(each for each in parameters.values() if each.frozen)])
         compressor = create_compressor(gradient_compression_params)
-        self._shards = create_shards(len(self.context), self.communicator, train_iter, self._options.reproducible)
-        contexts = self.context[: len(self._shards.by_context)]
-        self.memory = MemoryPlan(
-            self._network, contexts[0], self._shards, train_iter, settings, self.communicator, bool(compressor)
-        )
+        layout = self._choose_layout(layout, settings.devices.cores)
+        self._shards = Shards(layout, len(self.context), self.communicator, bool(compressor))
+        contexts = self.context[: self._shards.contexts]
+        self.memory = MemoryPlan(self._network, contexts[0], self._shards, train_iter, settings, self.communicator)
         halvable = adapted_weights(parameters) if self._options.dtype == "bfloat16" else ()
-        self._weights = Weights(layout, contexts, halvable)
+        self._weights = Weights(whole, contexts, halvable)
         self._initial = functools.partial(InitialValues, options=settings.init, seed=self._seeds.of("init"))
         self._unset = dict(parameters)  # these get their initial values on first use, unless they are loaded before
         self._log_frozen()
         share_one_heap()
-        # Some of MXNet's own operators sum in another order on several threads.
-        cores = min(settings.devices.cores, len(contexts)) if self._shards.fixed else settings.devices.cores
+        cores = settings.devices.cores if len(contexts) > 1 else layout.operator_threads(self.communicator.rank)
         self._workers = Workers(contexts, cores)
         self._replicas = [Replica(self._network, self._weights, each, trained) for each in contexts]
         self._weight_update = WeightUpdate(
@@ -154,11 +155,9 @@ class TrainingModel(Stateful):
             settings.optimizer,
             settings.update_rule,
         )
-        summed = [replica.gradient for replica in self._replicas], trained, self._workers, self.communicator, compressor
-        self._gradient_sum = (
-            TreeSum(*summed, self._shards)
-            if isinstance(self._shards, FixedShards)
-            else AllReduce(*summed, self._options.kvstore)
+        gradients = [replica.gradient for replica in self._replicas]
+        self._gradient_sum = GradientSum(
+            gradients, trained, self._workers, self.communicator, self._shards, compressor, self._options.kvstore
         )
         logger.info(
             "Contexts: %s, each with %d thread(s); %d rank(s).",
@@ -166,6 +165,15 @@ class TrainingModel(Stateful):
             self._workers.threads_each,
             self.communicator.size,
         )
+
+    def _choose_layout(self, given: WorkerLayout | None, cores: int) -> WorkerLayout:
+        if not self._options.reproducible:
+            return given or WorkerLayout.gathered(len(self.context), cores, self.communicator)
+        layout = WorkerLayout.for_batches(self.train_iter)
+        has_spare = len(self.context) * self.communicator.size > len(layout.contexts)
+        idle = " The further contexts are idle. A larger --batch-size has more." * has_spare
+        logger.info("Reproducible: each batch is cut into %d shards.%s", len(layout.contexts), idle)
+        return layout
 
     def _count_targets(self) -> np.ndarray:
         if not (preview := self.train_iter.preview()):
@@ -260,16 +268,16 @@ class TrainingModel(Stateful):
 
     def _backpropagate(self, feeds: Feeds) -> np.ndarray:
         """Hands each shard's gradient to the sum. Returns the scores (3,) of all shards on all ranks."""
-        own = self._shards.own
-        scores = np.zeros((len(own), 3))
+        scores = np.zeros((self._shards.count, 3))
 
-        def work(context: int, shards: range) -> None:
-            for shard in shards:
-                passes = [collate() for collate in feeds[shard]]
-                scores[own.index(shard)] = self._replicas[context].backpropagate(passes, self._options.label_smoothing)
-                self._gradient_sum.take(context, shard)
+        def work(replica: Replica, shard: int) -> None:
+            scores[shard] = replica.backpropagate(
+                [collate() for collate in feeds[shard]], self._options.label_smoothing
+            )
 
-        self._workers.map(work, range(len(self._replicas)), self._shards.by_context)
+        for shards in self._shards.rounds:
+            self._workers.map(work, self._replicas, shards)
+            self._gradient_sum.take(shards)
         return self._shards.total(scores)
 
     def _next_batches(self) -> list[Pairs]:
@@ -359,7 +367,6 @@ class TrainingModel(Stateful):
             "scheduler": self.lr_scheduler,
             "optimizer": self._weight_update,
             "compression": self._gradient_sum,
-            "memory": self.memory,
         }
 
     def state_dict(self) -> State:
@@ -369,5 +376,4 @@ class TrainingModel(Stateful):
     def load_state_dict(self, state: State) -> None:
         self.updates = state["updates"]
         for name, part in self._parts().items():
-            if name in state or name != "memory":  # format 1 has none
-                part.load_state_dict(state[name])
+            part.load_state_dict(state[name])

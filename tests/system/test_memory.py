@@ -65,7 +65,15 @@ def test_a_run_is_not_split_further_on_a_smaller_machine(toy, whole, tmp_path, l
     before = snapshot(tmp_path)
     assert "Smaller passes would change its result" in refusal(call("train", *toy.flags(tmp_path, **RUN)))
     assert snapshot(tmp_path) == before
-    assert toy.train(tmp_path, **RUN | {"batch_size": 50}).finished
+    assert toy.train(tmp_path, **RUN, reshard=True).finished
+
+
+def test_a_run_keeps_its_split_on_fewer_cores(toy, tmp_path, limit, passes):
+    limit(toy.train(tmp_path / "whole", **RUN, threads=3).model.memory.peak - 10**6)
+    toy.train(tmp_path / "unbroken", **RUN, threads=3)
+    toy.train(tmp_path / "broken", [TerminateAfterThreeUpdates()], **RUN, threads=3)
+    toy.train(tmp_path / "broken", **RUN, threads=1)
+    assert passes[-1] > 1 and outcome(tmp_path / "broken") == outcome(tmp_path / "unbroken")
 
 
 def test_adapters_fit_where_the_whole_model_does_not(toy, tmp_path, limit):

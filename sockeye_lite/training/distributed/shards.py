@@ -1,8 +1,13 @@
-"""Cuts a batch into shards, and says which rank and context trains on which."""
+"""Cuts a batch into shards, and says which rank and context trains on which.
+
+The shards and the order of their sum decide how an update rounds. They follow from a `WorkerLayout`, which a run
+keeps, and never from the workers that it has at present.
+"""
 
 import itertools
-import logging
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,76 +16,84 @@ from sockeye_lite.data_io.iterator import BaseParallelSampleIter
 from sockeye_lite.data_io.pairs import Pairs
 from sockeye_lite.training.distributed.communicator import Communicator
 
-logger = logging.getLogger(__name__)
-
 _SHARD_TOKENS = 1024  # smaller passes spend a noticeable time outside the matrix products
 _COMMON_CORES = 4  # to keep these busy, a shard may have half as many tokens
 _FEWEST_SHARDS, _MOST_SHARDS = 2, 64
 
 
+@dataclass(frozen=True)
+class WorkerLayout:
+    """The workers that a run begins on. Each of their contexts stands for one shard."""
+
+    contexts: Sequence[int]  # of each rank
+    cores: Sequence[int]  # of each rank
+    memory: int | None = None  # the bytes that a rank's passes are split to fit. None: those that it has
+
+    @classmethod
+    def gathered(cls, contexts: int, cores: int, communicator: Communicator) -> "WorkerLayout":
+        """Returns the layout of all ranks, which each give their own numbers."""
+        return cls(*map(list, zip(*communicator.gather_json([contexts, cores]), strict=True)))
+
+    @classmethod
+    def for_batches(cls, train_iter: BaseParallelSampleIter) -> "WorkerLayout":
+        """Returns the layout of --reproducible: a power of two of shards, which follows from the batch size alone."""
+        wanted = _largest_batch(train_iter) / _SHARD_TOKENS
+        wanted = max(wanted, min(2 * wanted, _COMMON_CORES))
+        count = 2 ** round(math.log2(min(max(wanted, _FEWEST_SHARDS), _MOST_SHARDS)))
+        return cls([1] * count, [1] * count)
+
+    def of_rank(self, rank: int) -> tuple[int, int]:
+        """Returns a rank's contexts and cores. Ranks that the layout did not have take turns."""
+        return self.contexts[rank % len(self.contexts)], self.cores[rank % len(self.cores)]
+
+    def operator_threads(self, rank: int) -> int:
+        """Returns the threads of each operator. Some of MXNet's own sum in another order on another number."""
+        contexts, cores = self.of_rank(rank)
+        return cores if contexts == 1 else 1
+
+    def of_member(self, members: int) -> "WorkerLayout":
+        """Returns the share of one of an ensemble's members. A small model is fastest on a context of its own."""
+        shares = [max(1, contexts // members) for contexts in self.contexts]
+        return replace(self, contexts=shares, cores=[n * self.operator_threads(rank) for rank, n in enumerate(shares)])
+
+
 class Shards:
-    """One shard for each context, so the rounding of an update follows the layout."""
+    """Spreads the shards of a layout over the workers at hand.
 
-    fixed = False
+    The shards of one of the layout's ranks form a group. A rank takes whole groups, and its contexts work through
+    their shards in rounds. On the layout itself, that is one group and one round.
+    """
 
-    def __init__(self, contexts: int, communicator: Communicator) -> None:
-        self._communicator = communicator
-        self.count = contexts * communicator.size
-        self.own = range(contexts)  # this rank's
-        self.by_context = _runs(self.own, contexts)
+    def __init__(self, layout: WorkerLayout, contexts: int, communicator: Communicator, compresses: bool) -> None:
+        self.layout, self._communicator = layout, communicator
+        self.count = sum(layout.contexts)
+        self.compresses = compresses and self.count > 1
+        # A group sends one compressed gradient. If there is only one rank, its contexts are the senders.
+        sizes = [1] * self.count if self.compresses and len(layout.contexts) == 1 else layout.contexts
+        starts = [0, *itertools.accumulate(sizes)]
+        self.groups = [range(*bounds) for bounds in itertools.pairwise(starts)]
+        self.groups_by_rank = _runs(len(self.groups), communicator.size)
+        self.by_rank = [range(starts[groups.start], starts[groups.stop]) for groups in self.groups_by_rank]
+        self.own_groups, self.own = self.groups_by_rank[communicator.rank], self.by_rank[communicator.rank]
+        self.contexts = max(1, min(contexts, len(self.own)))  # any further ones are idle
+        self.rounds = [self.own[first : first + self.contexts] for first in range(0, len(self.own), self.contexts)]
 
     def split(self, batch: Pairs) -> dict[int, np.ndarray]:
         """Returns the pair numbers of each of this rank's shards."""
-        own = split_evenly(batch, np.arange(len(batch)), self._communicator.size)[self._communicator.rank]
-        return dict(enumerate(split_evenly(batch, own, len(self.own))))
+        parts = split_evenly(batch, np.arange(len(batch)), len(self.groups))
+        shards = (split_evenly(batch, parts[group], len(self.groups[group])) for group in self.own_groups)
+        return dict(zip(self.own, itertools.chain(*shards), strict=True))
 
     def total(self, scores: np.ndarray) -> np.ndarray:
-        """Returns the sum over all ranks of `scores`, which have a row for each own shard."""
-        return self._communicator.sum(scores.sum(axis=0))
-
-
-class FixedShards(Shards):
-    """Shards whose number, a power of two, follows from the batch size alone. Each worker takes a run of them."""
-
-    fixed = True
-
-    def __init__(self, contexts: int, communicator: Communicator, train_iter: BaseParallelSampleIter) -> None:
-        self._communicator = communicator
-        wanted = _largest_batch(train_iter) / _SHARD_TOKENS
-        wanted = max(wanted, min(2 * wanted, _COMMON_CORES))
-        self.count = 2 ** round(math.log2(min(max(wanted, _FEWEST_SHARDS), _MOST_SHARDS)))
-        self.by_rank = _runs(range(self.count), communicator.size)
-        self.own = self.by_rank[communicator.rank]
-        self.by_context = _runs(self.own, max(1, min(contexts, len(self.own))))
-
-    def split(self, batch: Pairs) -> dict[int, np.ndarray]:
-        shards = split_evenly(batch, np.arange(len(batch)), self.count)
-        return {number: shards[number] for number in self.own}
-
-    def total(self, scores: np.ndarray) -> np.ndarray:
-        rows = np.zeros((self.count, scores.shape[1]))
-        rows[self.own.start : self.own.stop] = scores
-        total: np.ndarray = self._communicator.sum(rows).sum(axis=0)  # among the ranks, only zeros are added
+        """Returns the sum of all ranks' `scores`, which have a row for each shard. Other ranks' rows are zero."""
+        total: np.ndarray = self._communicator.sum(scores).sum(axis=0)
         return total
 
 
-def create_shards(
-    contexts: int, communicator: Communicator, train_iter: BaseParallelSampleIter, reproducible: bool
-) -> Shards:
-    if not reproducible:
-        return Shards(contexts, communicator)
-    shards = FixedShards(contexts, communicator, train_iter)
-    idle = " The further contexts are idle. A larger --batch-size has more." * (
-        contexts * communicator.size > shards.count
-    )
-    logger.info("Reproducible: each batch is cut into %d shards.%s", shards.count, idle)
-    return shards
-
-
-def _runs(numbers: range, count: int) -> list[range]:
-    """Cuts `numbers` into `count` runs of nearly equal length. The first is empty only if all are."""
-    bounds = [math.ceil(len(numbers) * place / count) for place in range(count + 1)]
-    return [numbers[first:end] for first, end in itertools.pairwise(bounds)]
+def _runs(size: int, count: int) -> list[range]:
+    """Cuts the numbers below `size` into `count` runs of nearly equal length. The first is never empty."""
+    bounds = [math.ceil(size * place / count) for place in range(count + 1)]
+    return [range(first, end) for first, end in itertools.pairwise(bounds)]
 
 
 def _largest_batch(train_iter: BaseParallelSampleIter) -> int:

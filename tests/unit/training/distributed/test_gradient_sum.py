@@ -5,9 +5,10 @@ from sockeye_lite.core.backend import mx
 from sockeye_lite.core.workers import Workers
 from sockeye_lite.model.parameters import Parameter, Role
 from sockeye_lite.model.weights import Layout
-from sockeye_lite.training.distributed.all_reduce import AllReduce
 from sockeye_lite.training.distributed.communicator import Communicator
 from sockeye_lite.training.distributed.compression import create_compressor
+from sockeye_lite.training.distributed.gradient_sum import GradientSum
+from sockeye_lite.training.distributed.shards import Shards, WorkerLayout
 
 LAYOUT = Layout([Parameter("weight", (640, 128), Role.MATRIX)])
 
@@ -16,11 +17,14 @@ class Senders:
     def __init__(self, count, **params):
         self._gradients = [mx.nd.zeros(LAYOUT.size) for _ in range(count)]
         workers = Workers([mx.cpu(0), mx.cpu(1)], 2)
-        self.sum = AllReduce(self._gradients, LAYOUT, workers, Communicator(), create_compressor(params), None)
+        self._shards = Shards(WorkerLayout([count], [count]), count, Communicator(), compresses=True)
+        compressor = create_compressor(params)
+        self.sum = GradientSum(self._gradients, LAYOUT, workers, Communicator(), self._shards, compressor, None)
 
     def send(self, values):
         for gradient, own in zip(self._gradients, values, strict=True):
             gradient[:] = own
+        self.sum.take(self._shards.own)
         return self.sum().copy()
 
 
