@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.files import StrPath
 from sockeye_lite.data_io.columns import Column
 from sockeye_lite.data_io.sides import UNKNOWN, Languages, Sides
 from sockeye_lite.data_io.syntax.detection import FORMAT_NAMES, extension_of
@@ -24,7 +25,7 @@ from sockeye_lite.data_io.text import TextFile
 from sockeye_lite.data_io.text_chunk import TextChunk, in_chunks
 from sockeye_lite.tokenization.languages import language_of_title
 
-__all__ = ["FormatOptions", "Table", "TableOptions", "read_column"]
+__all__ = ["FormatOptions", "Table", "TableOptions", "read_column", "read_pairs"]
 FormatOptions = TableOptions
 
 _OPEN_QUOTE = re.compile(r'"(?:[^"]|"")*')
@@ -52,6 +53,17 @@ def read_column(
         _refuse_table(file, first, flag, options)
     for numbers, texts in numbered(groups):
         yield TextChunk(file.name, numbers, [texts])
+
+
+def read_pairs(path: StrPath, flag: str, languages: Languages = UNKNOWN) -> Iterator[tuple[int, str, str]]:
+    """Yields the line, source and target of each row of a table that has no flags of its own, such as a glossary.
+
+    Titles that name the `languages` the other way round turn it.
+    """
+    advice = f"{flag} takes a table of two columns, in which a cell that holds a separator is in quotes"
+    for chunk in Table(TextFile(path), None, flag, TableOptions(), UNKNOWN, languages, advice=advice).read():
+        rows = zip(chunk.line_numbers, chunk.columns[0], chunk.columns[1], strict=True)
+        yield from (row for row in rows if any(row[1:]))
 
 
 def _refuse_table(file: TextFile, lines: list[str], flag: str, options: TableOptions) -> None:
@@ -84,9 +96,14 @@ class Table:
         options: TableOptions,
         given: Languages = UNKNOWN,
         expected: Languages = UNKNOWN,
+        *,
+        advice: str = "",
     ) -> None:
-        """The `given` and the `expected` languages choose the direction, as in `Sides`."""
-        self._file, self._flag, self._options = file, flag, options
+        """The `given` and the `expected` languages choose the direction, as in `Sides`.
+
+        Messages give `advice` in place of the flags for tables.
+        """
+        self._file, self._flag, self._options, self._advice = file, flag, options, advice
         self._given, self._expected = given, UNKNOWN if options.legacy else expected
         self._columns, self._chosen = columns or (Column("1"), Column("2")), bool(columns)
         self._header: Header | None = None
@@ -137,7 +154,12 @@ class Table:
             if sum(separator in line for line in filled) > 0.8 * len(filled):
                 raise InputError(
                     f"{self._file.name} has no tabs, and its columns seem to be separated by {name}s. "
-                    "If it is CSV, pass --input-format csv. Give one file per side as --source and --target."
+                    "If it is CSV, end its name with .csv"
+                    + (
+                        "."
+                        if self._advice
+                        else ", or pass --input-format csv. Give plain text as --source and --target."
+                    )
                 )
 
     def _read_header(self, numbers: Sequence[int], lines: list[str]) -> int:
@@ -229,7 +251,8 @@ class Table:
         remedy = "remove it" if self._separator == "tab" else "put the text in quotes"
         return self._error(
             number,
-            f"{count} columns, not {allowed}. If a text holds a {self._separator}, {remedy}. "
+            f"{count} columns, not {allowed}",
+            f"If a text holds a {self._separator}, {remedy}. "
             f"Otherwise say which are source and target, as in {self._flag} 1:2"
             + (
                 f", or choose among {', '.join(codes)} with --source-lang and --target-lang"
@@ -243,9 +266,9 @@ class Table:
         if line.strip():
             raise self._error(
                 number,
-                f"column {max(self._needed)} is missing in {line[:40]!r}. Remove the line if it is a caption or "
-                f"comment, and any line break inside a cell. Columns are separated by {self._separator}s, and "
-                f"{self._flag} chooses among them",
+                f"column {max(self._needed)} is missing in {line[:40]!r}",
+                "Remove the line if it is a caption or comment, and any line break inside a cell. "
+                f"Columns are separated by {self._separator}s, and {self._flag} chooses among them",
             )
         return [""] * max(self._needed)
 
@@ -276,7 +299,7 @@ class Table:
         elif self._kept_quotes or len(wrapped) < len(cells):
             raise self._error(
                 evidence,
-                "a cell is quoted as spreadsheets do it, but other quotes are not. "
+                "a cell is quoted as spreadsheets do it, but other quotes are not",
                 "Pass --parallel-quotes yes to remove such quotes, or --parallel-quotes no to keep them as text",
             )
         else:
@@ -289,12 +312,12 @@ class Table:
     def _unclosed_quote(self, number: int) -> InputError:
         return self._error(
             number,
-            "a cell opens a quote and does not close it, as if its text held a line break or a tab. "
+            "a cell opens a quote and does not close it, as if its text held a line break or a tab",
             "Remove that, or pass --parallel-quotes no to read quotes as text",
         )
 
-    def _error(self, number: int, problem: str) -> InputError:
-        return InputError(f"{self._file.name}, line {number}: {problem}.")
+    def _error(self, number: int, problem: str, remedy: str) -> InputError:
+        return InputError(f"{self._file.name}, line {number}: {problem}. {self._advice or remedy}.")
 
 
 def _unquote(cell: str) -> str:
