@@ -85,7 +85,7 @@ def require_known_script(name: str, characters: Counter[str], tokenizer: Tokeniz
     message = (
         f"{name}: the vocabulary lacks {missing.total():,} of its characters ({share:.2%}), most often "
         f"{name_some([repr(each) for each, _ in missing.most_common()], 10)}. The model can neither read nor write "
-        "them. Give --extend-vocab to add them, which --lora-rank does not allow."
+        "them. Give --extend-vocab to add them."
     )
     if share >= _OTHER_SCRIPT_SHARE:
         raise InputError(message)

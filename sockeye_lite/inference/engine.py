@@ -1,5 +1,6 @@
 """Decodes and scores ids on all cores, in batches of similar length."""
 
+import dataclasses
 import math
 import os
 import weakref
@@ -92,6 +93,50 @@ class Engine(ABC):
                 return decoder.completed(search(decoder, processors, limits, options, seeds))
 
         return self._in_order(decode_batch, [order[start : start + size] for start in range(0, len(order), size)])
+
+    def decode_with_room(
+        self,
+        sources: Sequence[Sentences],
+        options: SearchOptions,
+        processors: Sequence[ScoreProcessor],
+        *,
+        keys: Sequence[str],
+        **settings: Any,
+    ) -> tuple[list[list[Hypothesis]], list[bool]]:
+        """Does what `decode` does, but searches again with more room where the model's length limit would bind.
+
+        It also says for each sentence whether its best output is still cut off, other than by the user's own limit.
+        """
+        if not options.widens_limit:
+            return self.decode(sources, options, processors, keys=keys, **settings), [False] * len(keys)
+        results: list[list[Hypothesis]] = [[] for _ in keys]
+
+        def decode(numbers: Sequence[int], **changes: Any) -> None:
+            if numbers:
+                some, own = [each.take(np.array(numbers)) for each in sources], dataclasses.replace(options, **changes)
+                found = self.decode(some, own, processors, keys=[keys[number] for number in numbers], **settings)
+                for number, hypotheses in zip(numbers, found, strict=True):
+                    results[number] = hypotheses
+
+        def length(number: int) -> int:
+            return len(results[number][0].ids)
+
+        # Where </s> is free at the limit, a hypothesis that the limit has stopped cannot lose to one that skips words.
+        is_scored = options.eos_at_limit == "scored"
+        limits = self._max_output_lengths(sources[0].lengths, options).tolist()
+        decode(range(len(keys)), eos_at_limit="forced" if is_scored else options.eos_at_limit)
+        stopped = {n for n, limit in enumerate(limits) if any(len(each.ids) >= limit for each in results[n])}
+        rooms = {
+            number: min(self._max_output_length, max(2 * limits[number], self._data.max_seq_len[1] + 1))
+            for number in sorted(stopped)
+            if length(number) >= limits[number] and not results[number][0].is_looping
+        }
+        for room in set(rooms.values()):
+            decode([number for number, each in rooms.items() if each == room], max_output_length=room)
+        # One that never ends is searched for as if there were no more room.
+        ended = {number for number, room in rooms.items() if length(number) < room}
+        decode(sorted((stopped if is_scored else set(rooms)) - ended))
+        return results, [number not in ended and length(number) >= limit for number, limit in enumerate(limits)]
 
     def _schedule(self, source: Sentences, options: SearchOptions, workers: int) -> tuple[np.ndarray, int]:
         """Returns the order of the sentences and a batch's size. The longest go first, so the cores finish together."""

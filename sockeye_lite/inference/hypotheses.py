@@ -38,6 +38,12 @@ class Hypothesis:
     alignment: np.ndarray | None  # attention weights, (len(ids), at least the source's length)
     copied: Mapping[int, str] = field(default_factory=dict)  # the tokens of the ids beyond the vocabulary
 
+    @property
+    def is_looping(self) -> bool:
+        """Whether its last two thirds only repeat a few tokens."""
+        tail = self.ids[len(self.ids) // 3 :]
+        return len(tail) >= 16 and any(tail[period:] == tail[:-period] for period in range(1, len(tail) // 3 + 1))
+
     def tokens(self, vocab: Vocab) -> list[str]:
         """Returns the token of each id."""
         if not self.copied:

@@ -16,6 +16,9 @@ from sockeye_lite.tokenization.prompt import PromptOptions
 MAX_BEAM_SIZE = 2048  # a step's work grows with its square
 MAX_ALPHA = 20  # the penalty of UNLIMITED tokens is still finite
 UNLIMITED = 10**9  # larger lengths and batch sizes mean the same, and are lowered to this
+_RATIOS = {"max_output_length_num_stds", "max_output_length_factor"}
+SENTENCE_RULES = ("split-sentences", "copy-labels", "recase-capitals", "shorten-single-words")
+TEXT_RULES = (*SENTENCE_RULES, "repeat-prompts", "word-by-word")
 
 
 class TokenSequence(str):
@@ -44,7 +47,14 @@ class PenaltyOptions(Options):
 class SearchOptions(PenaltyOptions):
     """Search"""
 
-    beam_size: int = option(5, "1 is greedy search.", aliases=("-b",), minimum=1, maximum=MAX_BEAM_SIZE, common=True)
+    beam_size: int = option(
+        5,
+        "1 is greedy search. A model may bring its own default.",
+        aliases=("-b",),
+        minimum=1,
+        maximum=MAX_BEAM_SIZE,
+        common=True,
+    )
     nbest_size: int = option(1, "Translations to give for each line.", minimum=1, common=True)
     beam_rule: str = option(
         "sockeye",
@@ -84,6 +94,7 @@ class SearchOptions(PenaltyOptions):
     early_stopping: str = option(
         "false", "When transformers' beam rule stops.", choices=("false", "true", "never"), flag=False
     )
+    widens_limit: bool = option(True, "Search again with more room where the model's length limit binds.", flag=False)
     eos_at_limit: str = option(
         "scored",
         "Whether </s> follows at the length limit with the model's score, at no cost, or not at all.",
@@ -131,20 +142,41 @@ class SearchOptions(PenaltyOptions):
 
 
 @dataclass(frozen=True)
-class HandlingOptions(Options):
+class Habits(Options):
+    """What a model's training pairs have shown about its text. `inference.text.habits` measures it."""
+
+    text_unit: str | None = option(
+        None,
+        "What a line is to the model. A text, such as one to summarise, is passed on whole.",
+        choices=("sentences", "symbols", "words", "texts"),
+        flag=False,
+    )
+    text_rules: tuple[str, ...] = option(
+        SENTENCE_RULES, "The rules that suit the task.", choices=TEXT_RULES, flag=False
+    )
+    copied_kinds: tuple[str, ...] = option((), "The kinds of span that the targets kept.", flag=False)
+    rewritten_kinds: tuple[str, ...] = option((), "Those that they did not, which are left to the model.", flag=False)
+    rewritten_spans: tuple[str, ...] = option((), "Single spans that are left to it too.", flag=False)
+    word_case: str | None = option(
+        None, "The case of all words that the model has seen.", choices=("lower", "upper", "title"), flag=False
+    )
+
+
+@dataclass(frozen=True)
+class HandlingOptions(Habits):
     """Text handling"""
 
     text_handling: bool | None = option(
         None,
-        "Translate sentence by sentence, and keep numbers, URLs, tags, placeholders, emoji and capitals intact. "
-        "Default: as the model says.",
+        "yes takes any model for one that translates sentences, and no gives it each line as it is. "
+        "Default: what suits the model's task.",
         common=True,
     )
     protect: tuple[Pattern, ...] = option(
         (), "Regular expressions for more text that must come out unchanged. Implies --text-handling."
     )
     glossary: str | None = option(
-        None, "A file with a source term, a tab and its translation on each line. Implies --text-handling.", path=True
+        None, "A table of source terms and their translations. Implies --text-handling.", path=True
     )
 
     def __post_init__(self) -> None:
@@ -153,7 +185,7 @@ class HandlingOptions(Options):
             raise InputError("--glossary and --protect are part of --text-handling, which is turned off.")
 
     @property
-    def is_on(self) -> bool:
+    def wants_sentences(self) -> bool:
         return bool(self.text_handling or self.protect or self.glossary)
 
 
@@ -192,8 +224,16 @@ def parse_generation(generation: Mapping[str, Any], origin: str) -> dict[str, An
 def override(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a model's `stored` defaults with the `given` values over them. A stored length yields to a given one."""
     values = dict(stored)
-    if given.keys() & {"max_output_length_num_stds", "max_output_length_factor"}:
+    if given.get("text_handling") is not False:  # only an exact copy of transformers' output may hide a gap
+        values.pop("strip_unknown_words", None)
+    if values.get("text_handling") is False and (given.get("protect") or given.get("glossary")):
+        del values["text_handling"]
+    if given.keys() & _RATIOS:
         values |= {"max_output_length": None, "max_output_length_factor": None}
+    if "max_output_length" in given or given.keys() & _RATIOS:
+        values["widens_limit"] = False
+    elif values.get("max_output_length") and not given.get("text_handling", values.get("text_handling")):
+        values["widens_limit"] = False  # that of a summary, which is meant to bind
     values |= given
     shortest, longest = values.get("min_output_length", 0), values.get("max_output_length")
     if longest is not None and shortest > longest:

@@ -16,6 +16,7 @@ class Translation:
     source_tokens: list[str]  # as the model saw them
     attention: np.ndarray | None = None  # (tokens, source tokens), on request. What a row lacks to 1 went to </s>
     word_alignment: list[tuple[int, int]] | None = None  # as `Translator.align` gives it, in the command's output
+    unreadable: tuple[str, ...] = ()  # the words that a model of words cannot read, and that got no answer
 
 
 Key = tuple[int, int]  # the number of a line, and of a sentence in that line

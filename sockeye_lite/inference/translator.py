@@ -5,12 +5,12 @@ import functools
 import itertools
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.errors import InputError, name_some
 from sockeye_lite.core.files import StrPath
 from sockeye_lite.core.options import Options, flag_of, options_by_name, parse_values, warn_of_idle_options
 from sockeye_lite.core.workers import DeviceOptions
@@ -21,6 +21,7 @@ from sockeye_lite.data_io.validation_set import encode_pairs
 from sockeye_lite.formats import load_model
 from sockeye_lite.inference.builtin_processors import builtin_processors, require_known_ids
 from sockeye_lite.inference.engine_choice import create_engine
+from sockeye_lite.inference.hypotheses import Hypothesis
 from sockeye_lite.inference.joining import join_segments
 from sockeye_lite.inference.options import (
     DtypeOptions,
@@ -36,6 +37,7 @@ from sockeye_lite.inference.processors import SCORE_PROCESSORS, ScoreProcessor
 from sockeye_lite.inference.prompting import prompted
 from sockeye_lite.inference.segments import Segments
 from sockeye_lite.inference.text.alphabet import Alphabet
+from sockeye_lite.inference.text.lost_capitals import LostCapitals
 from sockeye_lite.inference.translation import Key, Results, Translation, ranked
 from sockeye_lite.inference.word_alignment import word_links
 from sockeye_lite.model.bundle import ModelBundle
@@ -52,6 +54,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 FACTOR_SEPARATOR = "|"
+# Gets a function that decodes the segments with some numbers, and each segment's length. Returns all results in order.
+Turns = Callable[[Callable[[np.ndarray], list[Any]], np.ndarray], list[Any]]
 T = TypeVar("T", bound="Translator")
 
 
@@ -73,17 +77,17 @@ class Translator:
             )
         self._stored, self._given = parse_generation(models[0].generation, models[0].generation_origin), values
         if self.num_source_factors:  # they belong to the words as they are written
-            self._stored.pop("text_handling", None)
+            self._stored["text_handling"] = False
         self._options = SearchOptions.pick(override(self._stored, values))
         require_known_ids(self._options, len(self._tokenizers[0].target_vocab))
         self._require_positions(values)
         self._warned: set[object] = set()
         self._pipelines: dict[HandlingOptions, Pipeline] = {}
-        self._pipeline(override(self._stored, values))  # a bad glossary is refused before any output
         if "ensemble_mode" in values and len(models) == 1:
             logger.warning("--ensemble-mode has no effect with one model.")
         self._max_input_length = min(model.config.data.max_seq_len[0] for model in models)
         self._engine = create_engine(models, DeviceOptions.pick(values), DtypeOptions.pick(values).dtype)
+        self._pipeline(override(self._stored, values))  # a bad glossary is refused before any output
 
     @property
     def options(self) -> SearchOptions:
@@ -99,6 +103,12 @@ class Translator:
     def num_source_factors(self) -> int:
         """How many factors each source word has."""
         return len(self._tokenizers[0].factors)
+
+    @property
+    def translates_words(self) -> bool:
+        """Whether the model takes words, as one that has learned from a lexicon does, rather than sentences."""
+        pipeline = self._pipeline(override(self._stored, self._given))
+        return bool(pipeline and pipeline.habits.text_unit in ("words", "symbols"))
 
     def set_weights(self, *weights: Mapping[str, np.ndarray]) -> None:
         """Replaces each model's weights. No other call may be running."""
@@ -127,12 +137,14 @@ class Translator:
         factors: Sequence[Iterable[str]] = (),
         attention: bool = False,
         first_line: int = 1,
+        turns: Turns | None = None,
         **options: Any,
     ) -> list[list[Translation]]:
         """Returns up to `nbest_size` translations of each line, the best first.
 
         Each of `factors` has lines with one value per word. Without them, words that have factors are written as
-        word|factor. `first_line` numbers the lines, for messages and for sampling.
+        word|factor. `first_line` numbers the lines, for messages and for sampling. `turns` lets a server decode a
+        long text in parts, and stop between them.
         """
         columns = self._source_columns(lines, factors, first_line)
         values, search, processors = self._prepare(options)
@@ -142,13 +154,19 @@ class Translator:
             sources = [each.encode_source(texts, *columns[1:], line_numbers=numbers) for each in self._tokenizers]
             self._warn_of_cuts(sources[0], numbers, search)
             wanted = dataclasses.replace(search, nbest_size=search.beam_size) if whole_beam else search
-            return self._decode(sources, keys, wanted, processors, attention)
+            results = self._decode(sources, keys, wanted, processors, attention, turns)
+            return self._lost_capitals.restore(texts, results, self._first_scores) if pipeline else results
 
-        if pipeline := self._pipeline(values):
-            return pipeline.translate(columns[0], decode, search, attention, first_line)
-        if "characters" not in self._warned and not self._engine.copies:
-            self._warn_once("characters", self._alphabet.loss_warning(columns[0], first_line))
-        return decode(columns[0], _whole_lines(first_line, len(columns[0])), attention, False)
+        pipeline, texts = self._pipeline(values), dict(enumerate(columns[0], first_line))
+        whole = {number: text for number, text in texts.items() if not pipeline or pipeline.passes_on(text)}
+        if "characters" not in self._warned and whole and not self._engine.copies:
+            self._warn_once("characters", self._alphabet.loss_warning(whole))
+        keys = [(number, 0) for number in whole]
+        results = dict(zip(whole, decode(list(whole.values()), keys, attention, False) if whole else [], strict=True))
+        if pipeline and (others := {number: text for number, text in texts.items() if number not in whole}):
+            results |= zip(others, pipeline.translate(others, decode, search, attention), strict=True)
+            self._warn_of_unreadable_words(results)
+        return [results[number] for number in texts]
 
     def translate_encoded(
         self, *sources: Sentences, attention: bool = False, first_line: int = 1, **options: Any
@@ -159,7 +177,8 @@ class Translator:
         """
         _, search, processors = self._prepare(options)
         sources *= len(self._tokenizers) if len(sources) == 1 else 1
-        return self._decode(sources, _whole_lines(first_line, len(sources[0])), search, processors, attention)
+        keys = [(first_line + number, 0) for number in range(len(sources[0]))]
+        return self._decode(sources, keys, search, processors, attention)
 
     def _prepare(self, options: Mapping[str, Any]) -> tuple[dict[str, Any], SearchOptions, list[ScoreProcessor]]:
         """Returns for a call with these `options` all values, those of the search, and its score processors."""
@@ -175,15 +194,24 @@ class Translator:
     def _pipeline(self, values: Mapping[str, Any]) -> "Pipeline | None":
         """Returns the pipeline for text handling, if that is on. It is kept, so that a glossary is read only once."""
         options = HandlingOptions.pick(values)
-        if options.is_on and options not in self._pipelines:
+        if options.text_handling is not False and options not in self._pipelines:
             from sockeye_lite.inference.text.pipeline import Pipeline  # compiling its patterns would slow down --help
 
-            self._pipelines[options] = Pipeline(self._tokenizers[0], options)
+            self._pipelines[options] = Pipeline(self._tokenizers[0], options, self._engine.copies)
         return self._pipelines.get(options)
 
     @functools.cached_property
     def _alphabet(self) -> Alphabet:
         return Alphabet(self._tokenizers[0].source)
+
+    @functools.cached_property
+    def _lost_capitals(self) -> LostCapitals:
+        return LostCapitals(self._tokenizers[0].target)
+
+    def _first_scores(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
+        """Returns -ln p of each pair under the first model."""
+        pairs = Pairs(self.tokenizers.encode_source(sources), self.tokenizers.encode_target(targets))
+        return [float(each.sum()) for each in self._engine.token_nll(0, pairs, BatchOptions(512))]
 
     def _excluded(self, search: SearchOptions) -> tuple[int, ...]:
         return search.excluded_from_softmax if len(self._tokenizers) == 1 else ()
@@ -195,28 +223,34 @@ class Translator:
         search: SearchOptions,
         processors: Sequence[ScoreProcessor],
         attention: bool,
+        turns: Turns | None = None,
     ) -> Results:
         """Returns the n-best list of each source. `sources` holds them once for each model."""
         segments = Segments(sources[0], self._tokenizers[0], search.max_input_len or self._max_input_length)
         has_spares = search.nbest_size > 1 and search.is_beam_search  # they move up when two texts are equal
-        hypotheses = iter(
-            self._engine.decode(
-                list(map(segments.cut, sources)),
-                dataclasses.replace(search, nbest_size=search.beam_size) if has_spares else search,
+        wanted = dataclasses.replace(search, nbest_size=search.beam_size) if has_spares else search
+        cut = list(map(segments.cut, sources))
+        places = [(*key, part) for key, parts in zip(keys, segments.lengths, strict=True) for part in range(len(parts))]
+
+        def decode(numbers: np.ndarray) -> list[list[Hypothesis]]:
+            own = [places[number] for number in numbers]
+            found, are_cut = self._engine.decode_with_room(
+                [each.take(numbers) for each in cut],
+                wanted,
                 processors,
                 excluded=self._excluded(search),
                 aligned=attention,
-                keys=[
-                    f"{line}.{part}" + f".{sentence}" * (sentence > 0)
-                    for (line, sentence), parts in zip(keys, segments.lengths, strict=True)
-                    for part in range(len(parts))
-                ],
+                keys=[f"{line}.{part}" + f".{sentence}" * (sentence > 0) for line, sentence, part in own],
             )
-        )
+            if first := min((line for line, _, _ in itertools.compress(own, are_cut)), default=None):
+                self._warn_once("limit", f"Line {first} is the first whose output had not ended at the length limit.")
+            return found
+
+        hypotheses = iter(turns(decode, cut[0].lengths) if turns else decode(np.arange(len(places))))
         results, markers = [], len(self._tokenizers[0].frames()[0].before)
-        decode = self._tokenizers[0].source_vocab.decode
+        spell = self._tokenizers[0].source_vocab.decode
         for number, (line, prefix) in enumerate(zip(segments.lengths, segments.prefix_lengths, strict=True)):
-            tokens = sources[0].tokens(number, decode) if self._engine.copies else decode(sources[0].words(number))
+            tokens = sources[0].tokens(number, spell) if self._engine.copies else spell(sources[0].words(number))
             source_tokens = tokens[prefix:]
             ranks = list(zip(*itertools.islice(hypotheses, len(line)), strict=False)) or [()]
             joined = [
@@ -252,6 +286,11 @@ class Translator:
         limit = search.max_input_len or self._max_input_length
         if first := min(itertools.compress(line_numbers, sources.lengths > limit), default=None):
             self._warn_once("cuts", f"Line {first} is the first that is cut into pieces of at most {limit} tokens.")
+
+    def _warn_of_unreadable_words(self, results: Mapping[int, Sequence[Translation]]) -> None:
+        words = [f"'{word[:40]}' (line {number})" for number, (best, *_) in results.items() for word in best.unreadable]
+        if words:
+            logger.warning("No answer for %s: the model has never seen some of the characters.", name_some(words, 5))
 
     def _warn_once(self, kind: str, warning: str | None) -> None:
         if warning and kind not in self._warned:
@@ -341,10 +380,6 @@ class Translator:
                         f"Write each word as word{(FACTOR_SEPARATOR + 'factor') * factors}."
                     )
         return [[" ".join(parts[column] for parts in line) for line in tokens] for column in range(factors + 1)]
-
-
-def _whole_lines(first_line: int, count: int) -> list[Key]:
-    return [(line, 0) for line in range(first_line, first_line + count)]
 
 
 def _can_be_ensembled(first: TokenizerSet, other: TokenizerSet) -> bool:

@@ -105,7 +105,7 @@ def test_a_glossary(reverser, tmp_path):
 @pytest.mark.parametrize(
     ("terms", "flags", "message"),
     [
-        (["a\tb", "a b"], [], "line 2: a glossary has a source term, a tab"),
+        (["a\tb", "a b"], [], "line 2: column 2 is missing"),
         (["a\tb", "a\tc"], [], "line 2: 'a' already has the translation 'b'"),
         ([], [], "has no terms"),
         (["a\tb"], ["--text-handling", "no"], "turned off"),

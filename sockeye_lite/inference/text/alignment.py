@@ -27,6 +27,7 @@ class Word:
     space: str  # before it
     place: Range = (0, 0)  # the characters that the model wrote for it
     span: Span | None = None
+    is_rendering: bool = False  # the model's own way to write the span, which stands
 
     @property
     def is_punctuation(self) -> bool:

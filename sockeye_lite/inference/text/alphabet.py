@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 
 import regex
 
@@ -11,6 +11,7 @@ from sockeye_lite.tokenization.tokenizer import Tokenizer
 
 SOFT_HYPHEN = "\u00ad"
 _BYTE_PIECE = regex.compile("<0x[0-9A-F]{2}>")
+_ACCENT = regex.compile(r"[\u0300-\u036f]")
 _WORD_OR_CHARACTER = regex.compile(r"[\p{LC}\p{M}]+|\X")  # scripts without case may lack spaces too
 _PLAIN_PUNCTUATION = {
     **dict.fromkeys("\u2018\u2019\u201a\u2039\u203a", "'"),
@@ -20,8 +21,9 @@ _PLAIN_PUNCTUATION = {
 
 
 class Alphabet:
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, tokenizer: Tokenizer, *, drops_accents: bool = False) -> None:
+        """With `drops_accents`, a letter with an unknown accent is read as the plain letter."""
+        self._tokenizer, self._drops_accents = tokenizer, drops_accents
         special = set(tokenizer.special)
         entries = (entry for number, entry in enumerate(tokenizer.vocab.entries) if number not in special)
         self._characters = frozenset(_BYTE_PIECE.sub("", "".join(entries))) - {SOFT_HYPHEN}
@@ -36,22 +38,25 @@ class Alphabet:
         spellings = {ord(each): self._spelling(each) for each in set(text) - self._characters}
         return text.translate({code: new for code, new in spellings.items() if new is not None})
 
+    def lacks(self, text: str) -> bool:
+        """Says whether a text has an unknown character without a substitute."""
+        return any(self._spelling(each) is None for each in set(text) - self._characters)
+
     def unknown_ranges(self, text: str) -> Iterator[tuple[int, int]]:
         """Yields the start and end of each word or symbol that has an unknown character without a substitute."""
         if unknown := {each for each in set(text) - self._characters if self._spelling(each) is None}:
             yield from (match.span() for match in _WORD_OR_CHARACTER.finditer(text) if not unknown.isdisjoint(match[0]))
 
-    def loss_warning(self, lines: Sequence[str], first_line: int) -> str | None:
-        """Returns a warning if the lines have characters that the model reads as <unk>."""
-        lost = {each for each in set().union(*lines) - self._characters if not self.can_encode(each)}
+    def loss_warning(self, lines: Mapping[int, str]) -> str | None:
+        """Returns a warning if these lines, which come by their numbers, have characters that are read as <unk>."""
+        lost = {each for each in set().union(*lines.values()) - self._characters if not self.can_encode(each)}
         if not lost:
             return None
-        counts = Counter(each for line in lines for each in line if each in lost)
-        first = next(number for number, line in enumerate(lines, first_line) if not lost.isdisjoint(line))
+        counts = Counter(each for line in lines.values() for each in line if each in lost)
+        first = next(number for number, line in lines.items() if not lost.isdisjoint(line))
         return (
-            f"Lines {first_line} to {first_line + len(lines) - 1} have {counts.total()} character(s) that the model "
-            f"does not know, first in line {first}: {name_some([repr(each) for each, _ in counts.most_common()], 10)}. "
-            "They are lost, unless --text-handling copies them."
+            f"Lines {min(lines)} to {max(lines)} have {counts.total()} character(s) that the model does not know, "
+            f"first in line {first}: {name_some([repr(each) for each, _ in counts.most_common()], 10)}."
         )
 
     def _spelling(self, character: str) -> str | None:
@@ -69,6 +74,9 @@ class Alphabet:
             return ""
         substitutes = [_PLAIN_PUNCTUATION.get(character, character), character.lower()]
         substitutes += [unicodedata.normalize("NFKC", character)] * (category[0] in "LP")  # a ligature, but not m²
+        if self._drops_accents:
+            plain = _ACCENT.sub("", unicodedata.normalize("NFKD", character))
+            substitutes += [character.upper(), plain, plain.casefold(), plain.upper()]
         return next((each for each in substitutes if all(map(self._knows, each))), None)
 
     def _knows(self, character: str) -> bool:

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping
 import regex
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.data_io.text import TextFile
+from sockeye_lite.data_io.table import read_pairs
 from sockeye_lite.inference.text.alphabet import SOFT_HYPHEN
 from sockeye_lite.tokenization.normalization import normalize
+from sockeye_lite.tokenization.prompt import PromptOptions
 
 # A script that is written without spaces has no visible words, so each of its characters counts as one.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-LETTER = rf"[[\w\u00ad]--[{_UNSPACED}]]"
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+LETTER = rf"[[\w\u00ad]--[{UNSPACED}]]"
 _UNIT = regex.compile(rf"(?V1){LETTER}+|\S")
 
 
@@ -23,15 +24,13 @@ class Glossary:
         self._longest = max(map(len, self._terms), default=0)
 
     @classmethod
-    def read(cls, path: str) -> "Glossary":
+    def read(cls, path: str, prompt: PromptOptions) -> "Glossary":
+        """Reads a table of two columns. If their titles name the languages of `prompt`, these decide on the order."""
         terms: dict[str, str] = {}
-        for number, line in enumerate(TextFile(path).lines(), 1):
-            if not line.strip():
-                continue
-            columns = [" ".join(normalize(column).split()) for column in line.rstrip().split("\t")]
-            if len(columns) != 2 or not all(columns):
-                raise InputError(f"{path}, line {number}: a glossary has a source term, a tab and its translation.")
-            source, target = columns
+        for number, *cells in read_pairs(path, "--glossary", languages=(prompt.source_lang, prompt.target_lang)):
+            source, target = (" ".join(normalize(str(cell)).split()) for cell in cells)
+            if not (source and target):
+                raise InputError(f"{path}, line {number}: a glossary has a source term and its translation.")
             if terms.setdefault(source, target) != target:
                 raise InputError(f"{path}, line {number}: '{source}' already has the translation '{terms[source]}'.")
         if not terms:

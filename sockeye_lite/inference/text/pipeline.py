@@ -1,55 +1,67 @@
 """The pipeline: it splits lines into sentences, has them translated, repairs the results and joins them again."""
 
-import bisect
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+import regex
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.inference.options import HandlingOptions, SearchOptions
+from sockeye_lite.inference.prompting import TRANSLATION_PROMPT
 from sockeye_lite.inference.segments import split_language_tag
 from sockeye_lite.inference.text.alphabet import Alphabet
 from sockeye_lite.inference.text.glossary import Glossary
-from sockeye_lite.inference.text.reading import Reserved
-from sockeye_lite.inference.text.sentence import Sentence, Vocabularies
-from sockeye_lite.inference.text.sentences import find_sentences
-from sockeye_lite.inference.text.spans import Kind, Span, find_spans
+from sockeye_lite.inference.text.habits import PROMPT, habits_in_use
+from sockeye_lite.inference.text.lines import Line, LineReader
+from sockeye_lite.inference.text.sentence import Model, Sentence
+from sockeye_lite.inference.text.sentences import is_one_token
+from sockeye_lite.inference.text.words import read_words
 from sockeye_lite.inference.translation import Key, Results, Translation, ranked
-from sockeye_lite.tokenization.languages import parse_language
+from sockeye_lite.tokenization.masking import MASK
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
 # Takes sources, their keys, whether attention is wanted, and whether the n-best lists are to hold the whole beam.
 Decode = Callable[[Sequence[str], Sequence[Key], bool, bool], Results]
 
-
-@dataclasses.dataclass(frozen=True)
-class _Line:
-    tag: str  # the language tag that goes before each sentence
-    sentences: list[Sentence]
-    gaps: list[str]  # what is copied before, between and after them
+_CONTROL_WORD = regex.compile(r"<[^\s<>]{1,40}>|\[[^\s\[\]]{1,40}\]|__\w{1,40}?__")
 
 
 class Pipeline:
-    def __init__(self, tokenizers: TokenizerSet, options: HandlingOptions) -> None:
+    def __init__(self, tokenizers: TokenizerSet, options: HandlingOptions, copies: bool = False) -> None:
+        """A model that `copies` can write the tokens of a source that its vocabulary lacks."""
         if tokenizers.factors:
             raise InputError("--text-handling changes the source's words, so it cannot be used with source factors.")
-        self._model = Vocabularies(tokenizers, Alphabet(tokenizers.source), Alphabet(tokenizers.target))
-        self._patterns = options.protect
-        self._glossary = Glossary.read(options.glossary) if options.glossary else None
-        self._language = parse_language(tokenizers.prompt.source_lang or "en").base
+        self.habits = habits = habits_in_use(options, tokenizers)
+        source = Alphabet(tokenizers.source, drops_accents=habits.text_unit in ("words", "symbols"))
+        spells_numbers = tokenizers.source.pretrained or not options.text_unit
+        self._model = Model(tokenizers, source, Alphabet(tokenizers.target), habits, copies, spells_numbers)
+        self._reader = LineReader(
+            self._model,
+            options.protect,
+            Glossary.read(options.glossary, tokenizers.prompt) if options.glossary else None,
+        )
 
-    def translate(
-        self, texts: Sequence[str], decode: Decode, search: SearchOptions, attention: bool, first_line: int
-    ) -> Results:
-        """Returns each line's n-best list."""
-        lines = dict(enumerate(map(self._split, texts), first_line))
-        sentences = {(number, part): each for number, line in lines.items() for part, each in enumerate(line.sentences)}
+    def passes_on(self, text: str) -> bool:
+        """Says whether the model is to get a line as it is, as one that summarises does."""
+        return self.habits.text_unit == "texts" and not TRANSLATION_PROMPT.match(text) and not MASK.search(text)
+
+    def translate(self, texts: Mapping[int, str], decode: Decode, search: SearchOptions, attention: bool) -> Results:
+        """Returns the n-best list of each of these lines, which come by their numbers."""
+        tags, lines = {}, {}
+        for number, text in texts.items():
+            tags[number], rest = self._split_tag(text)
+            lines[number] = (
+                read_words(rest, self._model) if self.habits.text_unit == "words" else self._reader.read(rest)
+            )
+        sentences = {
+            (number, part): each for number, line in lines.items() for part, each in enumerate(line.all_sentences())
+        }
         outputs: dict[Key, list[Translation]] = {}
 
         def run(keys: Sequence[Key], attention: bool, whole_beam: bool = False) -> None:
-            sources = [f"{lines[key[0]].tag} {sentences[key].source}".lstrip() for key in keys]
             if keys:
+                sources = [tags[key[0]] + sentences[key].source for key in keys]
                 outputs.update(zip(keys, decode(sources, keys, attention, whole_beam), strict=True))
 
         for aligned in (False, True):
@@ -59,39 +71,26 @@ class Pipeline:
             sentences[key].simplify(outputs[key][0])
         run(faulty, attention=True, whole_beam=True)
 
-        finished = {key: _finish(each, outputs[key], search) for key, each in sentences.items()}
-        return [
-            _join(line.gaps, [finished[number, part] for part in range(len(line.sentences))], search, attention)
-            for number, line in lines.items()
-        ]
+        finished = {each: _finish(each, outputs[key], search) for key, each in sentences.items()}
+        return [_join(line, finished, search, attention) for line in lines.values()]
 
-    def _split(self, line: str) -> _Line:
-        tag, text = split_language_tag(line, self._model.tokenizers.source)
-        text = text.lstrip() if tag else text
-        if not text.strip():
-            return _Line(tag, [], [""])
-        spans = find_spans(text, self._model.source, self._patterns, self._glossary)
-        starts, reserved = [span.start for span in spans], Reserved.of(text, spans)
-
-        def spans_in(start: int, end: int) -> list[Span]:
-            inside = spans[bisect.bisect_left(starts, start) : bisect.bisect_left(starts, end)]
-            return [dataclasses.replace(span, start=span.start - start, end=span.end - start) for span in inside]
-
-        sentences, gaps, done = [], [], 0
-        for start, end in find_sentences(text, spans, self._language):
-            gaps.append(_copy(text[done:start], spans_in(done, start)))
-            is_label = text.startswith(":", end)
-            sentences.append(Sentence(text[start:end], spans_in(start, end), reserved, is_label, self._model))
-            done = end
-        return _Line(tag, sentences, [*gaps, _copy(text[done:], spans_in(done, len(text)))])
-
-
-def _copy(text: str, spans: Sequence[Span]) -> str:
-    """Returns text that needs no model, with the glossary's terms translated."""
-    for span in reversed(spans):
-        if span.kind is Kind.TERM:
-            text = text[: span.start] + span.text + text[span.end :]
-    return text
+    def _split_tag(self, line: str) -> tuple[str, str]:
+        """Returns what tells the model its task, and so goes before each sentence, and the rest of the line."""
+        source = self._model.tokenizers.source
+        tag, rest = split_language_tag(line, source)
+        if tag:
+            return f"{tag} ", rest.lstrip()
+        prompt = (PROMPT if "repeat-prompts" in self.habits.text_rules else TRANSLATION_PROMPT).match(line)
+        end = prompt.end() if prompt and (source.pretrained or prompt.re is PROMPT) else 0
+        while self.habits.text_unit == "sentences" and (
+            word := _CONTROL_WORD.match(line, len(line) - len(line[end:].lstrip()))
+        ):
+            is_token = not self._model.has_seen("tags") and is_one_token(word[0], source)
+            if not (is_token or self._model.rewrites(word[0], "tags")) or f"</{word[0][1:]}" in line or end > 200:
+                break
+            end = word.end()
+        rest = line[end:].lstrip() if end and line[end:].strip() else line
+        return line[: len(line) - len(rest)], rest
 
 
 def _finish(sentence: Sentence, outputs: Sequence[Translation], search: SearchOptions) -> list[Translation]:
@@ -101,13 +100,13 @@ def _finish(sentence: Sentence, outputs: Sequence[Translation], search: SearchOp
 
 
 def _join(
-    gaps: Sequence[str], sentences: Sequence[Sequence[Translation]], search: SearchOptions, attention: bool
+    line: Line, finished: Mapping[Sentence, Sequence[Translation]], search: SearchOptions, attention: bool
 ) -> list[Translation]:
     """Returns the n-best list of a line. Its entry n has entry n of each sentence, or the last of a shorter list."""
-    translations = []
-    for rank in range(max(map(len, sentences), default=1)):
-        parts = [each[min(rank, len(each) - 1)] for each in sentences]
-        text = "".join(gap + part.text for gap, part in zip(gaps, parts, strict=False)) + gaps[-1]
+    translations, lists = [], {each: finished[each] for each in line.all_sentences()}
+    for rank in range(max(map(len, lists.values()), default=1)):
+        parts = [each[min(rank, len(each) - 1)] for each in lists.values()]
+        text = line.render({sentence: part.text for sentence, part in zip(lists, parts, strict=True)})
         tokens = [token for part in parts for token in part.tokens]
         source_tokens = [token for part in parts for token in part.source_tokens]
         nll = sum(part.score * search.penalty(len(part.tokens) + 1) for part in parts)
@@ -118,5 +117,5 @@ def _join(
             if weights is not None:
                 weights[row : row + len(part.tokens), column : column + len(part.source_tokens)] = part.attention
             row, column = row + len(part.tokens), column + len(part.source_tokens)
-        translations.append(Translation(text, score, tokens, source_tokens, weights))
+        translations.append(Translation(text, score, tokens, source_tokens, weights, unreadable=tuple(line.unreadable)))
     return ranked(translations, search)

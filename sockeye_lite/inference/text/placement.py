@@ -9,10 +9,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from sockeye_lite.inference.text.alignment import WORD, Alignment, Word, best_run
+from sockeye_lite.inference.text.numbers import in_digits_of
 from sockeye_lite.inference.text.reading import Reading, capitalized, stands_alone
-from sockeye_lite.inference.text.spans import Kind, Span, fixed_in_order, is_valid_order, pair_tags
+from sockeye_lite.inference.text.spans import Role, Span, fixed_in_order, is_valid_order, pair_tags
 
 _ALIGNED = 0.35  # with this share of its attention on a span, a word is the model's attempt at it
+
+
+def accept_number_words(reading: Reading, alignment: Alignment) -> None:
+    """Takes the word that attends to a missing small number for that number, written out."""
+    for span in [span for span in reading.missing if span.kind == "small-numbers" and not reading.numbers]:
+        shares = alignment.shares(reading.words, alignment.shown[span])
+        word = reading.words[int(shares.argmax())] if shares.max(initial=0) >= _ALIGNED else None
+        if word and not word.span and word.text.isalpha():
+            word.span, word.is_rendering = span, True
+            reading.missing.remove(span)
 
 
 def place_spans(reading: Reading, hidden: Sequence[Span], alignment: Alignment, sentence: str) -> list[Word]:
@@ -26,27 +37,34 @@ def place_spans(reading: Reading, hidden: Sequence[Span], alignment: Alignment, 
 
     fixed = [span for span in fixed_in_order(spans) if span not in hidden]
     for word, span in zip([word for word in words if word.span in fixed], fixed, strict=True):
-        word.span = span
+        word.span, word.is_rendering = span, False
     for word in words:
-        if word.span and word.span.kind is not Kind.TERM:
-            word.text = word.span.text
+        if word.span and not word.is_rendering:
+            word.text = _written(word.span, word)
     if hidden:
         words = _with_hidden(words, hidden, alignment, sentence)
     _separate(words)
     return words
 
 
+def _written(span: Span, word: Word) -> str:
+    """Returns a span's text. A number gets the digits in which the model wrote its stand-in."""
+    has_digits = span.number and any(map(str.isdecimal, word.text))
+    return in_digits_of(span.text, word.text) if has_digits else span.text
+
+
 def _place_missing(span: Span, words: list[Word], strays: Sequence[Word], alignment: Alignment) -> None:
     """Puts a span in place of the words that the model wrote for it, or else beside its neighbour's translation."""
     start, end = alignment.shown[span]
     shares = alignment.shares(words, (start, end))
-    shares += [_ALIGNED * (word in strays or word.text == "<unk>") * (span.kind is not Kind.TERM) for word in words]
+    shares += [_ALIGNED * (word in strays or word.text == "<unk>") * (span.role is not Role.TERM) for word in words]
     shares[[word.span is not None for word in words]] = -len(words)
     if shares.max(initial=0) >= _ALIGNED:
         longest = len(alignment.source[start:end].split())
         first, last = best_run(shares - shares.max() / 2, longest)
-        begins = span.kind is Kind.TERM and first == 0 and words[0].text[0].isupper()
-        words[first:last] = [Word(capitalized(span.text) if begins else span.text, words[first].space, span=span)]
+        begins = span.role is Role.TERM and first == 0 and words[0].text[0].isupper()
+        text = capitalized(span.text) if begins else _written(span, words[first])
+        words[first:last] = [Word(text, words[first].space, span=span, is_rendering=True)]
         return
     index = _slot(span, words, alignment, after=True) // 2
     if index < len(words) and not words[index].is_punctuation:
@@ -56,7 +74,7 @@ def _place_missing(span: Span, words: list[Word], strays: Sequence[Word], alignm
 
 def _garbled(numbers: Sequence[Word], alignment: Alignment) -> list[Word]:
     """Returns the numbers that the model made of a span, and not of a word such as "two"."""
-    parts = [part for span, part in alignment.shown.items() if span.kind in (Kind.NUMBER, Kind.WORD) and numbers]
+    parts = [part for span, part in alignment.shown.items() if span.role in (Role.NUMBER, Role.WORD) and numbers]
     shares = sum((alignment.shares(numbers, part) for part in parts), np.zeros(len(numbers)))
     return list(itertools.compress(numbers, shares >= _ALIGNED / 2))
 
@@ -115,7 +133,7 @@ def _with_hidden(words: list[Word], hidden: Sequence[Span], alignment: Alignment
 def _keep_source_order(spans: Sequence[Span], slots: dict[Span, float]) -> None:
     """Moves tags until they and the spans with a fixed order follow each other as in the source."""
     fixed = fixed_in_order(spans)
-    chain = [span for span in spans if span.kind is Kind.TAG or span in fixed]
+    chain = [span for span in spans if span.role is Role.TAG or span in fixed]
     lowest = 0.0
     for number, span in enumerate(chain):
         if slots[span] % 1:  # it is one of the words, and stays

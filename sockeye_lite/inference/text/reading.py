@@ -7,9 +7,12 @@ import regex
 
 from sockeye_lite.inference.text.alignment import WORD, Range, Word
 from sockeye_lite.inference.text.glossary import LETTER
-from sockeye_lite.inference.text.spans import NUMBER, Kind, Span, is_valid_order, masked
+from sockeye_lite.inference.text.numbers import NUMBER, find_numbers
+from sockeye_lite.inference.text.sentences import QUOTES
+from sockeye_lite.inference.text.spans import Role, Span, find_syntax, is_valid_order, masked
 
 _SYNTAX = "%{}<>$\\"
+_FREE_MARKS = frozenset(QUOTES + "*_")  # a sentence may have more of these than its spans
 _DISTINCTIVE = 4  # characters: a shorter span may occur inside another word by chance
 _LETTER = regex.compile(f"(?V1){LETTER}")
 _NUMBER_BEFORE, _NUMBER_AFTER = regex.compile(r"(?r)\d[.,:/]?"), regex.compile(r"[.,:/]?\d")
@@ -32,29 +35,28 @@ def stands_alone(text: str, start: int, end: int) -> bool:
     return not any(edge and _LETTER.match(text, edge - 1) and _LETTER.match(text, edge) for edge in (start, end))
 
 
-@dataclass(frozen=True)
-class Reserved:
-    """What the translation of a line may hold only as one of the line's spans."""
-
-    characters: str  # one more of these would be a new placeholder or tag
-    spans: list[Span]
-
-    @classmethod
-    def of(cls, line: str, spans: Sequence[Span]) -> "Reserved":
-        """A small number is not reserved outside its own sentence, since it may translate a word such as "first"."""
-        protected = {span.text: span for span in spans if span.kind is not Kind.TERM}
-        in_spans, prose = "".join(protected), masked(line, spans, " ")
-        return cls(
-            "".join(each for each in _SYNTAX if each in in_spans and each not in prose),
-            [span for span in protected.values() if span.kind is not Kind.NUMBER or len(span.text) > 2],
-        )
+def reserved_characters(line: str, spans: Sequence[Span]) -> str:
+    """Returns the characters that a line has only in its syntax. One more of them would be a new placeholder or tag."""
+    syntax = [span for span in spans if span.role not in (Role.TERM, Role.NUMBER)]
+    in_spans, prose = "".join(span.text for span in syntax), masked(line, syntax, " ")
+    return "".join(each for each in _SYNTAX if each in in_spans and each not in prose)
 
 
 @dataclass(frozen=True)
+class Expectation:
+    """What the output for a sentence should hold, and what it must not."""
+
+    forms: Mapping[Span, str]  # what the model should write for each span, which is empty if it does not see it
+    free_text: str  # the source without its spans. What is in it is the model's to write
+    reserved: str  # characters that may occur only in spans
+    may_invent: bool  # whether to look for placeholders that the source lacks
+
+
+@dataclass
 class Reading:
     words: list[Word]
     missing: list[Span]
-    surplus: list[Word]  # must go: a span's second copy, or a character that would break the line's syntax
+    surplus: list[Word]  # must go: a span's second copy, or something that would break the line's syntax
     numbers: list[Word]  # not in the source, so perhaps garbled
     is_in_order: bool
 
@@ -63,56 +65,84 @@ class Reading:
         return len(self.missing) + len(self.surplus) + len(self.numbers) + (not self.is_in_order)
 
 
-def read(text: str, forms: Mapping[Span, str], reserved: Reserved) -> Reading:
-    """Splits an output into words and spans.
+def read(text: str, expected: Expectation) -> Reading:
+    """Splits an output into words and spans."""
+    reader, forms = _Reader(text), expected.forms
+    shown = sorted(filter(forms.get, forms), key=lambda span: -len(forms[span]))
+    missing = [span for span in shown if not reader.take_form(span, forms[span])]
+    missing = [span for span in missing if not reader.take_value(span, forms[span])]
+    surplus, numbers = reader.take_surplus(expected), []
+    if any(NUMBER.search(forms[span]) for span in forms if span.role is not Role.TERM):
+        free = {value for number in find_numbers(expected.free_text) for value in number.values}
+        strays = [each for each in find_numbers(reader.rest) if each.values.isdisjoint(free)]
+        numbers = [reader.take((each.start, each.end)) for each in strays]
+    words = reader.words()
+    is_in_order = is_valid_order(list(forms), [word.span for word in words if word.span])
+    return Reading(words, sorted(missing, key=lambda span: span.start), surplus, numbers, is_in_order)
 
-    `forms` has for each span of the sentence what the model should have written, which is empty if it did not see
-    the span.
-    """
-    taken: dict[Range, Span | None] = {}
-    is_free = [True] * len(text)
 
-    def take(place: Range, span: Span | None = None) -> Range:
-        taken[place] = span
-        is_free[place[0] : place[1]] = [False] * (place[1] - place[0])
-        return place
+class _Reader:
+    """Takes the parts of an output one by one. `rest` has spaces in place of those that are taken."""
 
-    def find(pattern: str, whole: bool = True) -> Range | None:
-        places = (match.span() for match in regex.finditer(pattern, text, overlapped=True))
-        return next((at for at in places if all(is_free[slice(*at)]) and (not whole or stands_alone(text, *at))), None)
+    def __init__(self, text: str) -> None:
+        self._text = self.rest = text
+        self._taken: list[Word] = []
 
-    missing, surplus, numbers = [], [], []
-    for span in sorted(filter(forms.get, forms), key=lambda span: -len(forms[span])):
-        spellings = [forms[span], capitalized(forms[span])] if span.kind is Kind.TERM else [forms[span]]
-        if place := find("|".join(map(regex.escape, spellings)), not span.stands_apart):
-            take(place, span)
-        else:
-            missing.append(span)
-    protected = [span for span in forms if span.kind is not Kind.TERM]
-    copies = {each: span for span in protected for each in (span.text, forms[span]) if each}
-    copies |= {span.text: span for span in reserved.spans if span.text in text}
-    for copy in sorted(copies, key=len, reverse=True):
-        is_word = not copies[copy].stands_apart
-        while place := find(regex.escape(copy), whole=is_word and len(copy) < _DISTINCTIVE):
-            surplus.append(take(_whole_word(_blanked(text, is_free), *place) if is_word else place))
-    syntax = "|".join(["<unk>"] * ("<" in reserved.characters) + list(map(regex.escape, reserved.characters)))
-    while syntax and (place := find(syntax, whole=False)):
-        surplus.append(take(place))
-    if any(NUMBER.search(forms[span]) for span in protected):
-        numbers = [take(match.span()) for match in NUMBER.finditer(_blanked(text, is_free))]
+    def take(self, place: Range, span: Span | None = None, is_rendering: bool = False) -> Word:
+        start, end = place
+        self._taken.append(Word(self._text[start:end], "", place, span, is_rendering))
+        self.rest = self.rest[:start] + " " * (end - start) + self.rest[end:]
+        return self._taken[-1]
 
-    places = sorted([*taken, *(match.span() for match in WORD.finditer(_blanked(text, is_free)))])
-    words = {
-        (start, end): Word(text[start:end], text[previous:start], (start, end), taken.get((start, end)))
-        for (start, end), (_, previous) in zip(places, [(0, 0), *places], strict=False)
-    }
-    return Reading(
-        list(words.values()),
-        sorted(missing, key=lambda span: span.start),
-        [words[place] for place in surplus],
-        [words[place] for place in numbers],
-        is_valid_order(list(forms), [word.span for word in words.values() if word.span]),
-    )
+    def find(self, spellings: Sequence[str], whole: bool) -> Range | None:
+        for each in spellings:
+            start = -1
+            while (start := self.rest.find(each, start + 1)) >= 0:
+                if self._text.startswith(each, start) and (
+                    not whole or stands_alone(self._text, start, start + len(each))
+                ):
+                    return start, start + len(each)
+        return None
+
+    def take_form(self, span: Span, form: str) -> bool:
+        """Takes a span as the model was to write it."""
+        is_term = span.role is Role.TERM and form == span.text
+        spellings = [form, capitalized(form)] if is_term else [span.text, form] if span.shown_as == "&" else [form]
+        if place := self.find(spellings, not span.stands_apart):
+            self.take(place, span, is_term)
+        return bool(place)
+
+    def take_value(self, span: Span, form: str) -> bool:
+        """Takes a number, or a span's stand-in, that is written in another way."""
+        is_shown = form == span.text
+        number = span.number if is_shown else find_numbers(form)[0] if form.isdecimal() else None
+        parts = number.find_in(self._text, find_numbers(self.rest)) if number else []
+        for each in parts:
+            self.take((each.start, each.end), span if each is parts[0] else None, is_shown)
+        return bool(parts)
+
+    def take_surplus(self, expected: Expectation) -> list[Word]:
+        forms, surplus = expected.forms, []
+        protected = [span for span in forms if span.role is not Role.TERM and span.text not in _FREE_MARKS]
+        copies = {each: span for span in protected for each in (span.text, forms[span]) if each}
+        for copy in sorted(copies, key=len, reverse=True):
+            is_word = not copies[copy].stands_apart
+            while place := self.find([copy], whole=is_word and len(copy) < _DISTINCTIVE):
+                surplus.append(self.take(_whole_word(self.rest, *place) if is_word else place))
+        for span in find_syntax(self.rest) if expected.may_invent else ():
+            if span.kind == "placeholders" and span.text not in expected.free_text:
+                surplus.append(self.take((span.start, span.end)))
+        syntax = ["<unk>"] * ("<" in expected.reserved) + list(expected.reserved)
+        while place := self.find(syntax, whole=False):
+            surplus.append(self.take(place))
+        return surplus
+
+    def words(self) -> list[Word]:
+        plain = (Word(match[0], "", match.span()) for match in WORD.finditer(self.rest))
+        words, done = sorted([*self._taken, *plain], key=lambda word: word.place), 0
+        for word in words:
+            word.space, done = self._text[done : word.place[0]], word.place[1]
+        return words
 
 
 def capitalized(term: str) -> str:
@@ -126,7 +156,3 @@ def _whole_word(text: str, start: int, end: int) -> Range:
     while _LETTER.match(text, end - 1) and _LETTER.match(text, end):
         end += 1
     return start, end
-
-
-def _blanked(text: str, is_free: list[bool]) -> str:
-    return "".join(character if free else " " for character, free in zip(text, is_free, strict=True))

@@ -6,27 +6,47 @@ from dataclasses import dataclass
 
 import regex
 
+from sockeye_lite.inference.options import Habits
 from sockeye_lite.inference.text.alignment import Alignment, Range
 from sockeye_lite.inference.text.alphabet import SOFT_HYPHEN, Alphabet
 from sockeye_lite.inference.text.case import is_in_capitals, to_capitals, to_sentence_case
-from sockeye_lite.inference.text.placement import join, place_spans
-from sockeye_lite.inference.text.reading import Reading, Reserved, read
+from sockeye_lite.inference.text.numbers import find_numbers, in_digits_of
+from sockeye_lite.inference.text.placement import accept_number_words, join, place_spans
+from sockeye_lite.inference.text.reading import Expectation, Reading, read
+from sockeye_lite.inference.text.sentences import is_one_token
 from sockeye_lite.inference.text.single_words import NEARLY_BEST, is_padded, is_single_word, relevance, shorten
-from sockeye_lite.inference.text.spans import NUMBER, Kind, Span, masked, pair_tags
+from sockeye_lite.inference.text.spans import Role, Span, masked, pair_tags
 from sockeye_lite.inference.translation import Translation
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
 _FIRST_STAND_IN = 13  # smaller numbers are often written out as words
 _GLUED = regex.compile(r"[\p{LC}\d]{2}")
+_PLACEHOLDER = regex.compile("[%{$]")
 
 
 @dataclass(frozen=True)
-class Vocabularies:
-    """What a model can read and write."""
+class Model:
+    """What a model can read and write, and what it has learned to do with it."""
 
     tokenizers: TokenizerSet
     source: Alphabet
     target: Alphabet
+    habits: Habits
+    copies: bool  # it can write tokens of the source that its vocabulary lacks
+    spells_numbers: bool  # nothing says which small numbers it writes as words, so any may be
+
+    @property
+    def reads_anything(self) -> bool:
+        """Whether it can carry an unknown character into its output, as a model that inflects words may have to."""
+        return self.copies and self.habits.text_unit != "sentences"
+
+    def has_seen(self, kind: str) -> bool:
+        """Says whether training has shown it this kind of span."""
+        return kind in self.habits.copied_kinds or kind in self.habits.rewritten_kinds
+
+    def rewrites(self, text: str, kind: str) -> bool:
+        """Says whether it has learned to do something else with such a span than to keep it."""
+        return bool(kind) and (kind in self.habits.rewritten_kinds or text in self.habits.rewritten_spans)
 
 
 class Sentence:
@@ -35,41 +55,46 @@ class Sentence:
     """
 
     def __init__(
-        self, text: str, spans: Sequence[Span], reserved: Reserved, is_label: bool, model: Vocabularies
+        self, text: str, model: Model, spans: Sequence[Span] = (), reserved: str = "", is_label: bool = False
     ) -> None:
-        """A label is followed by a colon that is copied."""
+        """`reserved` characters may occur only in spans. A label is no whole sentence, and gets no full stop."""
         self._text, self._spans, self._reserved, self._is_label, self._model = text, spans, reserved, is_label, model
-        self._in_capitals = is_in_capitals(masked(text, (span for span in spans if span.kind is not Kind.TERM), " "))
+        rules, prose = (
+            model.habits.text_rules,
+            masked(text, (span for span in spans if span.role is not Role.TERM), " "),
+        )
+        self._in_capitals = "recase-capitals" in rules and is_in_capitals(prose)
+        self._free_text = prose
         self._withheld: set[Span] = set()
         self._withhold([span for span in spans if not self._can_show(span)])
-        self._tokens = 0 if " " in text or spans else len(model.tokenizers.source.tokenize(self.source))
+        may_be_padded = "shorten-single-words" in rules and " " not in text and not spans
+        self._tokens = len(model.tokenizers.source.tokenize(self.source)) if may_be_padded else 0
         self._is_single_word = bool(self._tokens) and is_single_word(self.source, self._tokens)
 
     @property
     def needs_attention(self) -> bool:
-        """Whether `finish` needs it even for an output without faults."""
-        return not all(self._forms.values())
+        """Whether `faults` or `finish` needs it even for an output that is right."""
+        may_be_word = self._model.spells_numbers and any(span.kind == "small-numbers" for span in self._spans)
+        return may_be_word or not all(self._forms.values())
 
     def faults(self, output: Translation) -> int:
         """Returns how many repairs an output needs."""
         if self._is_single_word:
             reading = self._read(output)
             return reading.faults + is_padded(reading.words, self._tokens)
-        return self._read(output).faults if self._spans or self._reserved.spans else 0
+        return self._read(output).faults if self._may_need_repair(output) else 0
 
     def simplify(self, output: Translation) -> None:
         """Withholds the spans from the model after this faulty output, except for terms and the numbers that it has."""
-        reading = self._read(output)
-        self._withhold(
-            [
-                span
-                for span in self._spans
-                if span.kind is not Kind.TERM and (span.kind is not Kind.NUMBER or span in reading.missing)
-            ]
-        )
+        missing = self._read(output).missing
+        kept = [span for span in self._spans if span.role is Role.TERM or (span.shown_as or "").isdecimal()]
+        kept += [span for span in self._spans if span.role is Role.NUMBER and span not in missing]
+        self._withhold([span for span in self._spans if span not in kept])
 
     def choose(self, outputs: Sequence[Translation]) -> list[Translation]:
         """Returns the outputs that need the fewest repairs, or for a single word those that come closest to it."""
+        if len(outputs) == 1:
+            return list(outputs)
         faults = list(map(self.faults, outputs))
         if self._is_single_word and faults[0]:
             peaks = [relevance(self._read(each).words, self._align(each)).max(initial=0) for each in outputs]
@@ -79,7 +104,7 @@ class Sentence:
 
     def finish(self, output: Translation) -> str:
         """Returns the text of an output, with every span in it."""
-        if not (self._spans or self._reserved.spans or self._is_single_word or self._in_capitals or self._is_label):
+        if not (self._may_need_repair(output) or self._is_single_word or self._in_capitals or self._is_label):
             return output.text
         alignment = self._align(output)
         hidden = [span for span in self._spans if not self._forms[span]]
@@ -87,29 +112,48 @@ class Sentence:
         if self._is_single_word and is_padded(words, self._tokens):
             words = shorten(words, alignment, self._tokens)
         if self._is_label and words and words[-1].is_punctuation and words[-1].text != self._text[-1]:
-            words = words[: len(words) - (words[-1].text in ".:")]
+            words = words[: len(words) - (words[-1].text in ".:" and self._text[-1].isalnum())]
+        if self._is_label and self._text[0].islower() and words and not words[0].span:  # it goes on from other text
+            lowered = words[0].text.lower()
+            words[0].text = lowered if is_one_token(lowered, self._model.tokenizers.target) else words[0].text
         for word in words if self._in_capitals else ():
-            if not word.span or word.span.kind is Kind.TERM:
+            if not word.span or word.span.role is Role.TERM or (word.span.number and word.text.isalpha()):
                 word.text = to_capitals(word.text)
         return join(words).strip()
+
+    def _may_need_repair(self, output: Translation) -> bool:
+        return bool(self._spans or self._reserved or (self._may_invent and _PLACEHOLDER.search(output.text)))
+
+    @property
+    def _may_invent(self) -> bool:
+        """Whether the model has learned to copy placeholders, and so might also make one up."""
+        return "placeholders" in self._model.habits.copied_kinds
 
     def _align(self, output: Translation) -> Alignment:
         return Alignment(self.source, output, self._model.tokenizers, self._shown)
 
     def _read(self, output: Translation) -> Reading:
-        return read(output.text, self._forms, self._reserved)
+        reading = read(output.text, Expectation(self._forms, self._free_text, self._reserved, self._may_invent))
+        if self._model.spells_numbers and not self._withheld.intersection(reading.missing):
+            accept_number_words(reading, self._align(output))
+        return reading
 
     def _can_show(self, span: Span) -> bool:
-        if span.kind is Kind.TERM:
-            return not any(self._model.source.unknown_ranges(self._text[span.start : span.end]))
-        return self._model.source.can_encode(span.text) and self._model.target.can_encode(span.text)
+        model, shown = self._model, span.text if span.shown_as is None else span.shown_as
+        if span.role is Role.TERM:
+            return not model.source.lacks(self._text[span.start : span.end])
+        if not shown or (span.kind == "markdown" and span.kind not in model.habits.copied_kinds):
+            return False
+        is_written = span.number or model.target.can_encode(shown)  # a number may come out in other digits
+        return model.copies or bool(model.source.can_encode(shown) and is_written)
 
     def _withhold(self, spans: Collection[Span]) -> None:
         """Writes `source` anew without these spans. If one tag is hidden, all are."""
         self._withheld.update(spans)
-        if any(span.kind is Kind.TAG for span in spans):
-            self._withheld.update(span for span in self._spans if span.kind is Kind.TAG)
-        used = set(NUMBER.findall(" ".join([self._text, *(span.text for span in self._spans)])))
+        if any(span.role is Role.TAG for span in spans):
+            self._withheld.update(span for span in self._spans if span.role is Role.TAG)
+        numbers = find_numbers(" ".join([self._text, *(span.text for span in self._spans)])) if self._withheld else []
+        used = {group for number in numbers for group in number.groups}
         stand_ins = itertools.filterfalse(used.__contains__, map(str, itertools.count(_FIRST_STAND_IN)))
         pairs = pair_tags(self._spans)
         paired = {*pairs, *pairs.values()}
@@ -118,11 +162,14 @@ class Sentence:
         self._shown: dict[Span, Range] = {}
         for span in self._spans:
             self._append(self._prose(self._text[done : span.start]))
-            if span not in self._withheld:
-                written = self._text[span.start : span.end]
-                shown, form = self._prose(written) if span.kind is Kind.TERM else written, span.text
+            if span.role is Role.TERM and span not in self._withheld:
+                shown, form = self._prose(self._text[span.start : span.end]), span.text
+            elif span not in self._withheld:
+                shown = form = span.shown_as or span.text
             else:
                 shown = form = "" if span.stands_apart else next(stand_ins)
+                if span.number and not self._model.source.can_encode(shown):
+                    shown = form = in_digits_of(shown, span.text)
                 if shown and _GLUED.match(self.source[-1:] + shown):
                     self._append(" ")
                 if not shown and self._text.startswith(tuple(".,;:!?"), span.end):
@@ -130,7 +177,8 @@ class Sentence:
             self._forms[span], self._shown[span] = form, (len(self.source), len(self.source + shown))
             self.source += shown
             done = span.end
-            if span in self._withheld - paired and _GLUED.match(self.source[-1:] + self._text[done : done + 1]):
+            is_lone = span in self._withheld and span not in paired
+            if is_lone and _GLUED.match(self.source[-1:] + self._text[done : done + 1]):
                 self._append(" ")
         self._append(self._prose(self._text[done:]))
         self.source = self.source.rstrip()
@@ -145,4 +193,4 @@ class Sentence:
         if self._in_capitals:
             begins = not any(map(str.isalnum, self.source))
             text = to_sentence_case(text.replace(SOFT_HYPHEN, ""), self._model.tokenizers.source, begins)
-        return self._model.source.respell(text)
+        return text if self._model.reads_anything else self._model.source.respell(text)

@@ -1,5 +1,7 @@
 """The pipeline around made-up models: a dictionary, and one that writes at random."""
 
+import cProfile
+import pstats
 import random
 import re
 import string
@@ -45,7 +47,7 @@ def translate(lines, model, characters=string.printable, **options):
         return results
 
     pipeline = Pipeline(TokenizerSet(pieces, pieces), HandlingOptions(text_handling=True, **options))
-    return [best.text for (best,) in pipeline.translate(lines, decode, SearchOptions(), False, 1)]
+    return [best.text for (best,) in pipeline.translate(dict(enumerate(lines, 1)), decode, SearchOptions(), False)]
 
 
 FRENCH = {"The": "Le", "the": "le", "red": "rouge", "dog": "chien", "sees": "voit", "and": "et", "cat": "chat"}
@@ -70,6 +72,21 @@ def french(source):
         ("The d\u00adog sees https://a.org/b_1.", "Le chien voit https://a.org/b_1."),
         ("THE DOG SEES ANNA AND THE <b>STREET</b> %s.", "LE CHIEN VOIT ANNA ET LE <b>STRA\u1e9eE</b> %s."),
         ("%s: the dog: %m", "%s: le chien: %m"),
+        ("The dog sees -5 and $250 and C:\\new\\t.txt", "Le chien voit -5 et $250 et C:\\new\\t.txt"),
+        ('"The dog. The cat." (The dog. Anna.)', '"Le chien. Le chat." (Le chien. Anna.)'),
+        ("The d&#111;g &amp; the cat", "Le chien &amp; le chat"),
+        (
+            "The [red dog](a/b.md) sees **the cat** and `the dog`",
+            "Le [chien rouge](a/b.md) voit **le chat** et `the dog`",
+        ),
+        ("The red d&og", "&Le chien rouge"),
+        ("The _cat && the dog...", "Le _chat && le chien..."),
+        ("{n, plural, offset:1 one {# dog} other {# cat}}", "{n, plural, offset:1 one {# chien} other {# chat}}"),
+        (
+            "Anna sees {g, select, a {the {n, plural, =0 {cat} other {# dog}}} other {the {name}}}.",
+            "Anna voit {g, select, a {le {n, plural, =0 {chat} other {# chien}}} other {le {name}}}.",
+        ),
+        ("The {0,choice,0#cat|1#dog|1<{0} cat}", "Le {0,choice,0#chat|1#chien|1<{0} chat}"),
         ("2048", "2048"),
         ("  ", ""),
     ],
@@ -86,6 +103,57 @@ def test_intact_spans_stay_where_the_model_put_them_unless_their_order_counts():
     lines = ["%1$s sees %2$d", "<b>Anna</b> and the dog sees the <i>red</i> cat", "%s sees %d"]
     wanted = ["%2$d sees %1$s", "the <i>red</i> cat sees <b>Anna</b> and the dog", "%s sees %d"]
     assert translate(lines, swap) == wanted
+
+
+def test_an_apostrophe_does_not_quote_the_syntax_of_a_message():
+    def elide(source):
+        return [(" l'" if token == " the" else token.strip(), n) for n, token in enumerate(source)]
+
+    lines = ["{n, select, other {the {a}}}", "{0,choice,0#the dog}", "{n, select, other {the dog}}"]
+    wanted = ["{n, select, other {l''{a}}}", "{0,choice,0#l''dog}", "{n, select, other {l'dog}}"]
+    assert translate(lines, elide) == wanted
+
+
+def test_a_number_stands_as_the_model_writes_it_unless_its_value_is_lost():
+    def convert(source):
+        changes = {",": ".", " 6": " 18", " 9": " 4"}
+        return [(changes.get(token, token), n) for n, token in enumerate(source)]
+
+    lines = ["the 1,750 dog", "the 6 pm dog", "the 975 dog", "the 3 dog"]
+    assert translate(lines, convert) == ["the 1.750 dog", "the 18 pm dog", "the 975 dog", "the 3 dog"]
+
+
+def test_a_model_that_converts_digits_may_do_so():
+    def convert(source):
+        return [(token.translate(str.maketrans("१२३", "123")), n) for n, token in enumerate(source)]
+
+    assert translate(["Anna sees १२ cat", "Anna sees १९ cat"], convert, string.printable + "१२३") == [
+        *("Anna sees 12 cat", "Anna sees 19 cat")
+    ]
+
+
+@pytest.mark.parametrize(
+    "item", ["{} ", "{}, ", "<b>{}</b> dog ", "%s and {} ", "[{}](a) ", "{{a,select,b{{{} ", '"{}. ']
+)
+def test_the_work_grows_with_the_length_of_a_line_and_not_with_its_square(item):
+    def calls(count):
+        profile = cProfile.Profile()
+        profile.runcall(translate, ["The " + "".join(map(item.format, range(1000, 1000 + count)))], french)
+        return pstats.Stats(profile).total_calls
+
+    calls(1)
+    assert calls(400) < 5.5 * calls(100)
+
+
+def test_a_term_with_unknown_characters_gets_its_translation(tmp_path):
+    (tmp_path / "terms").write_text("Łódź\tLodsch\nC++\tCee\nAcme™\tAcme®\n", encoding="utf-8")
+    outputs = translate(
+        ["The dog sees Łódź and C++ and Acme™."],
+        french,
+        string.ascii_letters + ".0123456789",
+        glossary=tmp_path / "terms",
+    )
+    assert outputs == ["Le chien voit Lodsch et Cee et Acme®."]
 
 
 def test_a_term_replaces_its_translation(tmp_path):
@@ -112,12 +180,12 @@ def test_a_single_word_gives_a_word_or_two(output, wanted):
 
     pieces = Pieces(Vocab().extended({" white": 1}))
     pipeline = Pipeline(TokenizerSet(pieces, pieces), HandlingOptions(text_handling=True))
-    assert pipeline.translate(["white"], decode, SearchOptions(), False, 1)[0][0].text == wanted
+    assert pipeline.translate({1: "white"}, decode, SearchOptions(), False)[0][0].text == wanted
 
 
 PRINTF = ["%s", "%d", "%5.2f", "%lu"]
 ATOMS = [*PRINTF, "{0}", "{{name}}", "48213", "3.75", "XK42", "https://a.org/b?c=d", "me@b.org", "🐕", "Привет", "ACME"]
-JUNK = [" %", "%", "s", "{", "}", "<", ">", "<b>", "</i>", " 13", "4", ".", " ", "-", " le", "<unk>", *ATOMS]
+JUNK = [" %", "%", "s", "{", "}", "<", ">", "<b>", "</i>", " 13", "4", ".", " ", "-", " le", "<unk>", *PRINTF, "{0}"]
 
 
 @st.composite
@@ -148,7 +216,7 @@ def test_spans_survive_any_model(sample, seed, noise, knows_symbols):
         cut = generator.randrange(len(source))
         written = [(source[n], n) for n in (*range(cut, len(source)), *range(cut))]
         for _ in range(generator.randrange(1 + int(2 * noise * len(source) + 20 * noise))):
-            place, token = generator.randrange(len(written) + 1), generator.choice(JUNK + source)
+            place, token = generator.randrange(len(written) + 1), generator.choice(JUNK + 3 * source)
             written[place : place + generator.randrange(3)] = [(token, generator.randrange(len(source)))]
         return written if generator.random() > noise / 5 else []
 

@@ -1,0 +1,169 @@
+"""Cuts a line into what a model translates and what is copied, and puts the line's translation together."""
+
+import bisect
+import dataclasses
+import html
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import regex
+
+from sockeye_lite.inference.text import icu
+from sockeye_lite.inference.text.accelerators import Accelerator, find_accelerator
+from sockeye_lite.inference.text.glossary import Glossary
+from sockeye_lite.inference.text.reading import reserved_characters
+from sockeye_lite.inference.text.sentence import Model, Sentence
+from sockeye_lite.inference.text.sentences import Splitter, gap_between, is_one_token
+from sockeye_lite.inference.text.spans import (
+    MASK,
+    Role,
+    Span,
+    find_spans,
+    find_syntax,
+    masked,
+    pair_tags,
+    protected_spans,
+)
+from sockeye_lite.tokenization.languages import parse_language
+
+_MAX_DEPTH = 8  # of ICU arguments inside each other. Deeper ones are copied
+_COUNT = regex.compile(r"'#'(*SKIP)(*FAIL)|#")
+_LAST_WORD, _FIRST_WORD = regex.compile(r"(?r)\S{0,30}"), regex.compile(r"\S{0,30}")
+
+
+@dataclass
+class Line:
+    """A line, or a branch of an ICU argument in it."""
+
+    sentences: list[Sentence] = field(default_factory=list)  # or words, for a model of words
+    gaps: list[str] = field(default_factory=lambda: [""])  # what is copied before, between and after them
+    unreadable: list[str] = field(default_factory=list)  # words that get no answer
+    accelerator: Accelerator | None = None
+    entities: dict[int, str] = field(default_factory=dict)  # the quotation marks that it writes as such
+    arguments: dict[str, list["str | Line"]] = field(default_factory=dict)  # their syntax and branches, by their text
+    quotes_all: bool | None = None  # in a message: whether each apostrophe is doubled, or only one that would quote
+    fits_gaps: bool = False  # the script of the translation decides on the space between sentences
+
+    def all_sentences(self) -> Iterator[Sentence]:
+        yield from self.sentences
+        for parts in self.arguments.values():
+            yield from (each for part in parts if isinstance(part, Line) for each in part.all_sentences())
+
+    def render(self, translations: Mapping[Sentence, str]) -> str:
+        pieces = [self.gaps[0]]
+        for number, (sentence, gap) in enumerate(zip(self.sentences, self.gaps[1:], strict=True), 1):
+            text = translations[sentence]
+            pieces += [text, gap_between(text, gap) if self.fits_gaps and number < len(self.sentences) else gap]
+        text = "".join(pieces)
+        if self.accelerator:
+            text = self.accelerator.put_into(text)
+        if not (self.entities or self.arguments or self.quotes_all is not None):
+            return text
+        pieces, done = [], 0
+        for span in find_syntax(text):
+            parts = self.arguments.get(span.text, [span.text])
+            pieces.append(self._escaped(text[done : span.start], span.text))
+            pieces += [part if isinstance(part, str) else part.render(translations) for part in parts]
+            done = span.end
+        return "".join([*pieces, self._escaped(text[done:], "}")])
+
+    def _escaped(self, prose: str, following: str) -> str:
+        prose = prose.translate(self.entities)
+        return prose if self.quotes_all is None else icu.quoted(prose, following, self.quotes_all)
+
+
+class LineReader:
+    """Reads lines for a model of sentences."""
+
+    def __init__(self, model: Model, patterns: Sequence[str], glossary: Glossary | None) -> None:
+        self._model, self._patterns, self._glossary = model, patterns, glossary
+        self._tokenizer = model.tokenizers.source
+        language, rules = parse_language(model.tokenizers.prompt.source_lang or "en").base, model.habits.text_rules
+        self._splitter = Splitter(language, self._tokenizer, "split-sentences" in rules, "copy-labels" in rules)
+
+    def read(self, text: str) -> Line:
+        return self._read(text, 0, None, None) if text.strip() else Line()
+
+    def _read(self, text: str, depth: int, count: str | None, quotes_all: bool | None) -> Line:
+        """`count` is as in `icu.Branch`."""
+        line = Line(quotes_all=quotes_all, fits_gaps=self._splitter.splits)
+        arguments = list(icu.find_arguments(text)) if not self._model.rewrites("", "messages") else []
+        if arguments and quotes_all is None:
+            line.quotes_all = "''" in text or any(each.is_java for each in arguments)
+        text = self._as_read(text, line)
+        if (found := find_accelerator(text, self._tokenizer)) and not self._model.rewrites(found.mark, "accelerators"):
+            line.accelerator, text = found, found.removed_from(text)
+        for each in icu.find_arguments(text) if arguments and depth < _MAX_DEPTH else ():
+            parts = self._argument_parts(text, each, depth, count, line.quotes_all)
+            line.arguments[text[each.start : each.end]] = list(parts)
+        ranges, spans = self._splitter.find(text, self._spans(text, count))
+        starts, reserved = [span.start for span in spans], reserved_characters(text, spans) if spans else ""
+        reserved += "{}|#" * bool(depth)
+
+        def spans_in(start: int, end: int) -> list[Span]:
+            inside = spans[bisect.bisect_left(starts, start) : bisect.bisect_left(starts, end)]
+            return [dataclasses.replace(span, start=span.start - start, end=span.end - start) for span in inside]
+
+        line.gaps, done = [], 0
+        for start, end in ranges:
+            line.gaps.append(_copy(text[done:start], spans_in(done, start)))
+            is_label = text.startswith(":", end) or bool(depth or line.accelerator)
+            line.sentences.append(Sentence(text[start:end], self._model, spans_in(start, end), reserved, is_label))
+            done = end
+        line.gaps.append(_copy(text[done:], spans_in(done, len(text))))
+        return line
+
+    def _as_read(self, text: str, line: Line) -> str:
+        """Returns the text with characters in place of the entities and doubled apostrophes that only spell them."""
+        if "&" not in text and line.quotes_all is None:
+            return text
+        pieces, done = [], 0
+        unquoted = str if line.quotes_all is None else icu.unquoted
+        for span in find_syntax(text):
+            character = html.unescape(span.text)
+            is_new = span.kind == "entities" and not self._model.has_seen(span.kind)
+            is_read = is_new and not self._model.source.lacks(character)
+            if is_read and character in "'\"" and character not in text:
+                line.entities[ord(character)] = span.text
+            pieces += [unquoted(text[done : span.start]), character if is_read else span.text]
+            done = span.end
+        return "".join([*pieces, unquoted(text[done:])])
+
+    def _argument_parts(
+        self, text: str, argument: icu.Argument, depth: int, count: str | None, quotes_all: bool | None
+    ) -> Iterator[str | Line]:
+        done = argument.start
+        for branch in argument.branches:
+            yield text[done : branch.start]
+            own = count if branch.count is None else branch.count
+            yield self._read(text[branch.start : branch.end], depth + 1, own, bool(quotes_all))
+            done = branch.end
+        yield text[done : argument.end]
+
+    def _spans(self, text: str, count: str | None) -> list[Span]:
+        """Returns the spans to protect."""
+        model, spans = self._model, find_spans(text, self._patterns, self._glossary)
+        if count is not None:
+            places = (match.start() for match in _COUNT.finditer(masked(text, spans, MASK)))
+            spans += [Span(place, place + 1, Role.WORD, "#", shown_as=count) for place in places]
+        pairs = pair_tags(spans)
+        paired = {*pairs, *pairs.values()}
+
+        def is_protected(span: Span) -> bool:
+            if model.rewrites(span.text, span.kind) or (span.kind == "entities" and model.has_seen(span.kind)):
+                return False
+            word = _LAST_WORD.match(text, 0, span.start)[0] + span.text + _FIRST_WORD.match(text, span.end)[0]
+            may_be_token = span.kind in ("tags", "codes", "entities") and not model.has_seen(span.kind)
+            forms = (span.text, word.rstrip(".,!?")) if may_be_token and span not in paired else ()
+            return not any(is_one_token(each, self._tokenizer) for each in forms)
+
+        return protected_spans(text, spans, is_protected, None if model.reads_anything else model.source)
+
+
+def _copy(text: str, spans: Sequence[Span]) -> str:
+    """Returns text that needs no model, with the glossary's terms translated."""
+    pieces, done = [], 0
+    for span in (span for span in spans if span.role is Role.TERM):
+        pieces += [text[done : span.start], span.text]
+        done = span.end
+    return "".join([*pieces, text[done:]])
