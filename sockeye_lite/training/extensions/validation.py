@@ -1,8 +1,10 @@
 """Measures a model on held-out data at each checkpoint."""
 
+import contextlib
+import itertools
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,14 +16,7 @@ from sockeye_lite.core.seeds import generator
 from sockeye_lite.data_io.validation_set import ValidationSet
 from sockeye_lite.inference import Translator
 from sockeye_lite.inference.options import MAX_ALPHA, MAX_BEAM_SIZE
-from sockeye_lite.metrics import (
-    BLEU_TOKENIZERS,
-    METRICS,
-    ROUGE_TYPES,
-    bleu_tokenizer_warning,
-    rouge_scorer,
-    text_scores,
-)
+from sockeye_lite.metrics import BLEU_TOKENIZERS, METRICS, ROUGE_TYPES, rouge_scorer, text_scores
 from sockeye_lite.training.extension import Extension
 from sockeye_lite.training.trainer_state import TrainerState
 from sockeye_lite.training.triggers import Interval, Trigger, at_checkpoint
@@ -29,6 +24,7 @@ from sockeye_lite.training.triggers import Interval, Trigger, at_checkpoint
 logger = logging.getLogger(__name__)
 
 _SAMPLES = 3
+_METRICS = ("bleu", "chrf", "exact-match")
 
 
 @dataclass(frozen=True)
@@ -49,9 +45,11 @@ class ValidationOptions(Options):
         inert="both are always recorded",
     )
     decode_and_evaluate: int = option(
-        500, "Validation sentences to translate for BLEU, chrF and exact match; -1 is all.", minimum=-1
+        500,
+        "Validation sentences to translate at each checkpoint, for BLEU, chrF and exact match; -1 is all.",
+        minimum=-1,
     )
-    bleu_tokenizer: str = option("13a", "sacreBLEU's tokenizer.", choices=BLEU_TOKENIZERS, needs="decode_and_evaluate")
+    bleu_tokenizer: str = option("auto", "sacreBLEU's tokenizer. auto suits the script.", choices=BLEU_TOKENIZERS)
     decode_beam_size: int = option(
         5, "For validation, and the model's default in translate.", minimum=1, maximum=MAX_BEAM_SIZE
     )
@@ -60,7 +58,7 @@ class ValidationOptions(Options):
     )
     decode_text_handling: bool | None = option(
         None,
-        "The model's default for --text-handling in translate. Default: its parent's, or no.",
+        "The model's default for --text-handling in translate. Default: what suits the training pairs.",
         unless="source_factors",
     )
 
@@ -86,23 +84,22 @@ class Validation(Extension):
         options: ValidationOptions,
         *,
         one_by_one: bool = False,
+        parts: int | None = None,
     ) -> None:
         """`translator` is called only if sentences are decoded. Several sets may share its result.
 
-        With `one_by_one`, no translation can depend on which sentences share its batch.
+        With `one_by_one`, no translation can depend on which sentences share its batch. Without it, the sentences
+        are translated in so many `parts`, whatever the number of ranks. Default: one for each.
         """
-        self.options = options
+        self.options, self.data = options, data
         self._search: dict[str, Any] = {"batch_size": 1} if one_by_one else {}
-        self._name, self._data, self._translator = name, data, translator
-        count = len(data.pairs) if options.decode_and_evaluate < 0 else options.decode_and_evaluate
-        self._decoded = np.sort(generator(0, "decoded").permutation(len(data.pairs))[:count])
-        self._references = [data.references[number] for number in self._decoded]
-        self._metrics = ["bleu", "chrf", "exact-match"]
+        self._name, self._translator, self._parts = name, translator, parts
+        self.decoded = self.draw(len(data.pairs) if options.decode_and_evaluate < 0 else options.decode_and_evaluate)
+        self.outputs: list[str] = []  # for those pairs, at the latest checkpoint of this process
+        self._metrics = list(_METRICS)
         if options.optimized_metric in ROUGE_TYPES:
             rouge_scorer(options.optimized_metric)  # a missing extra is refused before the run begins
             self._metrics += ROUGE_TYPES
-        if warning := bleu_tokenizer_warning(self._references, options.bleu_tokenizer, "--bleu-tokenizer"):
-            logger.warning("Validation set %s: %s", name, warning)
 
     @property
     def trigger(self) -> Trigger:
@@ -111,34 +108,78 @@ class Validation(Extension):
     def __call__(self, trainer: TrainerState) -> None:
         model = trainer.model
         with model.averaged():
-            result = model.evaluate(self._data.pairs)
+            result = model.evaluate(self.data.pairs)
             if not math.isfinite(result.nll):
                 raise RunError("Training diverged: the validation loss is not finite. Lower --initial-learning-rate.")
             values = {"perplexity": result.perplexity, "accuracy": result.accuracy}
-            if len(self._decoded):
-                outputs = self._translate(trainer)
-                values |= self._text_metrics(outputs)
+            if len(self.decoded):
+                self.outputs = self._translate_on_all_ranks(trainer)
+                values |= self.scores(self.decoded, self.outputs)
                 if self._name == "val":
-                    self._show_samples(trainer, outputs)
+                    trainer.samples = self.samples(self.decoded, self.outputs)
+                    for sample in trainer.samples:
+                        logger.info("Sample: %s => %s", sample["source"][:200], sample["output"][:200])
         trainer.report({f"{metric}-{self._name}": value for metric, value in values.items()})
 
-    def _translate(self, trainer: TrainerState) -> list[str]:
-        communicator = trainer.model.communicator
-        own = np.array_split(self._decoded, communicator.size)[communicator.rank]
-        translator = self._translator()
-        translator.set_weights(trainer.model.checkpoint_params)
-        translations = translator.translate_encoded(self._data.pairs.source.take(own), **self._search)
-        outputs = [best.text for best, *_ in translations]
+    def _translate_on_all_ranks(self, trainer: TrainerState) -> list[str]:
+        communicator, translator = trainer.model.communicator, self.live_translator(trainer)
+        parts = np.array_split(self.decoded, self._parts or communicator.size)
+        own = np.array_split(range(len(parts)), communicator.size)[communicator.rank]
+        outputs = [line for number in own for line in self.translate(translator, parts[number])]
         return [line for part in communicator.gather_json(outputs) for line in part]
 
-    def _text_metrics(self, outputs: Sequence[str]) -> dict[str, float]:
-        scores = text_scores(outputs, self._references, tokenize=self.options.bleu_tokenizer, names=self._metrics)
-        return {name: float(score.value) for name, score in scores.items()}
+    def draw(self, count: int) -> np.ndarray:
+        """Returns the sorted numbers of up to `count` pairs, which are always the same."""
+        return np.sort(generator(0, "decoded").permutation(len(self.data.pairs))[:count])
 
-    def _show_samples(self, trainer: TrainerState, outputs: Sequence[str]) -> None:
-        trainer.samples = [
-            {"source": self._data.sources[number], "reference": self._data.references[number], "output": output}
-            for number, output in zip(self._decoded[:_SAMPLES], outputs, strict=False)
+    def live_translator(self, trainer: TrainerState) -> Translator:
+        """Returns the translator with the weights that the model has now."""
+        translator = self._translator()
+        translator.set_weights(trainer.model.checkpoint_params)
+        return translator
+
+    def translate(self, translator: Translator, numbers: np.ndarray, **options: Any) -> list[str]:
+        return translate_pairs(translator, self.data, numbers, **options, **self._search)
+
+    def scores(self, numbers: np.ndarray, outputs: Sequence[str]) -> dict[str, float]:
+        return score_outputs(self.data, numbers, outputs, self.options.bleu_tokenizer, self._metrics)
+
+    def samples(self, numbers: np.ndarray, outputs: Sequence[str]) -> list[dict[str, str]]:
+        return [
+            {"source": self.data.sources[number], "reference": self.data.references[number], "output": output}
+            for number, output in zip(numbers[:_SAMPLES], outputs, strict=False)
         ]
-        for sample in trainer.samples:
-            logger.info("Sample: %s => %s", sample["source"][:200], sample["output"][:200])
+
+
+def translate_pairs(translator: Translator, data: ValidationSet, numbers: np.ndarray, **options: Any) -> list[str]:
+    """Returns what sockeye-lite-translate writes for the sources of these pairs."""
+    with _without_warnings():  # they would number lines that nobody has seen
+        if translator.num_source_factors:  # such a model gets no text handling, and only the factors' ids are kept
+            return [best.text for best, *_ in translator.translate_encoded(data.pairs.source.take(numbers), **options)]
+        return translator.translate([data.sources[number] for number in numbers], **options)
+
+
+def score_outputs(
+    data: ValidationSet,
+    numbers: np.ndarray,
+    outputs: Sequence[str],
+    tokenize: str = "auto",
+    names: Sequence[str] = _METRICS,
+) -> dict[str, float]:
+    """Returns the named metrics of the outputs for these pairs. Any target of a source counts as right."""
+    references = itertools.zip_longest(*map(data.accepted, numbers), fillvalue="")
+    scores = text_scores(outputs, *references, tokenize=tokenize, names=names)
+    return {name: float(score.value) for name, score in scores.items()}
+
+
+@contextlib.contextmanager
+def _without_warnings() -> Iterator[None]:
+    def is_shown(record: logging.LogRecord) -> bool:
+        return record.levelno < logging.WARNING
+
+    source = logging.getLogger(Translator.__module__)
+    source.addFilter(is_shown)
+    try:
+        yield
+    finally:
+        source.removeFilter(is_shown)
