@@ -34,12 +34,12 @@ from sockeye_lite.mining.iterator import ComparableIter
 from sockeye_lite.model import ModelBundle, ModelConfig
 from sockeye_lite.model.bundle import originals_among
 from sockeye_lite.model.network import Network
-from sockeye_lite.planning import consistency, fitting, length
+from sockeye_lite.planning import fitting, length
 from sockeye_lite.planning.members import create_ensemble
-from sockeye_lite.planning.placement import Placement
+from sockeye_lite.planning.placement import Placement, check_ranks_agree
 from sockeye_lite.planning.plan import ModelPlan, Plan
 from sockeye_lite.planning.request import Request
-from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
+from sockeye_lite.planning.resuming import resume
 from sockeye_lite.training.distributed.communicator import Communicator, connect
 from sockeye_lite.training.distributed.shards import WorkerLayout
 from sockeye_lite.training.extensions.forecast import Forecast
@@ -131,13 +131,19 @@ def create_training_model(
 
 
 def run(
-    options: Mapping[str, Any], *, extensions: Iterable[training.Extension] = (), layout: WorkerLayout | None = None
+    options: Mapping[str, Any],
+    *,
+    extensions: Iterable[training.Extension] = (),
+    layout: WorkerLayout | None = None,
+    legacy_data: bool = False,
 ) -> training.Trainer:
     """Trains or resumes as sockeye-lite-train does. The keys of `options` are its flags, `config` too.
 
-    With a `layout`, a new run has the bits of one that began on those workers.
+    With a `layout`, a new run has the bits of one that began on those workers. With `legacy_data`, it reads its files
+    by the rules of the first releases.
     """
     request = Request.read(options)
+    request = replace(request, flags={**request.flags, "legacy": True}) if legacy_data else request
     given = request.values()
     if not given.get("output"):
         raise InputError("--output is required: the folder for the model.")
@@ -202,7 +208,12 @@ class _Run:
         self._request = request.resuming(self._stored) if self._state else request
         if folder:
             _require_inputs_spared(self._request, folder)
-        parent = self._resume() if self._state else self._begin(started)
+        parent = None
+        if self._state:
+            self.plan, self.data = resume(self._request, self._state)
+            check_ranks_agree(self.plan, self.data.fingerprints, communicator)
+        else:
+            parent = self._begin(started)
         self._buckets = length.buckets(self.plan, self.data)
         self.updates_per_epoch = length.updates_per_epoch(self.plan, self._buckets)
         length.warn_of_later_limit(self.plan, self.updates_per_epoch, self._request.flags)
@@ -221,7 +232,7 @@ class _Run:
         for flag in sorted({"--reset-optimizer", "--reshard"}.intersection(plan.run.changed_flags())):
             logger.warning("%s has no effect: there is no run to resume.", flag)
         self.data = load_run_data(
-            plan.data,
+            replace(plan.data, has_chosen_max_seq_len=self._request.is_users_own("max_seq_len")),
             resumed=None,
             parent=parent.tokenizers if parent else None,
             extend=plan.model.pretrained.extend_vocab,
@@ -230,25 +241,10 @@ class _Run:
         )
         if parent:
             require_parent_tokens(parent.tokenizers, self.data.tokenizers)
-        consistency.check_ranks_agree(plan, self.data.fingerprints, self._communicator)
+        check_ranks_agree(plan, self.data.fingerprints, self._communicator)
         self._request = fitter.after_data(self.data, lambda trial: self._create_model(trial, parent))
         self.plan = fitter.plan(self._request)
         return parent
-
-    def _resume(self) -> ModelBundle | None:
-        """Sets the `plan` and `data` of a resumed run, which needs no parent."""
-        assert self._state
-        fitting.check_resumed(self._request)
-        self.plan = plan = self._request.plan(self._stored.get("inherited", {}))
-        consistency.check_resumed_options(self._stored["options"], plan)
-        tokenizers = TokenizerSet.from_files(self._state.files, Path(plan.run.output or ""))
-        recipe, copying = self._stored.get("data_recipe"), plan.architecture.copy
-        self.data = load_run_data(
-            plan.data, resumed=tokenizers, parent=None, extend=False, recipe=recipe, copying=copying
-        )
-        consistency.check_resumed_data(self._stored.get("data", {}), self.data.fingerprints)
-        consistency.check_ranks_agree(plan, self.data.fingerprints, self._communicator)
-        return None
 
     def _create_model(self, plan: Plan, parent: ModelBundle | None) -> Model:
         configs, data, communicator = plan.model_configs(self.data.corpora[0]), self.data, self._communicator

@@ -3,7 +3,7 @@
 import argparse
 import inspect
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from sockeye_lite import __version__
@@ -63,7 +63,10 @@ def sections(groups: Iterable[type[Options]]) -> dict[str, list[Option]]:
 class Parser(argparse.ArgumentParser):
     """An argument parser for option groups. `--help` shows the common options, and `--help-all` every one."""
 
-    def __init__(self, command: str, description: str, groups: Sequence[type[Options]]) -> None:
+    def __init__(
+        self, command: str, description: str, groups: Sequence[type[Options]], hidden: Collection[str] = ()
+    ) -> None:
+        """No help shows the `hidden` options. They are still read, so that the command can say why it refuses them."""
         super().__init__(
             f"sockeye-lite-{command}", "%(prog)s [options]", description, allow_abbrev=False, formatter_class=_Formatter
         )
@@ -81,7 +84,9 @@ class Parser(argparse.ArgumentParser):
             section = self.add_argument_group(title)
             for each in options:
                 action = _add_flag(section, each)
-                if abridged and not each.common:
+                if each.name in hidden:
+                    action.help = argparse.SUPPRESS
+                elif abridged and not each.common:
                     self._rare[action], action.help = action.help, argparse.SUPPRESS
 
     def read(self, arguments: Sequence[str] | None) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import logging
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from sockeye_lite import train
@@ -24,11 +24,18 @@ def groups() -> list[type[Options]]:
 
 
 def read_options(
-    command: str, description: str, arguments: Arguments, more_groups: Sequence[type[Options]] = ()
+    command: str,
+    description: str,
+    arguments: Arguments,
+    more_groups: Sequence[type[Options]] = (),
+    without: Collection[str] = (),
 ) -> dict[str, Any]:
-    """Returns the given flags by name. The configs are read first, because their plugins may add flags."""
+    """Returns the given flags by name. The configs are read first, because their plugins may add flags.
+
+    The help leaves out the options that `without` names.
+    """
     configs = load_configs(flags.peek(arguments, "--config", "?"), flags.peek(arguments, "--plugin", "*"))
-    parser = flags.Parser(command, description, [*more_groups, *groups()])
+    parser = flags.Parser(command, description, [*more_groups, *groups()], hidden=without)
     parser.add_argument(
         "--config",
         metavar="NAME",

@@ -145,15 +145,3 @@ class Fitter:
             message = "%s %s is short: reading the data and timing took %s, which leaves room for %d update(s)."
             logger.warning(message, BUDGET, self._budget, timedelta(seconds=round(spent)), updates)
         return request
-
-
-def check_resumed(request: Request) -> None:
-    """Refuses or warns of what only the start of a run can choose."""
-    if request.needs_fitting(AUTO):
-        raise InputError(
-            f"The run in --output was not begun with --config {AUTO}. Give --output alone to continue it, "
-            "or choose another --output."
-        )
-    given, begun = request.flags.get("time_budget"), RunOptions.pick(request.values_of(BUDGET)).time_budget
-    if given and not (begun and begun.seconds == given.seconds):
-        logger.warning("%s has no effect: the run chose its length at its start. Change it with --max-updates.", BUDGET)

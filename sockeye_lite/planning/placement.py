@@ -1,9 +1,12 @@
 """Places a run on the devices at hand, so that it keeps the bits of the workers that it began on."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.options import options_by_name
+from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.stateful import State
 from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.ops.native import Unavailable, find_library, supported_instruction_sets
@@ -76,6 +79,17 @@ class Placement:
 def present_layout(devices: DeviceOptions, communicator: Communicator) -> WorkerLayout:
     """Returns the layout that a new run with these options would begin on."""
     return _layout_of(_own_devices(devices, communicator), communicator)
+
+
+def check_ranks_agree(plan: Plan, fingerprints: Mapping[str, str], communicator: Communicator) -> None:
+    """Refuses ranks that differ in more than their devices and where their files lie."""
+    local = options_by_name([DeviceOptions, PluginOptions])
+    own = {each.flag: value for each, value in plan.flags() if not each.path and each.name not in local}
+    first, *others = communicator.gather_json(own | {f"the {name}": value for name, value in fingerprints.items()})
+    for rank, other in enumerate(others, 1):
+        for key, value in first.items():
+            if other.get(key) != value:
+                raise InputError(f"The ranks differ: {key} is {value} on rank 0, but {other.get(key)} on rank {rank}.")
 
 
 def _own_devices(devices: DeviceOptions, communicator: Communicator) -> DeviceOptions:

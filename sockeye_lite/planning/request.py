@@ -94,6 +94,10 @@ class Request:
         configs = [each for each in self.configs if not (each.is_preset and each.name in (AUTO, BUDGET))]
         return self._merged([each.parse(self.declared) for each in configs], {})
 
+    def is_users_own(self, name: str) -> bool:
+        """Says whether a flag or a config file gives this option, rather than only a preset."""
+        return name in self._merged([each.parse(self.declared) for each in self.configs if not each.is_preset], {})
+
     def record(self) -> State:
         """Returns what `resuming` needs to find in the training state."""
         used = {each.name: each.values for each in self.configs if each.is_preset}

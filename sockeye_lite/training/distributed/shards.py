@@ -32,7 +32,7 @@ class WorkerLayout:
     @classmethod
     def gathered(cls, contexts: int, cores: int, communicator: Communicator) -> "WorkerLayout":
         """Returns the layout of all ranks, which each give their own numbers."""
-        return cls(*map(list, zip(*communicator.gather_json([contexts, cores]), strict=True)))
+        return cls(communicator.gather_json(contexts), communicator.gather_json(cores))
 
     @classmethod
     def for_batches(cls, train_iter: BaseParallelSampleIter) -> "WorkerLayout":
