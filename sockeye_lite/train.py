@@ -42,6 +42,7 @@ from sockeye_lite.planning.request import Request
 from sockeye_lite.planning.resuming import resume
 from sockeye_lite.training.distributed.communicator import Communicator, connect
 from sockeye_lite.training.distributed.shards import WorkerLayout
+from sockeye_lite.training.extensions.final_score import FinalScore
 from sockeye_lite.training.extensions.forecast import Forecast
 from sockeye_lite.training.extensions.mining import MinedCount, Mining
 from sockeye_lite.training.extensions.saving import Saving
@@ -218,6 +219,7 @@ class _Run:
         self.updates_per_epoch = length.updates_per_epoch(self.plan, self._buckets)
         length.warn_of_later_limit(self.plan, self.updates_per_epoch, self._request.flags)
         model = self._create_model(self.plan, parent)
+        self._habits = self._stored.get("habits") or self._learn_habits()
         self._bundle = self._bundle_of(model, parent)
         self.trainer = self._create_trainer(model, extensions)
 
@@ -275,10 +277,15 @@ class _Run:
         model.synchronize()
         return model
 
+    def _learn_habits(self) -> dict[str, Any]:
+        from sockeye_lite.inference.text.habits import learn_habits  # its patterns would slow down --help
+
+        return learn_habits(self.data.corpora[0], self.data.tokenizers, self.plan.inherited.get("generation", {}))
+
     def _bundle_of(self, model: Model, parent: ModelBundle | None) -> ModelBundle:
         """Returns the bundle whose weights are the live ones of `model`."""
         generation = inherited_generation(self.plan.inherited, self.data.validation_sets["val"].references)
-        generation |= self.plan.validation.generation_defaults
+        generation |= self._habits | self.plan.validation.generation_defaults
         originals = parent.originals if parent else originals_among(self._state.files if self._state else {})
         members = model.members if isinstance(model, TrainingEnsemble) else [model]
         first, *others = (
@@ -296,10 +303,13 @@ class _Run:
             validate_first=validation.validate_first,
             output=self._folder.path if self._folder else None,
         )
-        translator = functools.cache(lambda: Translator([self._bundle], **placement.decoding_devices.plain()))
-        singly = placement.decodes_one_by_one
+        devices = placement.decoding_devices.plain()
+        translator = functools.cache(lambda: Translator([self._bundle], **devices))
         for name, data in self.data.validation_sets.items():
-            trainer.extend(Validation(name, data, translator, validation, one_by_one=singly), name=f"Validation {name}")
+            measure = Validation(name, data, translator, validation, **placement.decoding_batches)
+            trainer.extend(measure, name=f"Validation {name}")
+            if name == "val":
+                trainer.extend(FinalScore(measure, devices))
         if isinstance(model.train_iter, ComparableIter):
             held_out = self.data.validation_sets.values()
             trainer.extend(Mining(model.train_iter, self._bundle, translator, held_out, plan.data))
@@ -328,6 +338,7 @@ class _Run:
             "inherited": self.plan.inherited,
             "data": self.data.fingerprints,
             "data_recipe": self.data.recipe,
+            "habits": self._habits,
             "base": base_checksum(self._bundle.weights),
             **self._placement.record(),
             **self._request.record(),

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from typing import Any
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import options_by_name
@@ -50,9 +51,11 @@ class Placement:
         return replace(plan, devices=self._devices, pretrained=PretrainedOptions() if self._rank else plan.pretrained)
 
     @property
-    def decodes_one_by_one(self) -> bool:
-        """Whether validation must do without batches, for its translations to follow no layout at all."""
-        return self._calls_blas and self._plan.model.update.reproducible
+    def decoding_batches(self) -> dict[str, Any]:
+        """The keywords of `Validation` that keep the ranks at hand from deciding which lines share a batch."""
+        if not self._calls_blas:
+            return {}
+        return {"one_by_one": True} if self._plan.model.update.reproducible else {"parts": len(self.layout.contexts)}
 
     @property
     def decoding_devices(self) -> DeviceOptions:

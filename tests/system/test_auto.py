@@ -64,7 +64,7 @@ def test_it_learns_a_lexicon_and_says_what_it_chose(lexicon, tmp_path):
 
 def test_a_sentence_model_handles_text_and_its_args_train_it_again(sentences, tmp_path):
     log, args = auto(sentences, tmp_path / "first", "--max-updates", 2)
-    assert "pairs of sentences" in log and args["decode-text-handling"] == args["byte-fallback"] == "true"
+    assert "pairs of sentences" in log and args["byte-fallback"] == "true"
     assert call("train", "--config", tmp_path / "first" / "args.yaml", "-o", tmp_path / "again").returncode == 0
     assert outcome(tmp_path / "again") == outcome(tmp_path / "first")
 

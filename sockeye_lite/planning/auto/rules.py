@@ -100,7 +100,6 @@ def for_text(profile: Profile, given: Mapping[str, Any]) -> Recipe:
         values |= {
             "weight-tying": True,
             "weight-tying-type": "src_trg_softmax" if shared else "trg_softmax",
-            "decode-text-handling": not has_factors and not any(map(is_symbols, sides)),
         }
     if has_factors and not given.get("source_factors_num_embed"):
         values["source-factors-combine"] = "sum"
