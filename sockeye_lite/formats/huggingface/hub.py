@@ -1,8 +1,9 @@
 """Downloads hf:ORG/NAME[@REVISION] into Hugging Face's own cache. Nothing else in the package uses the network."""
 
-import functools
+import contextlib
+import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,27 +19,32 @@ from sockeye_lite.formats.huggingface.json_files import (
 )
 from sockeye_lite.formats.huggingface.weight_files import ADAPTER_WEIGHT_NAMES, INDEX_SUFFIX, WEIGHT_NAMES, shard_names
 
+logger = logging.getLogger(__name__)
+
 _NAME = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?:@(\w[\w./-]*))?", re.ASCII)
+_SMALL_NAMES = (CONFIG_NAME, GENERATION_NAME, ADAPTER_CONFIG_NAME, *TOKENIZER_NAMES)
+# The seconds for which the hub may be silent. The library itself would wait for ever.
+_TIMEOUT, _TIMEOUT_IF_CACHED = 30, 3
 
 
 def download(name: str) -> Path:
     """Returns a folder with the files that we need of a model. An adapter's base model is downloaded too."""
-    folder = _snapshot(name, cached_only=False)
+    folder = _Repository(name).latest()
     if (folder / ADAPTER_CONFIG_NAME).is_file() and not any((folder / each).is_file() for each in WEIGHT_NAMES):
-        _snapshot(_base_name(read_object(folder / ADAPTER_CONFIG_NAME)), cached_only=False)
+        _Repository(_base_name(read_object(folder / ADAPTER_CONFIG_NAME))).latest()
     return folder
 
 
 def cached_base(adapter_config: Mapping[str, Any]) -> Path:
     """Returns the folder of an adapter's base model in the cache, without using the network."""
     name = _base_name(adapter_config)
-    try:
-        return _snapshot(name, cached_only=True)
-    except InputError:
-        raise InputError(
-            f"The adapter's base model {name.removeprefix(C.HUB_PREFIX)} is neither a folder nor in the hub's cache. "
-            f"Open it once as {C.HUB_PREFIX}ORG/NAME, or copy its files into the adapter's folder."
-        ) from None
+    with contextlib.suppress(InputError):  # it may be a path, which is no name on the hub
+        if folder := _Repository(name).cached():
+            return folder
+    raise InputError(
+        f"The adapter's base model {name.removeprefix(C.HUB_PREFIX)} is neither a folder nor in the hub's cache. "
+        f"Open it once as {C.HUB_PREFIX}ORG/NAME, or copy its files into the adapter's folder."
+    )
 
 
 def _base_name(adapter_config: Mapping[str, Any]) -> str:
@@ -46,47 +52,73 @@ def _base_name(adapter_config: Mapping[str, Any]) -> str:
     return f"{C.HUB_PREFIX}{adapter_config.get('base_model_name_or_path')}" + (f"@{revision}" if revision else "")
 
 
-def _snapshot(name: str, *, cached_only: bool) -> Path:
-    """Fetches the small files, and then the weights in one format."""
-    match = _NAME.fullmatch(name.removeprefix(C.HUB_PREFIX))
-    if not match or ".." in name:
-        raise InputError(f"{name} is not of the form {C.HUB_PREFIX}ORG/NAME or {C.HUB_PREFIX}ORG/NAME@REVISION.")
-    fetch = functools.partial(_fetch, name, match[1], match[2], cached_only)
-    folder = fetch(
-        [CONFIG_NAME, GENERATION_NAME, ADAPTER_CONFIG_NAME, *TOKENIZER_NAMES], quiet=True
-    )  # the cache mostly has them
-    names: Sequence[str] = ADAPTER_WEIGHT_NAMES
-    if not (folder / ADAPTER_CONFIG_NAME).is_file():
-        if not (folder / CONFIG_NAME).is_file():
-            raise InputError(f"{name} has no {CONFIG_NAME}, so it is no model of transformers.")
-        Config(read_object(folder / CONFIG_NAME), name)  # refuses it before the long download
-        names = WEIGHT_NAMES
-    for each in sorted(names, key=lambda each: not (folder / each).is_file()):  # what the cache has will do
-        if (folder / each).is_file() or (fetch([each]) / each).is_file():
-            return fetch(shard_names(folder / each)) if each.endswith(INDEX_SUFFIX) else folder
-    raise InputError(f"{name} has no {' and no '.join(each for each in names if not each.endswith(INDEX_SUFFIX))}.")
+class _Repository:
+    """One revision of a model on the hub."""
 
+    def __init__(self, name: str) -> None:
+        match = _NAME.fullmatch(name.removeprefix(C.HUB_PREFIX))
+        if not match or ".." in name:
+            raise InputError(f"{name} is not of the form {C.HUB_PREFIX}ORG/NAME or {C.HUB_PREFIX}ORG/NAME@REVISION.")
+        self._name, self._id, self._revision = name, match[1], match[2]
 
-def _fetch(
-    name: str, repository: str, revision: str | None, cached_only: bool, files: Sequence[str], *, quiet: bool = False
-) -> Path:
-    """Downloads those of `files` that the repository has. Without a network, the cache answers."""
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import tqdm
+    def latest(self) -> Path:
+        """Returns the model's folder in the cache, which is first brought up to date if the hub allows."""
+        cached = self.cached()
+        try:
+            return self._download(cached)
+        except InputError:
+            raise
+        except Exception as error:  # the kinds differ between versions of the library and of its HTTP client
+            if not cached:
+                raise InputError(_explain(error, self._name, self._id)) from None
+            logger.info("The hub does not serve %s (%s), so the cache does.", self._name, _reason(error))
+            return cached
 
-    class NoBar(tqdm):
-        def __init__(self, *arguments: Any, **keywords: Any) -> None:
-            super().__init__(*arguments, **keywords | {"disable": True})
+    def cached(self) -> Path | None:
+        """Returns the model's folder if the cache has all of it."""
+        from huggingface_hub import snapshot_download
 
-    try:
-        options: dict[str, Any] = {
-            "revision": revision,
-            "local_files_only": cached_only,
-            "tqdm_class": NoBar if quiet else None,
-        }
-        return Path(snapshot_download(repository, allow_patterns=list(files), **options))
-    except Exception as error:  # the kinds differ between versions of the library and of its HTTP client
-        raise InputError(_explain(error, name, repository)) from None
+        options: dict[str, Any] = {"revision": self._revision, "allow_patterns": list(_SMALL_NAMES)}
+        with contextlib.suppress(OSError, ValueError, InputError):
+            folder = Path(snapshot_download(self._id, local_files_only=True, **options))
+            if all((folder / each).is_file() for each in self._weight_names(folder, lambda _: False)):
+                return folder
+        return None
+
+    def _download(self, cached: Path | None) -> Path:
+        """Fetches the small files, and then the weights in one format. A file that the cache has costs no request."""
+        from huggingface_hub import HfApi, hf_hub_download
+
+        timeout = _TIMEOUT_IF_CACHED if cached else _TIMEOUT
+        info = HfApi().model_info(self._id, revision=self._revision, timeout=timeout)
+        listed = {each.rfilename for each in info.siblings or ()}
+        config_name = ADAPTER_CONFIG_NAME if ADAPTER_CONFIG_NAME in listed else CONFIG_NAME
+        if config_name not in listed:
+            raise InputError(f"{self._name} has no {CONFIG_NAME}, so it is no model of transformers.")
+        if is_new := not cached or cached.name != info.sha:
+            logger.info("Downloading %s.", self._name)
+        folder = Path(hf_hub_download(self._id, config_name, revision=info.sha)).parent
+
+        def fetch(name: str) -> bool:
+            return name in listed and bool(hf_hub_download(self._id, name, revision=info.sha))
+
+        for name in (*_SMALL_NAMES, *self._weight_names(folder, fetch)):
+            fetch(name)
+        if is_new:  # only now does the revision's name lead here, so a download that breaks off spoils no older one
+            hf_hub_download(self._id, config_name, revision=self._revision)
+        return folder
+
+    def _weight_names(self, folder: Path, fetch: Callable[[str], bool]) -> list[str]:
+        """Returns the files of the weights, in a format that the folder has or else in the first that `fetch` finds."""
+        names: Sequence[str] = ADAPTER_WEIGHT_NAMES
+        if not (folder / ADAPTER_CONFIG_NAME).is_file():
+            Config(read_object(folder / CONFIG_NAME), self._name)  # refuses it before the long download
+            names = WEIGHT_NAMES
+        name = next((each for each in names if (folder / each).is_file()), None) or next(filter(fetch, names), None)
+        if not name:
+            plain = (each for each in names if not each.endswith(INDEX_SUFFIX))
+            raise InputError(f"{self._name} has no {' and no '.join(plain)}.")
+        return shard_names(folder / name) if name.endswith(INDEX_SUFFIX) else [name]
 
 
 def _explain(error: BaseException, name: str, repository: str) -> str:
@@ -105,5 +137,8 @@ def _explain(error: BaseException, name: str, repository: str) -> str:
         return f"The hub refused {name} with the HTTP status {status}. Download it in another way, and give its folder."
     if isinstance(cause, OSError) and cause.filename:
         return f"{name} cannot be stored in {cause.filename}: {cause.strerror}. HF_HOME chooses another place."
-    reason = (str(cause).splitlines() or [type(cause).__name__])[0].rstrip(".")
-    return f"{name} is not in the cache, and the hub cannot be reached ({reason}). Connect, or give a folder."
+    return f"{name} is not in the cache, and the hub cannot be reached ({_reason(cause)}). Connect, or give a folder."
+
+
+def _reason(error: BaseException) -> str:
+    return (str(error).splitlines() or [type(error).__name__])[0].rstrip(".")
