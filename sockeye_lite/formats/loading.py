@@ -1,15 +1,19 @@
 """Opens a model or a bare params file, whatever its format."""
 
+import contextlib
+import re
 from pathlib import Path
 
 from sockeye_lite import constants as C
-from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.errors import InputError, name_some
 from sockeye_lite.core.files import StrPath, require_reachable
 from sockeye_lite.formats import params_file
 from sockeye_lite.formats.base_file import load_with_base
 from sockeye_lite.formats.format import FORMATS, ModelFormat
 from sockeye_lite.formats.huggingface.hub import download
+from sockeye_lite.formats.huggingface.json_files import read_object
 from sockeye_lite.formats.model_folder import ModelFolder
+from sockeye_lite.formats.params_folder import has_config
 from sockeye_lite.formats.sockeye.params import convert_weights, has_sockeye_names, our_name
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.config import ModelConfig
@@ -25,7 +29,16 @@ def load_model(path: StrPath, checkpoint: int | None = None, *, merge: bool = Tr
     require_reachable(path)
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    model = (_format_of(path) or ModelFolder()).read(path, checkpoint)  # our own format says what is missing
+    kind = _format_of(path)
+    try:
+        model = (kind or ModelFolder()).read(path, checkpoint)  # our own format says what is missing
+    except InputError as error:
+        if not (inside := _models_inside(path)):
+            raise
+        problem = str(error) if kind else f"{path} is not itself a model."
+        raise InputError(
+            f"{problem} It holds {name_some([each.name for each in inside], 10)}. Give one, such as {_best(inside)}."
+        ) from None
     model.require_consistent(str(path))
     return model.merged() if merge else model
 
@@ -54,3 +67,19 @@ def _format_of(path: Path) -> ModelFormat | None:
     """Asks the latest registered format first, so that a plugin comes before the built-in ones."""
     formats = (kind() for kind in reversed(list(FORMATS.values())))
     return next((each for each in formats if each.recognizes(path)), None)
+
+
+def _models_inside(path: Path) -> list[Path]:
+    """Returns the models one level down, as in the output_dir of transformers' Trainer. The latest comes first."""
+    with contextlib.suppress(OSError):
+        found = [each for each in path.iterdir() if each.is_dir() and _format_of(each)] if not has_config(path) else []
+        return sorted(found, key=lambda each: ([-int(digits) for digits in re.findall("[0-9]+", each.name)], each.name))
+    return []
+
+
+def _best(models: list[Path]) -> Path:
+    """Returns the checkpoint that transformers' Trainer found best, or else the first."""
+    with contextlib.suppress(InputError):
+        best = Path(str(read_object(models[0] / "trainer_state.json").get("best_model_checkpoint"))).name
+        return next((each for each in models if each.name == best), models[0])
+    return models[0]
