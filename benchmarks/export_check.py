@@ -51,7 +51,6 @@ def in_transformers(task):
         model = peft.PeftModel.from_pretrained(model, task["folder"])
     prefix = task["prefix"] if "base" in task else getattr(model.config, "prefix", None) or ""
     forces_eos = model.generation_config.forced_eos_token_id is not None
-    text_start = 1 + (model.generation_config.forced_bos_token_id is not None)
     for source, target in task["pairs"]:
         batch = tokenizer(prefix + source, text_target=target, return_tensors="pt")
         with torch.no_grad():
@@ -61,9 +60,7 @@ def in_transformers(task):
         result["ids"] = [batch["input_ids"][0].tolist(), labels.tolist()]
         if "base" not in task:
             output = model.generate(batch["input_ids"], num_beams=1, max_new_tokens=STEPS + forces_eos)[0]
-            result["output"] = tokenizer.decode(
-                output[text_start:], skip_special_tokens=True, clean_up_tokenization_spaces=False
-            )
+            result["output"] = tokenizer.decode(output, skip_special_tokens=True)
         yield result
 
 

@@ -2,24 +2,34 @@
 
 import logging
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals
+from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option, options_by_name, warn_of_idle_options
 from sockeye_lite.core.plugins import PluginOptions
-from sockeye_lite.formats import FORMATS
+from sockeye_lite.formats import FORMATS, ModelFormat
 from sockeye_lite.formats.exporting import WRITABLE_FORMATS, export_model, source_prefix
 from sockeye_lite.formats.loading import load_model
 from sockeye_lite.inference.builtin_processors import require_known_ids
 from sockeye_lite.inference.options import SearchOptions, parse_generation
 from sockeye_lite.inference.prompting import prompted
+from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.tokenization.prompt import PromptOptions
 
 logger = logging.getLogger("sockeye_lite.cli")
 
 DESCRIPTION = "Writes a model for CTranslate2, transformers, PEFT or Marian, or a small folder for deployment."
+# The details of a search, in which each program goes its own way.
+_SEARCH_DETAILS = {
+    *("beam_rule", "early_stopping", "renormalize_logits", "ensemble_mode", "batch_size", "seed"),
+    *("eos_at_limit", "widens_limit", "max_output_length_factor", "max_output_length_num_stds", "bucket_width"),
+    *("suppress_special_tokens", "strip_unknown_words", "strip_sentinels"),
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,7 @@ class ExportOptions(Options):
 
     model: str | None = option(None, "A model folder, or a params file in one.", aliases=("-m",), path=True)
     checkpoint: int | None = option(None, "Its number. Default: the best.", aliases=("-c",), minimum=0)
+    member: int | None = option(None, "Take only this model of an ensemble, counted from 1.", minimum=1)
     output: str | None = option(None, "A new or empty folder, or a new .zip for marian.", aliases=("-o",), path=True)
     format: str = option("ctranslate2", "What to write.", choices=WRITABLE_FORMATS)
 
@@ -47,17 +58,44 @@ def _export(arguments: Arguments) -> None:
     writer.source = Path(values["model"])
     warn_of_idle_options(values, [writer.options], options_by_name(FORMATS.options_types()))
     model = load_model(values["model"], options.checkpoint, merge=not kind.keeps_adapters)
+    if options.member:
+        model = _member(model, options.member)
     if kind.keeps_languages:
         model = replace(model, tokenizers=model.tokenizers.with_prompt(prompt))
     elif prompt.given():
         model = prompted(model, prompt)
-    if kind.keeps_generation:
-        search = SearchOptions.pick(parse_generation(model.generation, model.generation_origin))
-        require_known_ids(search, len(model.tokenizers.target_vocab))
+    generation = parse_generation(model.generation, model.generation_origin)
+    require_known_ids(SearchOptions.pick(generation), len(model.tokenizers.target_vocab))
+    notes = _notes(model, generation, writer)
     export_model(model, Path(values["output"]), writer)
     logger.info("Wrote %s.", options.output)
-    if prefix := source_prefix(model):
-        logger.info("The model expects '%s' and a space before each source. Other programs do not add it.", prefix)
+    for note in notes:
+        logger.warning("%s", note)
+
+
+def _member(model: ModelBundle, number: int) -> ModelBundle:
+    if number > len(model.members):
+        raise InputError(f"There is no --member {number}: the model has {len(model.members)}.")
+    return model.members[number - 1]
+
+
+def _notes(model: ModelBundle, generation: Mapping[str, Any], writer: ModelFormat) -> list[str]:
+    """Says what `translate` does with this model, and the program that runs the export does not."""
+    prefix, tags, notes = source_prefix(model), model.tokenizers.source.tags, []
+    if writer.is_lossless:
+        return []
+    if prefix or len(tags) > 1:
+        wanted = f"'{prefix}'" if prefix else f"a tag such as {min(tags.values())}"
+        notes.append(f"The model expects {wanted} and a space before each source, which your own programs must add.")
+    searching = {each.name for each in SearchOptions.declared()} - _SEARCH_DETAILS - set(writer.kept_search)
+    if lost := [name for name, value in generation.items() if value and name in searching]:
+        notes.append(f"These settings of the search stay behind: {', '.join(lost)}.")
+    if generation.get("text_handling") is not False:
+        notes.append(
+            "Text handling stays behind, so the output is that of `translate --text-handling no`. Split lines into "
+            "sentences yourself, and check numbers and placeholders."
+        )
+    return notes
 
 
 def main(arguments: Arguments = None) -> int:

@@ -11,9 +11,10 @@ from sockeye_lite.core import files
 from sockeye_lite.core.errors import InputError, import_extra
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.formats.equivalents import position_table
+from sockeye_lite.formats.exporting import source_prefix
 from sockeye_lite.formats.format import FORMATS, ModelFormat
 from sockeye_lite.formats.huggingface.json_files import CONFIG_NAME
-from sockeye_lite.formats.huggingface.tokenizer_writer import export_tokenizer
+from sockeye_lite.formats.huggingface.tokenizer_writer import export_tokenizer, to_json
 from sockeye_lite.formats.sentencepiece_file import preprocessing_script, subword_model
 from sockeye_lite.formats.settings import POST_NORM, PRE_NORM, require_settings, require_transformer, steps
 from sockeye_lite.model.bundle import ModelBundle
@@ -23,7 +24,19 @@ from sockeye_lite.model.transformer import ROTARY_BASE
 from sockeye_lite.tokenization.fitted_model import stand_ins
 from sockeye_lite.tokenization.subwords import SentencePieceTokenizer
 
-_POSITIONS = 1024  # CTranslate2 cuts its input there by default
+_SETTINGS_NAME = "translation.json"
+_POSITIONS = 1024  # the longest input that CTranslate2 takes by default
+# Our settings of the search that are arguments of its `translate_batch`: its name, the type, and our default.
+_SEARCH: dict[str, tuple[str, type, float]] = {
+    "beam_size": ("beam_size", int, 5),
+    "length_penalty_alpha": ("length_penalty", float, 1),
+    "min_output_length": ("min_decoding_length", int, 0),
+    "max_output_length": ("max_decoding_length", int, _POSITIONS),
+    "no_repeat_ngram_size": ("no_repeat_ngram_size", int, 0),
+    "repetition_penalty": ("repetition_penalty", float, 1),
+    "sample": ("sampling_topk", int, 1),
+    "softmax_temperature": ("sampling_temperature", float, 1),
+}
 _ACTIVATIONS = {"relu": "RELU", "gelu": "GELUTanh", "gelu_exact": "GELU", "swish1": "SWISH"}
 # The settings that the converter carries over, with these values or with any. All others must have their defaults.
 _CHOICES = {
@@ -61,6 +74,7 @@ class CTranslate2Options(Options):
 class CTranslate2Format(ModelFormat):
     options_type = CTranslate2Options
     main_file = "model.bin"
+    kept_search = (*_SEARCH, "forced_tokens", "suppress_tokens", "bad_words_ids")
 
     def write(self, model: ModelBundle, folder: Path) -> None:
         _require_exportable(model.config)
@@ -68,7 +82,7 @@ class CTranslate2Format(ModelFormat):
         spec.validate()
         spec.optimize()  # stores tied matrices once
         spec.save(str(folder))
-        for name, content in _tokenizer_files(model).items():
+        for name, content in (_tokenizer_files(model) | {_SETTINGS_NAME: to_json(_settings(model))}).items():
             files.write_flushed(folder / name, content)
 
 
@@ -97,6 +111,20 @@ def _tokenizer_files(model: ModelBundle) -> dict[str, bytes]:
     sides = {C.SOURCE_SUBWORDS_NAME: model.tokenizers.source, C.TARGET_SUBWORDS_NAME: model.tokenizers.target}
     subwords = {name: subword_model(each) for name, each in sides.items() if each.model is not None}
     return subwords | preprocessing_script(model)
+
+
+def _settings(model: ModelBundle) -> dict[str, Any]:
+    """Returns what a program must pass to CTranslate2, whose own files hold no settings of the search."""
+    values = {name: value for name, value in model.generation.items() if value is not None}
+    target, language, prefix = model.tokenizers.target, model.tokenizers.prompt.target_lang, source_prefix(model)
+    options = {theirs: kind(values.get(ours, default)) for ours, (theirs, kind, default) in _SEARCH.items()}
+    banned = [str(each).split() for name in ("suppress_tokens", "bad_words_ids") for each in values.get(name, ())]
+    options["suppress_sequences"] = [target.vocab.decode(list(map(int, ids))) for ids in banned]
+    options["max_input_length"] = 0  # longer input is then an error, and is not cut in silence
+    first = list(map(int, values.get("forced_tokens", ())))
+    if language and (frame := target.frame(language, "--target-lang")).language is not None:
+        first = list(frame.after or frame.before)  # mBART starts from the code that ends its labels
+    return {"source_prefix": prefix and prefix + " ", "target_prefix": target.vocab.decode(first), "options": options}
 
 
 class _Converter:

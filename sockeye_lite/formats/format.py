@@ -1,5 +1,6 @@
 """The `ModelFormat` interface."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -17,10 +18,9 @@ class ModelFormat:
     # If it writes a single file: that file's suffix. An output with this suffix names the file, not a folder for it.
     suffix: ClassVar[str | None] = None
     keeps_adapters: ClassVar[bool] = False  # `write` gets a model's adapters unmerged
-    keeps_pointer: ClassVar[bool] = False  # it can hold a model that was trained with --copy
-    keeps_generation: ClassVar[bool] = False  # it writes the defaults of the search, so they are checked first
     keeps_languages: ClassVar[bool] = False  # it names the languages even of a model without language codes
-    keeps_ensembles: ClassVar[bool] = False  # it holds all members of an ensemble, not only the first
+    kept_search: ClassVar[Collection[str]] = ()  # the settings of the search that it writes
+    is_lossless: ClassVar[bool] = False  # it also holds ensembles, the pointer of --copy, and all of `generation`
     source: Path | None = None  # where sockeye-lite-export read the model that it writes
 
     def __init__(self, options: Any = None) -> None:

@@ -31,7 +31,7 @@ _ENSEMBLE_KEY = "ensemble"
 @FORMATS.register("sockeye-lite")
 class ModelFolder(ModelFormat):
     main_file = C.CONFIG_NAME
-    keeps_generation = keeps_languages = keeps_pointer = keeps_ensembles = True
+    is_lossless = keeps_languages = True
 
     def recognizes(self, path: Path) -> bool:
         return has_config(folder_of(path))

@@ -15,13 +15,16 @@ _HARMLESS = {
     *("weight_tying", "weight_tying_type", "embed_dropout", "transformer_drop_output"),
     *("transformer_dropout_attention", "transformer_dropout_act", "transformer_dropout_prepost"),
 }
+_REMEDY = "Train a model of that shape, or choose another --format: sockeye-lite takes any model."
 _STEPS = ("transformer_preprocess", "transformer_postprocess")
 
 
 def require_transformer(config: ModelConfig, tool: str) -> None:
     for side in ("encoder", "decoder"):
         if (kind := getattr(config.options, side)) != "transformer":
-            raise InputError(f"The export to {tool} takes only Transformers, and this model has --{side} {kind}.")
+            raise InputError(
+                f"The export to {tool} takes only Transformers, and this model has --{side} {kind}. {_REMEDY}"
+            )
 
 
 def require_settings(config: ModelConfig, tool: str, fixed: Mapping[str, Any], free: Collection[str]) -> None:
@@ -37,7 +40,8 @@ def require_settings(config: ModelConfig, tool: str, fixed: Mapping[str, Any], f
             if _effect(each, value, config) != _effect(each, wanted, config):
                 name = each.flag if each.settable and group is not config.data else each.name
                 raise InputError(
-                    f"{tool} cannot compute this model's {name} {_shown(each, value)}. It has {_shown(each, wanted)}."
+                    f"{tool} cannot compute this model's {name} {_shown(each, value)}. It has {_shown(each, wanted)}. "
+                    f"{_REMEDY}"
                 )
 
 

@@ -14,6 +14,7 @@ from sockeye_lite import constants as C
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import option
 from sockeye_lite.formats import FORMATS, load_model, params_file
+from sockeye_lite.formats.exporting import export_model
 from sockeye_lite.formats.model_folder import describing_files
 from sockeye_lite.inference import Translator
 from sockeye_lite.model import ENCODERS, ModelBundle, ModelConfig
@@ -25,7 +26,7 @@ from sockeye_lite.recipes.configs import presets
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 from sockeye_lite.tokenization.vocab import Vocab
 from tests.pretrained import FAMILIES, FOLDER, expected, languages
-from tests.toy import ROOT, SIZES, call, read_lines, refusal, reversal_pairs, snapshot
+from tests.toy import ROOT, SIZES, as_flags, call, read_lines, refusal, reversal_pairs, snapshot
 
 POST_NORM = {"transformer_preprocess": ":", "transformer_postprocess": "drn"}
 DESIGNS = {
@@ -235,11 +236,92 @@ def test_nothing_is_overwritten(tmp_path):
     assert snapshot(tmp_path) == before
 
 
-def test_a_killed_export_can_be_repeated(tmp_path):
-    (tmp_path / "out/export.partial").mkdir(parents=True)
-    (tmp_path / "out/export.partial/model.bin").write_bytes(b"cut off")
+@pytest.mark.parametrize("left", ["out/sockeye-lite-export.partial", "out.sockeye-lite-export.partial"])
+def test_a_killed_export_can_be_repeated(tmp_path, left):
+    (tmp_path / left).mkdir(parents=True)
+    (tmp_path / left / "model.bin").write_bytes(b"cut off")
     exported(random_model(tmp_path / "model", {}), tmp_path / "out")
-    assert not (tmp_path / "out/export.partial").exists()
+    assert not (tmp_path / left).exists()
+
+
+@pytest.mark.parametrize(("output", "mine"), [("out", "out/config"), ("empty", "empty/config"), ("a.zip", "a.zip")])
+def test_what_appears_during_an_export_is_kept(tmp_path, monkeypatch, output, mine):
+    def write_slowly(self, model, folder):
+        (folder / "config").write_text("exported")
+        assert (tmp_path / output).exists() == (output == "empty")  # a new output appears only when it is whole
+        (tmp_path / mine).parent.mkdir(exist_ok=True)
+        (tmp_path / mine).write_text("mine")
+
+    (tmp_path / "empty").mkdir()
+    monkeypatch.setattr(FORMATS["marian"], "write", write_slowly)
+    assert "already" in refusal(call("export", "-m", FOLDER / "opus-mt", "--format", "marian", "-o", tmp_path / output))
+    assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ["mine"]
+
+
+def test_an_ensemble_is_refused_until_a_member_is_named(tmp_path):
+    folders = [random_model(tmp_path / name, DESIGNS[name]) for name in ("default", "gated")]
+    first, second = map(load_model, folders)
+    export_model(dataclasses.replace(first, others=[second]), tmp_path / "both", FORMATS["sockeye-lite"]())
+    for name in ("ctranslate2", "transformers", "marian"):
+        message = refusal(call("export", "-m", tmp_path / "both", "--format", name, "-o", tmp_path / "out"))
+        assert "ensemble of 2" in message and "--member 1" in message
+    assert "has 2" in refusal(call("export", "-m", tmp_path / "both", "-o", tmp_path / "out", "--member", 3))
+    runtime = exported(tmp_path / "both", tmp_path / "out", "--member", 2)
+    assert_same_scores(folders[1], runtime, *reversal_pairs(8, seed=3))
+
+
+def with_generation(folder, **generation):
+    model = load_model(random_model(folder / "plain", {}))
+    export_model(dataclasses.replace(model, generation=generation), folder / "model", FORMATS["sockeye-lite"]())
+    return folder / "model"
+
+
+def by_its_settings(folder, sources):
+    settings = json.loads((folder / "translation.json").read_bytes())
+    prefixes = [settings["target_prefix"]] * len(sources)
+    results = ctranslate2.Translator(str(folder), intra_threads=1).translate_batch(
+        sources, prefixes, **settings["options"] | {"beam_size": 1}
+    )
+    return [result.hypotheses[0] for result in results]
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"no_repeat_ngram_size": 1},
+        {"suppress_tokens": [C.UNK_ID, 4, 5, 6, 7, 8]},
+        {"bad_words_ids": [f"{each} {each}" for each in range(4, 14)]},
+        {"repetition_penalty": 3},
+    ],
+    ids=lambda setting: next(iter(setting)),
+)
+def test_the_settings_of_the_search_go_along(tmp_path, setting):
+    search = {"beam_size": 1, "min_output_length": 6, "max_output_length": 6}
+    model, (sources, _) = with_generation(tmp_path, **search, **setting), reversal_pairs(8, seed=3)
+    exported(model, tmp_path / "out")
+    theirs = list(map(" ".join, by_its_settings(tmp_path / "out", [line.split() for line in sources])))
+    assert theirs == Translator.load(model, threads=1, text_handling=False).translate(sources)
+    assert theirs != Translator.load(tmp_path / "plain", threads=1, text_handling=False).translate(sources, **search)
+
+
+@pytest.mark.parametrize("name", ["mbart", "mbart50", "nllb"])
+def test_the_target_language_goes_along(tmp_path, name):
+    exported(FOLDER / name, tmp_path, *as_flags(languages(name)))
+    translator, stored = Translator.load(FOLDER / name, threads=1, **languages(name)), expected(name)
+    target = translator.tokenizers.target
+    outputs = by_its_settings(tmp_path, [target.vocab.decode(pair["input_ids"]) for pair in stored["pairs"][:3]])
+    ours = translator.translate(stored["sources"][:3], beam_size=1, text_handling=False)
+    assert [target.decode(target.vocab.encode(tokens))[:20] for tokens in outputs] == [line[:20] for line in ours]
+
+
+def test_what_stays_behind_is_named(tmp_path):
+    def said(name):
+        return call("export", "-m", model, "--format", name, "-o", tmp_path / name).stderr
+
+    model = with_generation(tmp_path, beam_size=2, length_penalty_beta=5, text_handling=True)
+    message = said("ctranslate2")
+    assert "search stay behind: length_penalty_beta." in message and "Text handling stays behind" in message
+    assert " behind" not in said("sockeye-lite")
 
 
 def test_missing_extra_is_named(tmp_path, monkeypatch):
@@ -254,7 +336,8 @@ def test_the_snippet_in_the_docs_translates_as_we_do(toy, tmp_path, monkeypatch,
     toy.train("model", subwords=[source, target], **{**toy.LEARNS, "max_updates": 40})
     exported("model", "exported")
     (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(encoding="utf-8"), re.DOTALL)
-    exec(snippet.replace("beam_size=5", "beam_size=1, max_decoding_length=8"), names := {})
+    exec(snippet, names := {})
+    names["settings"]["options"] |= {"beam_size": 1, "max_decoding_length": 8}
     lines = read_lines(toy.val_source)[:10]
     ours = Translator.load("model", threads=1).translate(lines, beam_size=1, max_output_length=8)
     assert names["translate"](lines) == ours and any(" " in line for line in ours)

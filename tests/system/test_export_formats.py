@@ -18,6 +18,7 @@ from sockeye_lite import train
 from sockeye_lite.formats import FORMATS, load_model
 from sockeye_lite.formats.huggingface.names import name_table
 from sockeye_lite.inference import Translator
+from sockeye_lite.inference.options import parse_generation
 from sockeye_lite.model import ModelConfig
 from sockeye_lite.model.network import Network
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
@@ -288,3 +289,48 @@ def test_search_settings_are_checked_only_where_they_are_written(tmp_path):
     for kind in ("transformers", "marian", "sockeye-lite"):
         assert "--beam-size" in refused(model, kind, tmp_path)
     export(model, "ctranslate2", tmp_path / "out")
+
+
+def opus_cats_view(path):
+    """Returns the tags that OPUS-CAT would add, which it does only for several targets, and the source's vocabulary."""
+    with zipfile.ZipFile(path) as archive:
+        metadata, decoder = (yaml.safe_load(archive.read(name)) for name in ("model.yml", "decoder.yml"))
+        assert [f">>{code}<<" for code in metadata["target-languages"]] == metadata["use-target-labels"]
+        return metadata["use-target-labels"], yaml.safe_load(archive.read(decoder["vocabs"][0]))
+
+
+def test_a_model_with_tags_lists_its_targets_for_opus_cat(tmp_path):
+    parent = copy_of("marian-separate", tmp_path)
+    edit_json(parent / "config.json", encoder_attention_heads=2, decoder_attention_heads=2)
+    tags, vocab = opus_cats_view(export(parent, "marian", tmp_path / "all", "--source-lang", "en") / "en-mul.zip")
+    assert tags == [">>deu<<", ">>nld<<"] and vocab.keys() > set(tags)
+    dutch = export(parent, "marian", tmp_path / "nl.zip", "--source-lang", "en", "--target-lang", "nl")
+    assert opus_cats_view(dutch)[0] == [">>nld<<", ">>deu<<"]
+    assert "fr" in refused(parent, "marian", tmp_path, "--source-lang", "en", "--target-lang", "fr")
+
+
+def test_tags_that_our_own_subwords_learned_are_those_of_opus_cat(tmp_path):
+    lines = [f">>{code}<< {line}" for code in ("deu", "nld") for line in SOURCES]
+    model = own(tmp_path, more_lines=lines, **POST_NORM, subwords="bpe:330", byte_fallback=True)
+    output = export(model, "marian", tmp_path / "my.zip", "--source-lang", "en")
+    tags, vocab = opus_cats_view(output)
+    first_ids = [load_model(model).tokenizers.encode_source([f"{tag} a"]).words(0)[0] for tag in tags]
+    assert tags == [">>deu<<", ">>nld<<"] and [vocab[tag] for tag in tags] == first_ids
+
+
+def test_marians_search_goes_there_and_back(tmp_path):
+    parent = copy_of("opus-mt", tmp_path)
+    with open(parent / "decoder.yml", "a") as file:
+        file.write("max-length-factor: 1.5\nallow-unk: true\n")
+    for number, model in enumerate((parent, FOLDER / "opus-mt")):
+        output = export(model, "marian", tmp_path / f"{number}.zip", *EN_DE)
+        before, after = (parse_generation(load_model(each).generation, "") for each in (model, output))
+        assert after == before
+
+
+@pytest.mark.parametrize("subwords", ["char", "none"])
+def test_transformers_is_told_to_leave_the_start_token_out_of_its_text(subwords, tmp_path):
+    output = export(own(tmp_path, subwords=subwords), "transformers", tmp_path / "out")
+    vocab = load_model(tmp_path / "model").tokenizers.target_vocab
+    start = read_json(output / "generation_config.json")["decoder_start_token_id"]
+    assert read_json(output / "tokenizer_config.json")["bos_token"] == vocab.entries[start]

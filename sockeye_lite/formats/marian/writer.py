@@ -3,9 +3,9 @@
 import io
 import json
 import logging
-import os
 import re
 import zipfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 from sockeye_lite.core import safe_yaml
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.formats.equivalents import with_all_biases, with_zero_start
+from sockeye_lite.formats.exporting import source_prefix
 from sockeye_lite.formats.marian import names
 from sockeye_lite.formats.marian.config import ACTIVATIONS, architecture
 from sockeye_lite.formats.marian.npz import CONFIG_ARRAY
@@ -23,19 +24,22 @@ from sockeye_lite.formats.tensors import scatter
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.network import Network
+from sockeye_lite.tokenization.fitted_model import WORD_START
+from sockeye_lite.tokenization.languages import closest_codes
+from sockeye_lite.tokenization.pretrained import language_tags
 from sockeye_lite.tokenization.pretrained_pieces import PretrainedSentencePiece
 from sockeye_lite.tokenization.subwords import SentencePieceTokenizer
 from sockeye_lite.tokenization.tokenizer import TOKENIZERS
-from sockeye_lite.tokenization.vocab import Vocab
 from sockeye_lite.tokenization.words import WordTokenizer
 
 logger = logging.getLogger(__name__)
 
+DECODER_SETTINGS = ("beam_size", "length_penalty_alpha", "suppress_tokens")  # of which Marian can ban only <unk>
 _WEIGHTS_NAME = "model.npz"
 _SIDES = ("source", "target")
 _KEPT_NAMES = {"preprocess.sh": "preprocess.sh", "postprocess.sh": "postprocess.sh", "LICENSE": "LICENSE"}
 _KEPT_NAMES["README.md"] = "README.parent.txt"  # it credits the parent's makers
-_DOWNLOAD_LINE = re.compile(rb"^\* download: .*/([a-z]{2,3})-([a-z]{2,3})/", re.MULTILINE)
+_DOWNLOAD_LINE = re.compile(rb"^\* download: .*/(?P<source>[a-z]{2,3})-(?P<target>[a-z]{2,3})/", re.MULTILINE)
 _LARGEST_EPSILON = 1e-5  # transformers' own. Marian's 1e-6 in its place moves no score by more than rounding does
 _LONGEST_KEY = 1000  # YAML wants a question mark before a longer one
 
@@ -45,22 +49,19 @@ def write_zip(model: ModelBundle, folder: Path) -> None:
     require_transformer(model.config, "Marian")
     settings = _settings(model.config)
     _require_same_arithmetic(model.config, settings)
-    pair, vocabs = "-".join(_languages(model)), (model.tokenizers.source_vocab, model.tokenizers.target_vocab)
+    vocabs = [_with_bare_tags(each.vocab.entries) for each in (model.tokenizers.source, model.tokenizers.target)]
+    tags = language_tags(vocabs[0])
+    source = _language(model, "source")
+    target = _language(model, "target", "mul" if len(tags) > 1 else None)
+    pair = f"{source}-{target}"
     vocab_names = ["joint.vocab.yml"] * 2 if vocabs[0] == vocabs[1] else [f"{side}.vocab.yml" for side in _SIDES]
-    decoder = {
-        "relative-paths": True,
-        "models": [_WEIGHTS_NAME],
-        "vocabs": vocab_names,
-        "beam-size": int(model.generation.get("beam_size") or 5),
-        "normalize": float(model.generation.get("length_penalty_alpha", 1)),
-    }
+    decoder = {"relative-paths": True, "models": [_WEIGHTS_NAME], "vocabs": vocab_names, **_search(model)}
     contents = {
         **_subword_models(model),
         **{name: _vocab_file(vocab) for name, vocab in zip(vocab_names, vocabs, strict=True)},
         **{new: model.originals[old] for old, new in _KEPT_NAMES.items() if old in model.originals},
         "decoder.yml": safe_yaml.dump(decoder),
-        # OPUS-CAT takes the languages from the folder in this link.
-        "README.md": f"# {pair}\n\n* model: transformer\n* download: [{pair}.zip](./{pair}/{pair}.zip)\n".encode(),
+        **_descriptions(source, target, tags),
         _WEIGHTS_NAME: _npz(with_all_biases(model), settings),
     }
     if not model.config.encoder_options.transformer_sinusoid_endpoint:
@@ -68,18 +69,48 @@ def write_zip(model: ModelBundle, folder: Path) -> None:
             "Marian's sinusoids have slightly other frequencies than this model's, so its scores and some of its "
             "translations will differ. The exports to transformers and ctranslate2 have no such difference."
         )
-    with open(folder / f"{pair}.zip", "wb") as file:
-        with zipfile.ZipFile(file, "w") as archive:
-            for name, content in contents.items():
-                member = zipfile.ZipInfo(name)  # without today's date, so that one model always gives one zip
-                member.external_attr = (0o100755 if name.endswith(".sh") else 0o100644) << 16
-                archive.writestr(member, content)
-        file.flush()
-        os.fsync(file.fileno())
+    if (prefix := source_prefix(model)) and not (len(tags) > 1 and prefix in tags.values()):
+        logger.warning("OPUS-CAT cannot put '%s' before each source, so this model suits only Marian itself.", prefix)
+    with zipfile.ZipFile(folder / f"{pair}.zip", "w") as archive:
+        for name, content in contents.items():
+            member = zipfile.ZipInfo(name)  # without today's date, so that one model always gives one zip
+            member.external_attr = (0o100755 if name.endswith(".sh") else 0o100644) << 16
+            archive.writestr(member, content)
+
+
+def _search(model: ModelBundle) -> dict[str, Any]:
+    """Returns the search's part of decoder.yml. Marian's own limit of three times the source is too low for some."""
+    values, (mean, deviation) = model.generation, model.config.data.length_ratio
+    return {
+        "beam-size": int(values.get("beam_size") or 5),
+        "normalize": float(values.get("length_penalty_alpha", 1)),
+        "max-length-factor": float(values.get("max_output_length_factor") or max(3, round(mean + 4 * deviation, 1))),
+        "allow-unk": model.tokenizers.target.special.unk not in map(int, values.get("suppress_tokens") or ()),
+    }
+
+
+def _descriptions(source: str, target: str, tags: Mapping[str, str]) -> dict[str, bytes]:
+    """Returns the files from which OPUS-CAT learns the languages. It adds a tag only if they list several targets."""
+    pair, chosen = f"{source}-{target}", closest_codes(target, tags)
+    targets = [*chosen, *sorted(tags.keys() - chosen)] if len(tags) > 1 else [target]
+    metadata = {"modeltype": "transformer", "source-languages": [source], "target-languages": targets}
+    if len(tags) > 1:
+        metadata["use-target-labels"] = [tags[each] for each in targets]
+    readme = (
+        f"# {pair}\n\n* model: transformer\n* source language(s): {source}\n* target language(s): {' '.join(targets)}\n"
+        f"* download: [{pair}.zip](./{pair}/{pair}.zip)\n"  # it installs the model under the folder in this link
+    )
+    return {"README.md": readme.encode(), "model.yml": safe_yaml.dump(metadata)}
+
+
+def _with_bare_tags(entries: Sequence[str]) -> list[str]:
+    """Returns a vocabulary whose language tags are spelled as OPUS-CAT adds them. Our subwords mark them as words."""
+    tags = set(language_tags(entry.removeprefix(WORD_START) for entry in entries).values()).difference(entries)
+    return [entry[1:] if entry.removeprefix(WORD_START) in tags else entry for entry in entries]
 
 
 def _settings(config: ModelConfig) -> dict[str, Any]:
-    """Returns model.yml. It also spells out the defaults that CTranslate2's converter asks for."""
+    """Returns the settings in the .npz. It also spells out the defaults that CTranslate2's converter asks for."""
     options, tying = config.encoder_options, config.options
     activations = {ours: theirs for theirs, ours in ACTIVATIONS.items()}
     inner = options.transformer_feed_forward_num_hidden
@@ -107,7 +138,7 @@ def _settings(config: ModelConfig) -> dict[str, Any]:
 
 
 def _require_same_arithmetic(config: ModelConfig, settings: dict[str, Any]) -> None:
-    """Compares the model with what the reader makes of model.yml."""
+    """Compares the model with what the reader makes of the settings."""
     free = ["output_bias", "zero_start_id", "transformer_attention_bias", "transformer_feed_forward_bias"]
     free.append("transformer_sinusoid_endpoint")  # Marian has no setting for it, and a warning says so
     if config.encoder_options.transformer_norm_epsilon <= _LARGEST_EPSILON:
@@ -116,19 +147,16 @@ def _require_same_arithmetic(config: ModelConfig, settings: dict[str, Any]) -> N
     require_settings(config, "Marian", fixed, free)
 
 
-def _languages(model: ModelBundle) -> list[str]:
-    """Returns the two codes, from the flags or the model, or else from the files of its imported ancestor."""
+def _language(model: ModelBundle, side: str, default: str | None = None) -> str:
+    """Returns a side's code, from the flags or the model, or else from the files of its imported ancestor."""
     link = _DOWNLOAD_LINE.search(model.originals.get("README.md", b""))
-    inherited = json.loads(model.originals.get("tokenizer_config.json", b"{}"))
-    codes = []
-    for number, side in enumerate(_SIDES, 1):
-        given = getattr(model.tokenizers.prompt, f"{side}_lang")
-        code = given or (link[number].decode() if link else inherited.get(f"{side}_lang"))
-        if not (language := re.fullmatch(r"([a-z]{2,3})([-_]\w+)*", str(code or "").lower())):
-            reason = f"'{given}' is no such code" if given else "the model names none"
-            raise InputError(f"OPUS-CAT needs a --{side}-lang of two or three letters, such as en, and {reason}.")
-        codes.append(language[1])
-    return codes
+    inherited = json.loads(model.originals.get("tokenizer_config.json", b"{}")).get(f"{side}_lang")
+    given = getattr(model.tokenizers.prompt, f"{side}_lang")
+    for code in [given] if given else [link and link[side].decode(), inherited, default]:
+        if language := re.fullmatch(r"([a-z]{2,3})([-_]\w+)*", str(code or "").lower()):
+            return language[1]
+    reason = f"'{given}' is no such code" if given else "the model names none"
+    raise InputError(f"OPUS-CAT needs a --{side}-lang of two or three letters, such as en, and {reason}.")
 
 
 def _subword_models(model: ModelBundle) -> dict[str, bytes]:
@@ -143,7 +171,7 @@ def _subword_models(model: ModelBundle) -> dict[str, bytes]:
     return contents
 
 
-def _vocab_file(vocab: Vocab) -> bytes:
+def _vocab_file(entries: Sequence[str]) -> bytes:
     """Returns a vocabulary as YAML. Each key is quoted, so that `no`, `#` and `null` stay text."""
 
     def key(token: str) -> str:
@@ -152,7 +180,7 @@ def _vocab_file(vocab: Vocab) -> bytes:
         escaped = re.sub("[\u2028\u2029\ufeff\ufffe\uffff]", lambda each: f"\\u{ord(each[0]):04x}", escaped)
         return f'"{escaped}"' if len(escaped.encode()) < _LONGEST_KEY else f'? "{escaped}"\n'
 
-    return "".join(f"{key(token)}: {number}\n" for number, token in enumerate(vocab.entries)).encode()
+    return "".join(f"{key(token)}: {number}\n" for number, token in enumerate(entries)).encode()
 
 
 def _npz(model: ModelBundle, settings: dict[str, Any]) -> bytes:
