@@ -1,13 +1,15 @@
 """K-fold cross-validation. Each fold is an ordinary run in a folder of its own, so it resumes as any run does."""
 
 import contextlib
+import itertools
 import json
 import logging
 import os
 import re
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,23 +17,28 @@ import numpy as np
 
 from sockeye_lite import constants as C
 from sockeye_lite import metrics, train
-from sockeye_lite.checkpoints.run_folder import FolderLock
+from sockeye_lite.checkpoints.run_folder import FolderLock, RunFolder
 from sockeye_lite.core import files
 from sockeye_lite.core.errors import InputError, name_some
 from sockeye_lite.core.named_files import inputs_of, parts_of, require_not_read
-from sockeye_lite.core.options import Options, option, options_by_name
+from sockeye_lite.core.options import Option, Options, option, options_by_name
+from sockeye_lite.core.permissions import as_private_as
 from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.folds import Columns, GroupedText, fingerprint
+from sockeye_lite.data_io.lexicon import variants
 from sockeye_lite.data_io.parallel_text import warn_of_idle_table_flags
 from sockeye_lite.data_io.readers.reader import ParallelOptions
 from sockeye_lite.inference import Translator
 from sockeye_lite.inference.translator import FACTOR_SEPARATOR
 from sockeye_lite.planning import fitting
+from sockeye_lite.planning.placement import present_layout
 from sockeye_lite.planning.plan import all_groups
 from sockeye_lite.planning.request import Request
 from sockeye_lite.recipes.configs import Config
+from sockeye_lite.tokenization.prompt import PromptOptions
 from sockeye_lite.training import Extension, Limits
 from sockeye_lite.training.distributed.communicator import connect
+from sockeye_lite.training.distributed.shards import WorkerLayout
 from sockeye_lite.training.extensions.saving import SaveOptions
 from sockeye_lite.training.extensions.validation import ValidationOptions
 from sockeye_lite.training.run_data import RunDataOptions
@@ -40,14 +47,19 @@ logger = logging.getLogger(__name__)
 
 FORMAT = 1
 _IDENTITY_NAME, _RESULT_NAME, _MODEL_NAME, _FINAL_NAME = "cross-validation.json", "result.json", "model", "final"
+_LOCK_NAME = ".lock"
 _PART_NAME = re.compile(rf"fold-\d+|{_FINAL_NAME}")
+_WRITTEN_IN_A_PART = re.compile(
+    r"((train|validation|test)\.(source|target|factor-\d+)|test\.output|result\.json)(\.partial)?"
+)
 # Each fold's own files take the place of these.
 _TEXT_OPTIONS = (
     *("source", "target", "parallel", "source_factors", "source_column", "target_column", "validation_split"),
     *("validation_source", "validation_target", "validation_parallel", "validation_source_factors"),
 )
 _TABLE_OPTIONS = ("parallel_columns", "parallel_header", "parallel_quotes")  # a fold needs them only for --monitor
-_HARMLESS = ("monitor", "plugin", "reset_optimizer")  # to change on resume
+_ONE_TIME = ("output", "overwrite_output", "reset_optimizer", "reshard")
+_HARMLESS = ("monitor", "plugin", *_ONE_TIME)  # to change on resume
 
 
 @dataclass(frozen=True)
@@ -76,26 +88,39 @@ class Outcome:
 
 def run(options: Mapping[str, Any], *, extensions: Callable[[], Iterable[Extension]] = tuple) -> Outcome:
     """Starts or resumes as sockeye-lite-cross-validate does. `extensions` gives new ones for each fold."""
-    request = _as_begun(Request.read(options, [FoldOptions]))
+    request = Request.read(options, [FoldOptions])
+    begun = _earlier_record(request.values())
+    request = request.resuming(begun) if begun else request
     given, own = request.values(), options_by_name([FoldOptions])
     if given.get("time_budget"):  # each fold gets it, and a config's length must not pass for a flag
-        given = {name: value for name, value in given.items() if name in request.flags or name not in fitting.LENGTHS}
-    folds = _Folds(FoldOptions.pick(given), {name: value for name, value in given.items() if name not in own})
-    require_not_read(
-        parts_of(folds.output, _PART_NAME), inputs_of({**given, "config": request.configs}, request.declared)
-    )
+        chosen = request.flags.keys() | begun.get("options", {})
+        given = {name: value for name, value in given.items() if name in chosen or name not in fitting.LENGTHS}
+    legacy = begun.get("legacy", bool(begun))
+    folds = _Folds(FoldOptions.pick(given), {name: value for name, value in given.items() if name not in own}, legacy)
+    inputs = list(inputs_of({**given, "config": request.configs}, request.declared))
+    require_not_read(_own_files(folds.output), inputs)
     # The values of these presets are among the given ones, but each fold must fit the rest.
     folds.configs = [Config(name, {}, is_preset=True) for name in filter(request.uses_preset, fitting.PRESETS)]
     if folds.overwrite:
         folds.rehearse()
+    has_layout = "layout" in begun and not given.get("reshard")
+    layout = WorkerLayout(**begun["layout"]) if has_layout else present_layout(DeviceOptions.pick(given), connect())
+    record = {
+        "identity": folds.identity(),
+        "options": {name: _as_typed(request.declared[name], given[name]) for name in sorted(given.keys() - _ONE_TIME)},
+        "layout": asdict(layout),
+        "legacy": legacy,
+        **request.record(),
+    }
     outcome = Outcome()
-    with _claimed(folds.output, {"identity": folds.identity(), **request.record()}, overwrite=folds.overwrite):
+    with as_private_as(inputs, folds.output), _claimed(folds.output, record, overwrite=folds.overwrite):
         for name, tested in folds.parts():
             folder = folds.output / name
             result = _stored_result(folder, folds.limits)
             if result is None:
                 logger.info("Training %s.", folder)
-                outcome.signal = train.run(folds.prepare(folder, tested), extensions=extensions()).signal
+                flags = folds.prepare(folder, tested)
+                outcome.signal = train.run(flags, extensions=extensions(), layout=layout, legacy_data=legacy).signal
                 if outcome.signal:
                     break
             if tested.any():
@@ -103,17 +128,23 @@ def run(options: Mapping[str, Any], *, extensions: Callable[[], Iterable[Extensi
     return outcome
 
 
-def _as_begun(request: Request) -> Request:
-    """Gives presets the values that they had when the cross-validation in --output began, if there is one."""
-    given = request.values()
+def _earlier_record(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the record of the cross-validation in --output that goes on, or nothing for a new one."""
     marker = Path(given.get("output") or "", _IDENTITY_NAME)
     if given.get("overwrite_output") or not (
         given.get("output") and os.path.isfile(marker) and _has_begun(marker.parent)
     ):
-        return request
+        return {}
     stored = _read_json(marker)
-    flags = {key[2:].replace("-", "_"): value for key, value in stored.get("identity", {}).items() if key[:2] == "--"}
-    return request.resuming({**stored, "options": flags})
+    # The first records had no options, but most are in the identity. There, --groups is a checksum.
+    identity = {key: value for key, value in stored.get("identity", {}).items() if key != "--groups"}
+    flags = {key[2:].replace("-", "_"): value for key, value in identity.items() if key[:2] == "--"}
+    return {"options": flags, **stored}
+
+
+def _as_typed(declared: Option, value: Any) -> Any:
+    """Returns a value as JSON holds it. A path stays relative, so that folders may move."""
+    return replace(declared, path=False).plain(value)
 
 
 class _Folds:
@@ -121,7 +152,8 @@ class _Folds:
 
     configs: Sequence[Config] = ()
 
-    def __init__(self, options: FoldOptions, given: Mapping[str, Any]) -> None:
+    def __init__(self, options: FoldOptions, given: Mapping[str, Any], legacy: bool) -> None:
+        """One that began under the `legacy` rules for data keeps them."""
         self._options, self._given = options, dict(given)
         if not self._given.get("output"):
             raise InputError("--output is required: the folder for the folds.")
@@ -135,15 +167,18 @@ class _Folds:
             raise InputError("Cross-validation runs as one process. Start it without mpiexec.")
         self.output, self.overwrite = Path(self._given.pop("output")), self._given.pop("overwrite_output", False)
         self.limits = Limits.pick(self._given)
-        self._data = RunDataOptions.pick(self._given)
+        self._data = RunDataOptions.pick({**self._given, "legacy": legacy})
         text = self._data.text()
         for path in options.groups:
             text.pipes.add(path)
         validation = self._data.validation_text(text.pipes)
         if not self._data.monitor:
             warn_of_idle_table_flags(self._data, [text, validation] if validation else [text])
-        self._validation = validation.columns() if validation else None
         self._text = GroupedText.read(text, options.groups)
+        named = PromptOptions() if legacy else text.languages_for(PromptOptions())
+        self._languages = {name: code for name, code in named.given().items() if code}  # no fold's file names them
+        direction = named.source_lang or "", named.target_lang or ""
+        self._validation = validation.expecting(direction).columns() if validation else None
         self._folds = self._text.assign_folds(options.folds, options.fold_seed)
         for _, tested in self.parts():  # what would stop a later fold is refused now
             self._split(tested)
@@ -152,7 +187,7 @@ class _Folds:
         """Returns the settings that all folds must share to be comparable, by their names in a message."""
         free = {*options_by_name([Limits, DeviceOptions, SaveOptions, ParallelOptions]), *_TEXT_OPTIONS, *_HARMLESS}
         flags = {
-            each.flag: replace(each, path=False).plain(self._given[name])  # as typed, so that folders may move
+            each.flag: _as_typed(each, self._given[name])
             for name, each in options_by_name(all_groups()).items()
             if name in self._given.keys() - free and self._given[name] != each.parse(each.default)
         }
@@ -195,15 +230,19 @@ class _Folds:
         for name, prefix, columns in parts:
             source, target, *factors = _write_columns(folder, name, columns)
             options |= {f"{prefix}source": source, f"{prefix}target": target, f"{prefix}source_factors": factors}
-        return {**options, "config": self.configs, "output": folder / _MODEL_NAME}
+        model = folder / _MODEL_NAME
+        if model.exists() and not RunFolder(model, overwrite=True).own_files():  # it holds only the user's files
+            options["overwrite_output"] = True
+        return {**options, **self._languages, "config": self.configs, "output": model}
 
     def test(self, folder: Path, tested: np.ndarray) -> FoldResult:
         """Scores a fold's best checkpoint on its test pairs."""
-        words, references, *factors = columns = self._text.take(tested)
+        words, targets, *factors = columns = self._text.take(tested)
         sources = list(map(_with_factors, words, *factors)) if factors else words
         translator = Translator.load(folder / _MODEL_NAME, **DeviceOptions.pick(self._given).plain())
-        outputs, nll = translator.translate(sources), np.concatenate(translator.score_tokens(sources, references))
-        scores = metrics.text_scores(outputs, references, tokenize=ValidationOptions.pick(self._given).bleu_tokenizer)
+        references = [targets] if self._data.legacy else _references(sources, targets)
+        outputs, nll = translator.translate(sources), np.concatenate(translator.score_tokens(sources, references[0]))
+        scores = metrics.text_scores(outputs, *references, tokenize=ValidationOptions.pick(self._given).bleu_tokenizer)
         values = {name: score.value for name, score in scores.items()}
         result = FoldResult(len(sources), {"perplexity": metrics.perplexity(nll.sum(), len(nll)), **values})
         _write_columns(folder, "test", columns)
@@ -211,6 +250,15 @@ class _Folds:
         _write_json(folder / _RESULT_NAME, {"limits": self.limits.plain(), **vars(result)})
         logger.info("Tested %s: %s", folder, " ".join(f"{name}={value:.4g}" for name, value in result.scores.items()))
         return result
+
+
+def _references(sources: Sequence[str], targets: Sequence[str]) -> list[list[str]]:
+    """Returns columns of references: each pair's own first, then the other targets of its source, or blanks."""
+    own, by_source = variants(targets), defaultdict[str, dict[str, None]](dict)
+    for source, each in zip(sources, own, strict=True):
+        by_source[source] |= dict.fromkeys(each)
+    rows = (dict.fromkeys([each[0], *by_source[source]]) for source, each in zip(sources, own, strict=True))
+    return list(map(list, itertools.zip_longest(*rows, fillvalue="")))
 
 
 def _with_factors(*lines: str) -> str:
@@ -232,7 +280,7 @@ def _claimed(output: Path, record: dict[str, Any], *, overwrite: bool) -> Iterat
     marker, lock = output / _IDENTITY_NAME, FolderLock(output)
     try:
         with files.reading(output):
-            names = sorted(set(os.listdir(output)) - {".lock", "lost+found", _IDENTITY_NAME + files.PARTIAL_SUFFIX})
+            names = sorted(set(os.listdir(output)) - {_LOCK_NAME, "lost+found", _IDENTITY_NAME + files.PARTIAL_SUFFIX})
         if names and _IDENTITY_NAME not in names:
             raise InputError(f"{output} holds {name_some(names)}, but no cross-validation. Choose another --output.")
         if _has_begun(output) and not overwrite:
@@ -254,9 +302,23 @@ def _has_begun(output: Path) -> bool:
     return any(output.glob(f"*/{_MODEL_NAME}/{C.TRAINING_STATE_DIRNAME}*")) or any(output.glob(f"*/{_RESULT_NAME}"))
 
 
+def _own_files(output: Path) -> list[Path]:
+    """Returns what a cross-validation has written into its parts' folders."""
+    parts = [path for path in output.glob("*") if _PART_NAME.fullmatch(path.name)]
+    models = (RunFolder(part / _MODEL_NAME, overwrite=True).own_files() for part in parts)
+    locks = (part / _MODEL_NAME / _LOCK_NAME for part in parts)
+    return [*itertools.chain(*models, locks, *(parts_of(part, _WRITTEN_IN_A_PART) for part in parts))]
+
+
 def _clear(output: Path) -> None:
-    for path in [*(path for path in output.iterdir() if _PART_NAME.fullmatch(path.name)), output / _IDENTITY_NAME]:
+    """Removes a cross-validation. A folder stays if the user has put a file of their own into it."""
+    own = _own_files(output)
+    for path in own:
         files.remove(path)
+    for folder in sorted({each for path in own for each in path.parents if output in each.parents}, reverse=True):
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+    files.remove(output / _IDENTITY_NAME)
 
 
 def _require_same(stored: Mapping[str, Any], identity: Mapping[str, Any]) -> None:

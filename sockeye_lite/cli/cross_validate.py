@@ -12,6 +12,7 @@ from sockeye_lite.core.options import Options
 from sockeye_lite.cross_validation import FoldOptions, FoldResult
 
 DESCRIPTION = "Trains and tests on each of K folds. The same command starts it and continues it."
+_REFUSED = ("dry_run", "prepared_data", "data_weights", "guided_alignment", "guided_alignment_weight")
 
 
 def groups() -> list[type[Options]]:
@@ -31,7 +32,7 @@ def _table(results: Sequence[FoldResult]) -> Iterator[str]:
 
 
 def _cross_validate(arguments: Arguments) -> int:
-    options = read_options("cross-validate", DESCRIPTION, arguments, groups())
+    options = read_options("cross-validate", DESCRIPTION, arguments, groups(), without=_REFUSED)
     exit_on_signals()
     quiet = options.pop("quiet")
     outcome = cross_validation.run(options, extensions=lambda: [TrainingProgress(live=not quiet)])

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +14,8 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.seeds import generator
 from sockeye_lite.data_io.parallel_text import ParallelText
 from sockeye_lite.data_io.pipes import display_name
-from sockeye_lite.data_io.text import TextFile
+from sockeye_lite.data_io.statistics import CorpusStatistics
+from sockeye_lite.data_io.text import MAX_LINE_CHARACTERS, TextFile
 from sockeye_lite.data_io.text_chunk import TextChunk
 from sockeye_lite.data_io.validation_set import MAX_SCORED_TOKENS
 from sockeye_lite.tokenization.tokenizer_set import require_parallel_factors
@@ -41,10 +42,13 @@ class GroupedText:
 
     @classmethod
     def read(cls, text: ParallelText, groups: Sequence[str]) -> "GroupedText":
-        """Reads corpora and their group labels, from one file for each or for all. By default each pair is a group."""
+        """Reads corpora and their group labels, from one file for each or for all. Equal sources share a group."""
         if len(groups) not in (0, 1, len(text.corpora)):
             raise InputError(f"--groups takes one file for all pairs, or one for each corpus, not {len(groups)}.")
-        corpora = [_read_rows(text.chunks_of(paths)) for paths in text.corpora]
+        statistics = CorpusStatistics()
+        corpora = [_read_rows(text.chunks_of(paths), statistics) for paths in text.corpora]
+        if not (text.options.legacy or text.options.input_format == "text"):
+            statistics.require_aligned()
         rows = [row for corpus in corpora for row in corpus]
         usable = [row.usable for row in rows]
         if not any(usable):
@@ -57,10 +61,13 @@ class GroupedText:
             )
         labelled = zip(groups, [rows] if len(groups) == 1 else corpora, strict=False)
         labels = [label for path, part in labelled for label in _read_labels(path, text, part)] or range(len(rows))
-        numbers: dict[object, int] = {}
+        columns = [
+            list(itertools.compress(column, usable)) for column in zip(*(row.texts for row in rows), strict=True)
+        ]
+        kept = list(itertools.compress(labels, usable))
+        source, _, *factors = ([" ".join(line.split()) for line in column] for column in columns)
         return cls(
-            [list(itertools.compress(column, usable)) for column in zip(*(row.texts for row in rows), strict=True)],
-            np.array([numbers.setdefault(label, len(numbers)) for label in itertools.compress(labels, usable)]),
+            columns, _groups(kept, range(len(kept)) if text.options.legacy else zip(source, *factors, strict=True))
         )
 
     def __len__(self) -> int:
@@ -75,7 +82,10 @@ class GroupedText:
         sizes = np.bincount(self.groups)
         if len(sizes) < folds:
             unit = "pairs" if len(sizes) == len(self) else "groups"
-            raise InputError(f"--folds {folds} needs at least as many {unit}, and there are {len(sizes)}.")
+            raise InputError(
+                f"--folds {folds} needs at least as many {unit}, and there are {len(sizes)}. "
+                "Pairs with equal sources are one group."
+            )
         shuffled = generator(seed, "folds").permutation(len(sizes))
         fold_of, filled = np.zeros(len(sizes), int), np.zeros(folds, int)
         for group in shuffled[np.argsort(-sizes[shuffled], kind="stable")]:
@@ -106,10 +116,29 @@ def fingerprint(columns: Sequence[Sequence[str | int]]) -> str:
     return f"{len(columns[0])} pairs, checksum {hashlib.sha256(json.dumps(columns).encode()).hexdigest()[:16]}"
 
 
-def _read_rows(chunks: Iterable[TextChunk]) -> list[_Row]:
+def _groups(labels: Sequence[Hashable], sources: Iterable[Hashable]) -> np.ndarray:
+    """Numbers the groups of pairs that a label or a source connects, in the order of their appearance."""
+    merged = {label: label for label in labels}
+
+    def group_of(label: Hashable) -> Hashable:
+        while merged[label] != label:
+            merged[label] = merged[merged[label]]
+            label = merged[label]
+        return label
+
+    first_labels: dict[Hashable, Hashable] = {}
+    for label, source in zip(labels, sources, strict=True):
+        merged[group_of(label)] = group_of(first_labels.setdefault(source, label))
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(group_of(label), len(numbers)) for label in labels])
+
+
+def _read_rows(chunks: Iterable[TextChunk], statistics: CorpusStatistics) -> list[_Row]:
     """Returns the rows of one corpus, without the blank ones at its end."""
     rows = []
     for chunk in chunks:
+        source, target = (np.array([len(line.strip()) for line in column]) for column in chunk.columns[:2])
+        statistics.select(source, target, (MAX_LINE_CHARACTERS, MAX_LINE_CHARACTERS), chunk)
         words, _, *factors = ([len(line.split()) for line in column] for column in chunk.columns)
         with chunk.naming_origin():
             require_parallel_factors([words, *factors], chunk.line_numbers)

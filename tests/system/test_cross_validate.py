@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 
 from sockeye_lite.checkpoints.run_folder import FolderLock
 from sockeye_lite.data_io.folds import GroupedText
+from sockeye_lite.data_io.parallel_text import ParallelText
+from sockeye_lite.data_io.readers.reader import ParallelOptions
 from sockeye_lite.inference import Translator
 from tests.toy import call, outcome, read_lines, refusal, reversal_pairs, snapshot, spawn, write_lines
 
@@ -131,9 +133,9 @@ def test_interrupted_one_goes_on_where_it_stopped(task, finished, tmp_path, numb
 
 
 def test_finished_one_prints_its_table_and_a_raised_limit_reaches_every_fold(task, finished, copy):
-    before = snapshot(copy)
-    assert task.run(copy).stdout == finished[1]
-    assert snapshot(copy) == before
+    before = [snapshot(copy / name) for name in FOLDS]
+    assert task.run(copy).stdout == call("cross-validate", "-o", copy).stdout == finished[1]
+    assert [snapshot(copy / name) for name in FOLDS] == before
     assert task.run(copy, max_updates=8).stdout not in ("", finished[1])
     assert [outcome(copy / name / "model")[1][-1]["updates"] for name in FOLDS] == [8, 8, 8]
 
@@ -158,9 +160,39 @@ def test_changes_on_resume_are_refused(task, copy, tmp_path):
 
 
 def test_overwriting_spares_other_files(task, copy):
-    write_lines(copy / "notes", ["mine"])
+    mine = [write_lines(copy / name, ["mine"]) for name in ("notes", "fold-1/model/notes", "final/translation.de")]
     assert task.run(copy, folds=2, max_updates=1, overwrite_output=True).returncode == 0
-    assert sorted(path.name for path in copy.glob("[fn]*")) == ["fold-1", "fold-2", "notes"]
+    assert sorted(path.name for path in copy.glob("[fn]*")) == ["final", "fold-1", "fold-2", "notes"]
+    assert all(path.exists() for path in mine) and os.listdir(copy / "final") == ["translation.de"]
+
+
+def test_equal_sources_share_a_fold_whatever_their_labels(task, tmp_path):
+    sources, targets = (
+        write_lines(tmp_path / f"train.{language}", [line + " " * copy for copy in range(4) for line in lines[:15]])
+        for language, lines in (("en", task.sources), ("de", task.targets))
+    )
+    sources.chmod(0o600)
+    for name, groups in (("plain", None), ("labelled", write_lines(tmp_path / "labels", map(str, range(60))))):
+        result = task.run(tmp_path / name, source=sources, target=targets, groups=groups, folds=2, max_updates=1)
+        assert result.returncode == 0, result.stderr
+        fold = tmp_path / name / "fold-1"
+        train, validation, test = (marks_in(fold / f"{part}.source") for part in ("train", "validation", "test"))
+        assert len(train | validation) + len(test) == 15
+    assert Translator.load(fold / "model").tokenizers.prompt.given() == {"source_lang": "en", "target_lang": "de"}
+    assert not any(path.stat().st_mode & 0o077 for path in (tmp_path / "plain").rglob("*"))
+
+
+def test_labels_and_sources_connect_groups(tmp_path):
+    text = ParallelText([write_lines(tmp_path / "pairs", [f"{source}\tx" for source in "abcdbe"])])
+    labels = write_lines(tmp_path / "labels", "112334")
+    assert GroupedText.read(text, [labels]).groups.tolist() == [0, 0, 1, 0, 0, 2]
+    earlier = ParallelText(text.paths, ParallelOptions(legacy=True))
+    assert GroupedText.read(earlier, [labels]).groups.tolist() == [0, 0, 1, 2, 2, 3]
+
+
+def test_the_help_lists_no_flag_that_is_refused():
+    text = spawn("cross-validate", "--help-all").stdout
+    assert "--folds" in text and "--dry-run" not in text and "--prepared-data" not in text
 
 
 def test_bad_input_leaves_nothing(task, tmp_path):
