@@ -11,7 +11,9 @@ from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals
 from sockeye_lite.core.backend import keep_freed_memory
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.core.options import Options, option
+from sockeye_lite.core.named_files import inputs_of
+from sockeye_lite.core.options import Options, option, options_by_name
+from sockeye_lite.core.permissions import as_private_as
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.data_io.corpus_builder import CorpusOptions
 from sockeye_lite.data_io.prepared import open_prepared, prepare
@@ -66,8 +68,10 @@ def _prepare(arguments: Arguments) -> None:
     if tokenizers and extend and tokenizers.source_vocab == tokenizers.target_vocab:
         options = replace(options, shared_vocab=True)  # the model's embeddings may be tied
     keep_freed_memory()
-    prepare(options, Path(values["output"]), tokenizers, extend=extend)
-    logger.info("Wrote %s.", values["output"])
+    output = Path(values["output"])
+    with as_private_as(inputs_of(values, options_by_name(groups())), output):
+        prepare(options, output, tokenizers, extend=extend)
+    logger.info("Wrote %s.", output)
 
 
 def main(arguments: Arguments = None) -> int:

@@ -52,6 +52,7 @@ def prepare(
         raise InputError(f"{folder} is not empty. Choose another --output, or remove it first.")
     if tokenizers:
         text, tokenizers = text.for_fine_tuning(tokenizers)
+    is_new = not folder.exists()
     files.make_folder(folder)
     files.write_flushed(folder / _UNFINISHED_NAME, b"")
     for name in set(present) - {_UNFINISHED_NAME}:
@@ -66,6 +67,9 @@ def prepare(
     except InputError:
         for name in (*FILE_NAMES, _UNFINISHED_NAME):
             files.remove(folder / name)
+        if is_new:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
         raise
     for name in OPTIONAL_NAMES:
         if not (folder / name).stat().st_size:

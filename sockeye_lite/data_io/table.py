@@ -17,15 +17,16 @@ from sockeye_lite.data_io.table_formats import (
     TableLines,
     TableOptions,
     converted_table,
+    first_lines,
     is_csv,
     numbered,
 )
-from sockeye_lite.data_io.table_header import Header, find_header, language_titles, lists_languages
+from sockeye_lite.data_io.table_header import SEARCHED_ROWS, Header, find_header, language_titles, lists_languages
 from sockeye_lite.data_io.text import TextFile
 from sockeye_lite.data_io.text_chunk import TextChunk, in_chunks
 from sockeye_lite.tokenization.languages import language_of_title
 
-__all__ = ["FormatOptions", "Table", "TableOptions", "read_column", "read_pairs"]
+__all__ = ["FormatOptions", "Table", "TableOptions", "is_table", "read_column", "read_pairs"]
 FormatOptions = TableOptions
 
 _OPEN_QUOTE = re.compile(r'"(?:[^"]|"")*')
@@ -49,8 +50,11 @@ def read_column(
         return
     if chosen and first:
         file.warn(f"{file.name} has no tabs, so {flag} does not apply to it.")
-    elif sum(bool(line.strip()) for line in first) > 1 and not (options.legacy or options.input_format == "text"):
-        _refuse_table(file, first, flag, options)
+    elif not options.legacy and is_table(file, options):
+        raise InputError(
+            f"{file.name} is a table. Which column is meant? Name it, as in {flag} 1. "
+            "If each whole line is one text, pass --input-format text."
+        )
     for numbers, texts in numbered(groups):
         yield TextChunk(file.name, numbers, [texts])
 
@@ -66,23 +70,13 @@ def read_pairs(path: StrPath, flag: str, languages: Languages = UNKNOWN) -> Iter
         yield from (row for row in rows if any(row[1:]))
 
 
-def _refuse_table(file: TextFile, lines: list[str], flag: str, options: TableOptions) -> None:
-    if (width := _usual_width(lines)) > 1:
-        kind = f"a table of {width} tab-separated columns"
-    elif options.input_format == "csv" or (extension_of(file.name) == "csv" and is_csv(file, options)):
-        kind = "a table in CSV"
-    else:
-        return
-    raise InputError(
-        f"{file.name} is {kind}. Which one is meant? Name it, as in {flag} 1. "
-        "If each whole line is one text, pass --input-format text."
-    )
-
-
-def _usual_width(lines: list[str]) -> int:
-    """Returns the number of tab-separated cells that most lines have, or 1 if they do not agree."""
-    widths = Counter(line.strip().count("\t") + 1 for line in lines if line.strip())
-    return next((width for width, count in widths.items() if count >= 0.6 * widths.total()), 1)
+def is_table(file: TextFile, options: TableOptions) -> bool:
+    """Says whether a file that may be plain text plainly has columns. Looking consumes nothing."""
+    if name := options.format_of(file):
+        return name in ("xlsx", "csv", "lexicon")
+    widths = Counter(line.strip().count("\t") + 1 for line in first_lines(file) if line.strip())
+    has_tabs = any(width > 1 and count >= max(2, 0.6 * widths.total()) for width, count in widths.items())
+    return has_tabs or (extension_of(file.name) == "csv" and is_csv(file, options))
 
 
 class Table:
@@ -290,7 +284,9 @@ class Table:
             if column in needed and '"' in cell
         ]
         wrapped = [(number, cell) for number, cell in cells if _QUOTED_CELL.fullmatch(cell)]
-        nearly_all = len(wrapped) > 0.9 * len(needed) * sum(bool(line.strip()) for line in lines) > 2
+        count = len(needed) * sum(bool(line.strip()) for line in lines)
+        is_stray = count <= 2 and numbers[0] > SEARCHED_ROWS  # a last line of dialogue, rather than a table of one row
+        nearly_all = len(wrapped) > 0.9 * count and not is_stray
         evidence = next((number for number, cell in wrapped if nearly_all or '""' in cell), None)
         if evidence is None:
             self._kept_quotes |= bool(cells)

@@ -81,7 +81,7 @@ def converted_table(
     if name == "xlsx":
         rows = sheet_rows(file.name, file.read_bytes())
         return _converted((number, normalize("\t".join(cells), file.verbatim)) for number, cells in rows)
-    if name == "lexicon" or (not name and not options.legacy and width <= 2 and is_lexicon(_first_lines(file))):
+    if name == "lexicon" or (not name and not options.legacy and width <= 2 and is_lexicon(first_lines(file))):
         return _converted(lexicon_rows(file.lines()))._replace(has_quotes="\t" in file.head)
     is_named = name == "csv" or (extension_of(file.name) == "csv" and not options.legacy)
     table = _Csv(file, dataclasses.replace(options, input_format="csv") if is_named else options, languages)
@@ -94,7 +94,7 @@ def is_csv(file: TextFile, options: TableOptions) -> bool:
     return _Csv(file, options, UNKNOWN).is_likely()
 
 
-def _first_lines(file: TextFile) -> list[str]:
+def first_lines(file: TextFile) -> list[str]:
     """Returns the lines of the head. The last one may be cut off, so it counts only in a short file."""
     lines = re.split(r"\r\n?|\n", normalize(file.head))
     return lines[:-1] if len(lines) > 3 else lines
@@ -111,7 +111,7 @@ class _Csv:
 
     def __init__(self, file: TextFile, options: TableOptions, languages: Languages) -> None:
         self._file, self._options, self._languages = file, options, languages
-        self._sample = _first_lines(file)[:200]
+        self._sample = first_lines(file)[:200]
 
     def is_likely(self) -> bool:
         has_tabs = ["\t" in line for line in self._sample if line.strip()]

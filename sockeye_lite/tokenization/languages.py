@@ -14,7 +14,7 @@ _CODE = re.compile(r"([a-z]{2,3})(?:[-_]([a-z]{4}))?(?:[-_]([a-z]{2}|\d{3}))?")
 _VARIETIES = {"nb": "no", "pbt": "ps", "quy": "qu", "fuv": "ff"}
 # What follows a language in a file's name, and words in its place that happen to be codes too.
 _FILE_SUFFIXES = re.compile(r"(?:\.(?:gz|xz|bz2|zstd?|txt|tok|bpe|spm?|lc|tc|raw|clean|norm))+\Z")
-_NO_LANGUAGES = frozenset(("src", "trg", "tgt", "ref", "hyp", "in", "out", "sum", "doc", "pos", "tag", "ipa", "phn"))
+_NO_LANGUAGES = re.compile("src|trg|tgt|ref|hyp|in|out|sum|doc|pos|tag|lab|lem|ipa|phn|amr|sql|[ct]sv|dat|xml")
 
 
 class Language(NamedTuple):
@@ -161,7 +161,7 @@ def languages_of_files(source: str, target: str) -> tuple[str, str]:
 def _language_of_file(name: str) -> str:
     stem, _, last = _FILE_SUFFIXES.sub("", name).rpartition(".")
     # A region is in capitals, as train.en-de names a pair.
-    if re.fullmatch(r"[a-z]{2,3}([-_][A-Z]\w+)*|(zh|pt)[-_]\w+", last) and last not in _NO_LANGUAGES:
+    if re.fullmatch(r"[a-z]{2,3}([-_][A-Z]\w+)*|(zh|pt)[-_]\w+", last) and not _NO_LANGUAGES.fullmatch(last):
         is_rare = bool(stem) and len(last) == 3 and is_language_code(last)
         return last if language_of_title(last) or is_rare else ""
     if re.fullmatch(r"[^\W\d_]{4,}", last):

@@ -1,7 +1,7 @@
 import pytest
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.tokenization.languages import find_language, language_tag, matches
+from sockeye_lite.tokenization.languages import find_language, language_tag, languages_of_files, matches, with_script
 
 NLLB = [
     "arb_Arab",
@@ -73,3 +73,47 @@ def test_another_script_never_matches(wanted, code):
     assert not matches(wanted, code) and not matches(wanted, language_tag(code))
     with pytest.raises(InputError, match="is no language of this model"):
         find_language(wanted, [code], "--target-lang")
+
+
+@pytest.mark.parametrize(
+    ("names", "codes"),
+    [
+        ("train.en train.de", "en de"),
+        ("train.raw.en.gz news.de-en.de.tok", "en de"),
+        ("hch-train.es hch-train.hch", "es hch"),
+        ("a.zh-TW a.pt_BR", "zh-TW pt_BR"),
+        ("en.txt french.txt", "en fr"),
+        ("train_en.txt train_ja.txt", "en ja"),
+        ("train.eng train.deu", "eng deu"),
+    ],
+)
+def test_files_name_their_languages(names, codes):
+    assert languages_of_files(*names.split()) == tuple(codes.split())
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        *("train.src train.trg", "train.src train.de", "train.in train.out", "train.mt train.pe", "a.en a.tgt"),
+        *("x.tsv y.tsv", "ice_train.tsv ice_dev.tsv", "src.en-de trg.en-de", "train.source train.target"),
+        *("dev.txt val.txt", "train.lem train.tag", "train.from train.to", "63 62", "a.en b.tsv", "a.en a.csv"),
+    ],
+)
+def test_other_names_are_no_languages(names):
+    assert languages_of_files(*names.split()) == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("code", "text", "expected"),
+    [
+        ("zh", "這是一隻貓。", "zh-Hant"),
+        ("zh", "这是一只猫。", "zh"),
+        ("zh", "中文 OK", "zh"),
+        ("zh-CN", "這是一隻貓。", "zh-CN"),
+        ("sr", "Ovo je mačka.", "sr-Latn"),
+        ("sr", "Дођи Linux школу.", "sr"),
+        ("ru", "a b c", "ru"),
+    ],
+)
+def test_the_text_tells_the_script_of_a_bare_code(code, text, expected):
+    assert with_script(code, [text]) == expected

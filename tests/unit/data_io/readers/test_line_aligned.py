@@ -29,7 +29,7 @@ def test_a_table_as_both_sides_is_refused_until_its_columns_are_chosen(tmp_path,
     (tmp_path / "link").symlink_to(table)
     with pytest.raises(InputError, match=r"both source and target.*--parallel"):
         ParallelText([table, tmp_path / "link"]).columns()
-    with pytest.raises(InputError, match=r"table of 2 tab-separated columns.*--target-column 1"):
+    with pytest.raises(InputError, match=r"is a table.*--target-column 1"):
         ParallelText([write_lines(tmp_path / "plain", "xy"), table]).columns()
     assert ParallelText([table, table], ParallelOptions(input_format="text")).columns() == [["a\tb", "c\td"]] * 2
 

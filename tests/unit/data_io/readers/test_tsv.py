@@ -95,3 +95,46 @@ def test_columns_are_joined_as_features_or_as_text(read):
 )
 def test_a_source_that_resembles_another_format_is_text(read, source):
     assert read(f"{source}\tx\n{source}\ty\n") == [(source, "x"), (source, "y")]
+
+
+def test_all_tables_follow_the_first_ones_direction(read):
+    assert read("en\tde\ndog\tHund", "German,English\nKatze,cat") == [("dog", "Hund"), ("cat", "Katze")]
+    assert read("de\ten\nHund\tdog", '{"en": "cat", "de": "Katze"}') == [("Hund", "dog"), ("Katze", "cat")]
+
+
+def test_tables_into_different_languages_need_tags(read):
+    with pytest.raises(InputError, match="this is en to fr, after en to de"):
+        read("en\tde\ndog\tHund", "en\tfr\ndog\tchien")
+    with pytest.raises(InputError, match="this is de to en, after en to de"):
+        read("en\tde\ndog\tHund", "de\ten\nKatze\tcat", parallel_columns="1:2")
+    assert len(read("en\tde\n<2de> dog\tHund", "en\tfr\n<2fr> dog\tchien")) == 2
+    assert len(read("de\ten\nHund\tdog", "fr\ten\nchien\tdog")) == 2
+
+
+@pytest.mark.parametrize(
+    "titles",
+    [
+        "source_lang target_lang source_string target_string",
+        "source target src_text tgt_text",
+        "src_lang tgt_lang src tgt",
+    ],
+)
+def test_columns_that_list_languages_are_no_texts(read, titles):
+    table = titles.replace(" ", "\t") + "\nen\tde\tdog\tHund\nde\ten\tKatze\tcat\n"
+    assert read(table) == [("dog", "Hund"), ("cat", "Katze")]
+    with pytest.raises(InputError, match="found are en, de, fr"):
+        read(table + "en\tfr\tdog\tchien")
+    assert read(table + "en\tfr\tdog\tchien", source_lang="fr", target_lang="en") == [("chien", "dog")]
+
+
+@pytest.mark.parametrize(
+    ("titles", "row"),
+    [("source_lang\ttarget_lang\tx\ty", "en\tde\ta{0}\tb{0}"), ("source\ttext\ttranslation", "web\ta{0}\tb{0}")],
+)
+def test_columns_of_labels_get_a_question(read, titles, row):
+    with pytest.raises(InputError, match="--parallel-columns"):
+        read("\n".join([titles, *map(row.format, range(30))]))
+
+
+def test_texts_may_be_titled_with_the_word_language(read):
+    assert read("id\tSource language\tTarget language\tnote\n1\tgood dog\tguter Hund\t") == [("good dog", "guter Hund")]
