@@ -43,19 +43,18 @@ def tagged(toy, tmp_path_factory):
     return folder / "model"
 
 
-def test_it_is_off_unless_the_model_or_a_flag_asks_for_it(toy, reverser, tmp_path):
+def test_it_is_on_unless_the_model_or_a_flag_turns_it_off(toy, reverser, tmp_path):
     def copies(model, *flags):
         return translate(model, ["2048"], tmp_path, *flags).stdout == "2048\n"
 
-    toy.train(tmp_path / "on", max_updates=1, decode_text_handling=True)
-    toy.train(tmp_path / "child", max_updates=1, params=tmp_path / "on")
-    toy.train(tmp_path / "off", max_updates=1, params=tmp_path / "on", decode_text_handling=False)
-    assert "text_handling" not in load_model(reverser).generation
-    assert [copies(model) for model in (reverser, *(tmp_path / name for name in ("on", "child", "off")))] == [
-        *(False, True, True, False)
+    toy.train(tmp_path / "off", max_updates=1, decode_text_handling=False)
+    toy.train(tmp_path / "child", max_updates=1, params=tmp_path / "off")
+    toy.train(tmp_path / "on", max_updates=1, params=tmp_path / "off", decode_text_handling=True)
+    assert [copies(model) for model in (reverser, *(tmp_path / name for name in ("off", "child", "on")))] == [
+        *(True, False, False, True)
     ]
-    assert copies(reverser, "--text-handling") and copies(reverser, "--protect", "x")
-    assert not copies(tmp_path / "on", "--text-handling", "no")
+    assert copies(tmp_path / "off", "--text-handling") and copies(tmp_path / "off", "--protect", "x")
+    assert not copies(reverser, "--text-handling", "no")
 
 
 def test_sentences_spans_capitals_and_soft_hyphens(reverser, tmp_path):
@@ -103,6 +102,19 @@ def test_a_glossary(reverser, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("name", "rows"),
+    [
+        ("terms.tsv", ['"b"\t"Bee, hive"']),
+        ("terms.csv", ["source,target", 'b,"Bee, hive"']),
+        ("t.csv", ["b;Bee, hive"] * 2),
+    ],
+)
+def test_a_glossary_is_read_like_any_table(reverser, tmp_path, name, rows):
+    glossary = write_lines(tmp_path / name, rows)
+    assert translate(reverser, ["a b c"], tmp_path, "--glossary", glossary).stdout == "c Bee, hive a\n"
+
+
+@pytest.mark.parametrize(
     ("terms", "flags", "message"),
     [
         (["a\tb", "a b"], [], "line 2: column 2 is missing"),
@@ -126,9 +138,9 @@ def test_a_model_with_source_factors_goes_without_it(toy, tmp_path):
 
 
 def test_without_it_unknown_characters_get_a_warning(reverser, tmp_path):
-    (warning,) = translate(reverser, ["a b", "a 🐕 b", "🐕 я"], tmp_path).stderr.splitlines()
+    (warning,) = translate(reverser, ["a b", "a 🐕 b", "🐕 я"], tmp_path, "--text-handling", "no").stderr.splitlines()
     assert "3 character(s) that the model does not know, first in line 2: '🐕', 'я'" in warning
-    handled = translate(reverser, ["a я b 🐕"], tmp_path, "--text-handling")
+    handled = translate(reverser, ["a я b 🐕"], tmp_path)
     assert (handled.stdout.count("я"), handled.stdout.count("🐕"), handled.stderr) == (1, 1, "")
 
 

@@ -56,13 +56,15 @@ def find_accelerator(label: str, tokenizer: Tokenizer) -> Accelerator | None:
 
 
 def _is_accelerator(match: regex.Match, tokenizer: Tokenizer) -> bool:
-    """Tells a mark from the same character in R&D, max_len and ~5."""
+    """Tells a mark from the same character in R&D, b&w, max_len and ~5."""
     text, mark = match.string, match["mark"]
     before, after = _WORD_BEFORE.match(text, 0, match.start())[0], _WORD_AFTER.match(text, match.start() + 1)[0]
     if mark == "&":
-        return not (before and after[0].isupper())
+        return not before or not (after[0].isupper() or (len(before + after) == 2 and before.islower()))
     rest = text[match.start() + 1 + len(after) :]
-    if not after[0].isalpha() or rest.startswith((mark, "/", "(")) or regex.match(r"\.\w", rest):
+    if not after[0].isalpha() or rest.startswith((mark, "(")) or regex.match(r"\.\w", rest):
+        return False
+    if not before and text[match.start() - 1 : match.start()].strip(" (/|"):
         return False
     is_label = next(filter(str.isalpha, text)).isupper()
     if not before or ((before + after).istitle() and (before + after).isalpha()):

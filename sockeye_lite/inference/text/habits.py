@@ -3,7 +3,7 @@
 import itertools
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from sockeye_lite.inference.text.glossary import UNSPACED
 from sockeye_lite.inference.text.numbers import find_numbers
 from sockeye_lite.inference.text.sentences import Splitter
 from sockeye_lite.inference.text.spans import MASK, Span, find_spans, find_syntax, masked
+from sockeye_lite.inference.text.words import FEATURES
 from sockeye_lite.tokenization.languages import parse_language, same_language
 from sockeye_lite.tokenization.tokenizer import Tokenizer
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
@@ -25,16 +26,15 @@ from sockeye_lite.tokenization.words import WordTokenizer
 Pair = tuple[str, str]
 
 PROMPT = regex.compile(r"\p{L}[\p{L} -]{0,40}:(?=\s)")  # names a task at the start of a line
-_SAMPLE_PAIRS = 3000
+_SAMPLE_PAIRS = 8000
 _MAX_CHARACTERS = 2000  # of a line that is looked at
 _FEWEST = 3  # cases that show anything
 _RARE = 0.02  # of the pairs: too few for a model to learn from
 _MAX_EXCEPTIONS = 200
-_FEATURES = regex.compile(r"<[^\s<>]+>|>>\S+<<|(?<=\s)[\p{Lu}\d.+()_]+(?:[;|,=][\p{Lu}\d.+()_]+)+(?!\S)")
 _UNSPACED = regex.compile(f"[{UNSPACED}]")
 _LOGOGRAM = regex.compile(r"[\p{Han}\p{Hangul}]")
 _LABEL = regex.compile(r"(?:[-*#>\u2022]+|\d+[.):])\s")
-_LETTER = regex.compile(r"\p{L}")
+_INITIAL = regex.compile(r"\P{L}*+\K\p{LC}")
 
 
 def learn_habits(corpus: Corpus, tokenizers: TokenizerSet, inherited: Mapping[str, Any]) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def learn_habits(corpus: Corpus, tokenizers: TokenizerSet, inherited: Mapping[st
 def habits_of(pairs: Sequence[Pair], tokenizers: TokenizerSet, inherited: Habits) -> Habits:
     pairs = [(source[:_MAX_CHARACTERS], target[: 2 * _MAX_CHARACTERS]) for source, target in pairs]
     unit, spans = _unit(pairs), _span_habits(pairs, tokenizers.source, inherited)
-    texts = [_FEATURES.sub(" ", source).strip() for source, _ in pairs]
+    texts = [FEATURES.sub(" ", source).strip() for source, _ in pairs]
     if unit == "words":
         by_word = (
             _share(" " in source or source != text for (source, _), text in zip(pairs, texts, strict=True)) < _RARE
@@ -96,7 +96,7 @@ def _plain_entries(tokenizer: Tokenizer) -> list[str]:
 
 
 def _unit(pairs: Sequence[Pair]) -> str:
-    sources, targets = ([_FEATURES.sub(" ", line) for line in side] for side in zip(*pairs, strict=True))
+    sources, targets = ([FEATURES.sub(" ", line) for line in side] for side in zip(*pairs, strict=True))
     tokens = Counter(itertools.chain.from_iterable(map(str.split, sources)))
     words = (tokens.total() + len(_UNSPACED.findall("".join(sources))) / 4) / len(pairs)
     letters = statistics.fmean(map(_size, sources))
@@ -115,7 +115,7 @@ def _size(text: str) -> int:
     return len(text.replace(" ", "")) + 2 * len(_LOGOGRAM.findall(text))
 
 
-def _share(truths: Iterator[object]) -> float:
+def _share(truths: Iterable[object]) -> float:
     counts = Counter(map(bool, truths))
     return counts[True] / max(1, counts.total())
 
@@ -136,13 +136,11 @@ def _span_habits(pairs: Sequence[Pair], tokenizer: Tokenizer, inherited: Habits)
     for kind, by_text in sorted(outcomes.items()):
         if sum(map(len, by_text.values())) < _FEWEST:
             continue
-        changed = {
-            text: len(each) for text, each in by_text.items() if len(each) >= _FEWEST and _share(iter(each)) < 0.7
-        }
+        changed = {text: len(each) for text, each in by_text.items() if len(each) >= _FEWEST and _share(each) < 0.7}
         others = [is_kept for text, each in by_text.items() if text not in changed for is_kept in each]
         # A few misses are noise in the corpus, unless the model sees enough of them to learn a rule.
         is_learned = others.count(False) >= max(_FEWEST, _RARE * len(pairs), 0.1 * len(others))
-        if is_learned or statistics.fmean(_share(iter(each)) for each in by_text.values()) < 0.5:
+        if is_learned or statistics.fmean(_share(each) for each in by_text.values()) < 0.5:
             rewritten.append(kind)
         else:
             copied.append(kind)
@@ -167,7 +165,7 @@ def _outcomes(source: str, target: str, tokenizer: Tokenizer) -> Iterator[tuple[
     spans = [span for span in find_spans(source) if span.kind]
     yield from ((span.kind, span.text, _is_kept(span, target)) for span in spans)
     for span in find_syntax(target):  # a task that adds markup must be free to write it
-        if span.kind in ("placeholders", "tags") and span.text not in source:
+        if span.kind in ("placeholders", "tags", "lone-tags") and span.text not in source:
             yield span.kind, span.text, False
 
 
@@ -179,27 +177,23 @@ def _is_kept(span: Span, target: str) -> bool:
 
 def _sentence_rules(pairs: Sequence[Pair], texts: Sequence[str], tokenizers: TokenizerSet) -> Iterator[str]:
     """Yields each rule that the pairs obey, or of which they show too little for the model to have its own."""
+    prompts = [match[0] for text in texts if (match := PROMPT.match(text))]
+    if len(prompts) >= 0.9 * len(pairs) and len(set(prompts)) <= max(1, _RARE * len(pairs)):
+        texts = [text.partition(": ")[2] for text in texts]
+        yield "repeat-prompts"
     if _are_split_alike(pairs, tokenizers):
         yield "split-sentences"
     labels = [target.startswith(label[0]) for source, target in pairs if (label := _LABEL.match(source))]
-    if len(labels) < _FEWEST or _share(iter(labels)) >= 0.5:
+    if len(labels) < _FEWEST or _share(labels) >= 0.5:
         yield "copy-labels"
-    capitals = [is_in_capitals(target) for text, (_, target) in zip(texts, pairs, strict=True) if is_in_capitals(text)]
-    initials = [[_initial(side) for side in (text, target)] for text, (_, target) in zip(texts, pairs, strict=True)]
-    changes_case = _share(
-        one.isupper() != other.isupper() and other.lower() != other.upper() for one, other in initials
+    initials = (
+        [_INITIAL.match(side) for side in (text, target)] for text, (_, target) in zip(texts, pairs, strict=True)
     )
-    if len(capitals) < 5 * _RARE * len(pairs) and changes_case < 0.5:
+    changes_case = _share(one[0].isupper() != other[0].isupper() for one, other in initials if one and other) >= 0.5
+    if _share(map(is_in_capitals, texts)) < 5 * _RARE and not changes_case:
         yield "recase-capitals"
     if _share(text.isalpha() and len(text) <= 20 and not _UNSPACED.match(text) for text in texts) < _RARE / 2:
         yield "shorten-single-words"
-    prompts = [match[0] for source, _ in pairs if (match := PROMPT.match(source))]
-    if len(prompts) >= 0.9 * len(pairs) and len(set(prompts)) <= _RARE * len(pairs):
-        yield "repeat-prompts"
-
-
-def _initial(text: str) -> str:
-    return next(filter(str.isalpha, text), "")
 
 
 def _are_split_alike(pairs: Sequence[Pair], tokenizers: TokenizerSet) -> bool:

@@ -153,7 +153,7 @@ class LineReader:
             if model.rewrites(span.text, span.kind) or (span.kind == "entities" and model.has_seen(span.kind)):
                 return False
             word = _LAST_WORD.match(text, 0, span.start)[0] + span.text + _FIRST_WORD.match(text, span.end)[0]
-            may_be_token = span.kind in ("tags", "codes", "entities") and not model.has_seen(span.kind)
+            may_be_token = span.kind in ("lone-tags", "tags", "codes", "entities") and not model.has_seen(span.kind)
             forms = (span.text, word.rstrip(".,!?")) if may_be_token and span not in paired else ()
             return not any(is_one_token(each, self._tokenizer) for each in forms)
 

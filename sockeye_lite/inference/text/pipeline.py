@@ -85,8 +85,8 @@ class Pipeline:
         while self.habits.text_unit == "sentences" and (
             word := _CONTROL_WORD.match(line, len(line) - len(line[end:].lstrip()))
         ):
-            is_token = not self._model.has_seen("tags") and is_one_token(word[0], source)
-            if not (is_token or self._model.rewrites(word[0], "tags")) or f"</{word[0][1:]}" in line or end > 200:
+            is_token = not self._model.has_seen("lone-tags") and is_one_token(word[0], source)
+            if not (is_token or self._model.rewrites(word[0], "lone-tags")) or f"</{word[0][1:]}" in line or end > 200:
                 break
             end = word.end()
         rest = line[end:].lstrip() if end and line[end:].strip() else line

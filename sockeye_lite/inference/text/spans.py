@@ -24,6 +24,7 @@ _TAG = regex.compile(
     | <!--.{0,1000}?--> | <[?!][A-Za-z][^<>]*+> | \{\\[^{}]*+\}  # the last is a subtitle's style""",
     regex.VERBOSE,
 )
+_OFTEN_UNCLOSED = regex.compile("[abipu]|[bh]r|d[dt]|em|img|li|t[dhr]|[ou]l")
 _CONVERSION = (
     r"(?:\d++|\*(?:\d+\$)?)?(?:\.(?:\d++|\*(?:\d+\$)?)?)?(?:(?:hh?|ll?|[Ljztq])?[diouxXeEfFgGaAcspn]|<PRI\w+>)"
 )
@@ -126,7 +127,7 @@ class _Finder:
         )
         self.add(map(_of_mask, masking.MASK.finditer(self.rest)), " ")
         self.add_ranges(Role.WORD, markdown.find_code(self.rest), "code")
-        self.add((_of_tag(match, line) for match in _TAG.finditer(self.rest)), " ")
+        self.add(_tags(self.rest, line), " ")
         self.add(_markdown_tags(self.rest, line), " ")
         self.search(_ADDRESS, Role.WORD, "addresses")
         self.search(_PLACEHOLDER, Role.WORD, "placeholders")
@@ -194,10 +195,15 @@ def _of_mask(match: re.Match[str]) -> Span:
     return Span(*match.span(), Role.WORD if role == "word" else Role.TAG, match[0], "", "", name, role == "closes")
 
 
-def _of_tag(match: regex.Match, line: str) -> Span:
-    name = "" if match[0].endswith("/>") else (match["name"] or "").lower()
-    text = line[slice(*match.span())]
-    return Span(match.start(), match.end(), Role.TAG, text, "tags", name=name, closes=text.startswith("</"))
+def _tags(rest: str, line: str) -> Iterator[Span]:
+    """Yields the tags. One that is never closed may be no markup, but a feature or a text such as <empty>."""
+    matches = list(_TAG.finditer(rest))
+    closed = {(match["name"] or "").lower() for match in matches if match[0].startswith("</")}
+    for match in matches:
+        name, text = "" if match[0].endswith("/>") else (match["name"] or "").lower(), line[slice(*match.span())]
+        is_markup = not name or name in closed or '="' in text or _OFTEN_UNCLOSED.fullmatch(match["name"])
+        kind = "tags" if is_markup else "lone-tags"
+        yield Span(match.start(), match.end(), Role.TAG, text, kind, name=name, closes=text.startswith("</"))
 
 
 def _markdown_tags(rest: str, line: str) -> Iterator[Span]:

@@ -10,7 +10,8 @@ from sockeye_lite.inference.text.spans import Span, find_syntax
 from sockeye_lite.tokenization.words import WordTokenizer
 
 _CASES = {"lower": str.lower, "upper": str.upper, "title": str.title}
-_FEATURE = regex.compile(r"(<[^\s<>]+>)")
+# Tags, or a bundle such as V;PST;3.
+FEATURES = regex.compile(r"(<[^\s<>]+>|>>\S+<<|(?<=\s)[\p{Lu}\d.+()_]+(?:[;|,=][\p{Lu}\d.+()_]+)+(?!\S))")
 _PUNCTUATION = regex.compile(r"\p{P}")
 _APOSTROPHES = "'\u2019"
 
@@ -37,9 +38,9 @@ def read_words(text: str, model: Model) -> Line:
 
 
 def _is_markup(span: Span, model: Model) -> bool:
-    """A model that has seen no single words apart from their tags takes those for features."""
+    """Says whether a span is copied. To a model that reads more than single words, a tag may be a feature."""
     is_plain = "word-by-word" in model.habits.text_rules and not model.has_seen(span.kind)
-    return not span.kind or (span.kind in ("tags", "placeholders") and is_plain)
+    return not span.kind or (span.kind in ("tags", "lone-tags", "placeholders") and is_plain)
 
 
 def _parts(text: str, model: Model) -> Iterator[tuple[bool, str]]:
@@ -57,7 +58,7 @@ def _parts(text: str, model: Model) -> Iterator[tuple[bool, str]]:
 def _source(word: str, model: Model) -> str:
     """Returns a word as the model should read it, or nothing if it cannot."""
     recase = _CASES.get(model.habits.word_case or "", str)
-    source = "".join(part if number % 2 else recase(part) for number, part in enumerate(_FEATURE.split(word)))
+    source = "".join(part if number % 2 else recase(part) for number, part in enumerate(FEATURES.split(word)))
     if model.reads_anything:
         return source
     source = source.translate(dict.fromkeys(map(ord, _unknown_punctuation(source, model)))).strip()

@@ -146,7 +146,18 @@ def test_an_accelerator_mark_is_no_part_of_its_label(label, wanted):
 
 @pytest.mark.parametrize(
     "text",
-    ["R&D", "A && B", "a &amp; b", "See http://a.org/?a&b", "About ~5", "In ~/a", "A _thin_ one", "MAX_LEN", "max_len"],
+    [
+        "R&D",
+        "A b&w one",
+        "A && B",
+        "a &amp; b",
+        "See http://a.org/?a&b",
+        "About ~5",
+        "In ~/a",
+        "A _thin_ one",
+        "MAX_LEN",
+        "max_len",
+    ],
 )
 def test_other_uses_of_those_characters_are_no_marks(text):
     assert find_accelerator(text, TOKENIZER) is None
