@@ -106,7 +106,7 @@ def test_a_glossary(reverser, tmp_path):
     [
         ("terms.tsv", ['"b"\t"Bee, hive"']),
         ("terms.csv", ["source,target", 'b,"Bee, hive"']),
-        ("t.csv", ["b;Bee, hive"] * 2),
+        ("t.csv", ["x;y", "b;Bee, hive"]),
     ],
 )
 def test_a_glossary_is_read_like_any_table(reverser, tmp_path, name, rows):
