@@ -47,6 +47,22 @@ def xliff_2_of(body, languages='srcLang="en" trgLang="de"'):
     )
 
 
+def segmented(sources, targets=None, marks="", after=""):
+    """A unit of XLIFF 1.2 with marked segments. A target of None is left out."""
+
+    def marked(texts):
+        return " ".join(f'<mrk mtype="seg" mid="{n}">{text}</mrk>' for n, text in enumerate(texts) if text is not None)
+
+    target = f"<target{marks}>{marked(targets)}</target>" if targets else ""
+    source = f"<source>{' '.join(sources)}</source><seg-source>{marked(sources)}</seg-source>"
+    return f'<trans-unit id="1">{source}{target}{after}</trans-unit>'
+
+
+def trados(*attributes):
+    segments = (f'<sdl:seg id="{n}"{each and " " + each}/>' for n, each in enumerate(attributes))
+    return f"<sdl:seg-defs>{''.join(segments)}</sdl:seg-defs>"
+
+
 def _sides(pairs):
     return enumerate(f"<source>{escape(source)}</source><target>{escape(target)}</target>" for source, target in pairs)
 
@@ -56,7 +72,8 @@ def xliff_1(pairs):
 
 
 def xliff_2(pairs):
-    return xliff_2_of("".join(f'<unit id="{n}"><segment>{sides}</segment></unit>\n' for n, sides in _sides(pairs)))
+    units = (f'<unit id="{n}"><segment state="translated">{sides}</segment></unit>\n' for n, sides in _sides(pairs))
+    return xliff_2_of("".join(units))
 
 
 def po_header(language="de", plural_forms="nplurals=2; plural=(n != 1);", charset="UTF-8"):

@@ -10,9 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TextIO
 
 from sockeye_lite.core.errors import InputError, RunError, is_out_of_memory
-from sockeye_lite.core.files import output_file, writing
+from sockeye_lite.core.files import is_stream, output_file, writing
+from sockeye_lite.core.named_files import require_no_part_of_a_model
 from sockeye_lite.core.process import exit_now
 from sockeye_lite.core.process import exit_on_signals as exit_on_signals
+from sockeye_lite.data_io.syntax.detection import BILINGUAL_FORMATS, FORMAT_NAMES
+from sockeye_lite.data_io.table_formats import TableOptions
+from sockeye_lite.data_io.text import TextFile
 
 Arguments = Sequence[str] | None
 
@@ -90,8 +94,11 @@ def _flush_or_discard(stream: TextIO) -> None:
 
 
 @contextlib.contextmanager
-def results_stream(path: str | None) -> Iterator[TextIO]:
-    """Opens standard output or an `output_file` for results, as UTF-8 whatever the locale."""
+def results_stream(path: str | None, *, keeps_translations: bool = False) -> Iterator[TextIO]:
+    """Opens standard output or an `output_file` for results, as UTF-8 whatever the locale.
+
+    It replaces no part of a model, and a catalogue or a translation memory only if the caller `keeps_translations`.
+    """
     if path is None or path == "-":
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", errors="replace")
@@ -99,7 +106,21 @@ def results_stream(path: str | None) -> Iterator[TextIO]:
             yield sys.stdout
             sys.stdout.flush()
         return
+    require_no_part_of_a_model(path)
+    if not keeps_translations and (name := stored_format(path)) in BILINGUAL_FORMATS:
+        raise InputError(
+            f"{path} holds translations in the format {FORMAT_NAMES[name]}, and writing would destroy them. "
+            "Choose another --output, or delete the file."
+        )
     with output_file(path) as file:
         text = io.TextIOWrapper(file, encoding="utf-8", errors="replace", newline="\n")
         yield text
         text.detach()  # flushes it, and leaves the file open
+
+
+def stored_format(path: str | None) -> str:
+    """Returns the format of the file that an output would replace, if there is one and it has any."""
+    with contextlib.suppress(InputError):
+        if path and path != "-" and os.path.isfile(path) and os.path.getsize(path) and not is_stream(path):
+            return TableOptions().format_of(TextFile(path, strict=False)) or ""
+    return ""

@@ -13,6 +13,7 @@ from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, log_to_stderr, results_stream
 from sockeye_lite.core import files
 from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.named_files import require_no_part_of_a_model
 from sockeye_lite.core.options import Options, Pattern, option, options_by_name, warn_of_idle_options
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
@@ -90,6 +91,7 @@ def _probe(arguments: Arguments) -> None:
     output = Path(options.output or "")
     if not options.list_probes and (options.output == "-" or (output.exists() and not output.is_file())):
         raise InputError(f"--output must name a regular file, such as probes.npz, not {options.output}.")
+    require_no_part_of_a_model(output)
     loading = {name: values[name] for name in values.keys() & options_by_name(_LOADING_GROUPS)}
     checkpoints = None if options.checkpoint is None else [options.checkpoint]
     prober = Prober.load(values["model"], checkpoints=checkpoints, **loading)

@@ -27,11 +27,13 @@ from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.columns import Column
 from sockeye_lite.data_io.pipes import STDIN, display_name, is_pipe
 from sockeye_lite.data_io.readers.line_aligned import require_plain_text
-from sockeye_lite.data_io.table import FormatOptions, TableOptions, read_column
+from sockeye_lite.data_io.table import read_column
+from sockeye_lite.data_io.table_formats import TableOptions
 from sockeye_lite.data_io.text import TextFile
 from sockeye_lite.data_io.text_chunk import in_chunks
 from sockeye_lite.data_io.unknown_tokens import UnknownTokenCheck
 from sockeye_lite.documents import DOCUMENTS
+from sockeye_lite.documents.other_formats import require_no_syntax
 from sockeye_lite.inference import Translator
 from sockeye_lite.inference.options import SearchOptions, loading_groups
 from sockeye_lite.inference.translator import FACTOR_SEPARATOR
@@ -41,8 +43,8 @@ from sockeye_lite.tokenization.tokenizer_set import require_parallel_factors
 logger = logging.getLogger("sockeye_lite.cli")
 
 DESCRIPTION = (
-    "Translates line by line, or whole SRT, WebVTT, PO and XLIFF files. "
-    "A model folder may bring its own beam size and length penalty."
+    "Translates line by line, or whole subtitle, PO, XLIFF and HTML files. "
+    "A model may bring its own beam size and length penalty, which come before the defaults below."
 )
 
 
@@ -74,11 +76,11 @@ class ModelChoice(TableOptions):
 
 
 @dataclass(frozen=True)
-class TranslateOptions(ModelChoice, FormatOptions):
+class TranslateOptions(ModelChoice):
     """Models and files"""
 
     input: str | None = option(None, "Default: standard input.", aliases=("-i",), path=True, common=True)
-    input_column: Column | None = option(None, "The column to read of tab-separated input, from 1. 1+3 adds features.")
+    input_column: Column | None = option(None, "The column to read of a table, from 1. 1+3 adds features.")
     input_factors: tuple[str, ...] = option(
         (), "Files with one feature per input word, unless words come as word|factor.", aliases=("-if",), path=True
     )
@@ -92,7 +94,11 @@ def groups() -> list[type[Options]]:
 
 def _chunks(options: TranslateOptions, file: TextFile, from_file: bool) -> Iterator[list[str]]:
     """Yields the input in chunks. A file fills each one, and any other input is passed on as it comes."""
-    require_plain_text(file, options.format_of(file), "Give plain text, or an SRT, WebVTT, PO or XLIFF file.")
+    format_name = options.format_of(file)
+    if format_name != "csv" and not (format_name == "xlsx" and options.input_column):
+        require_plain_text(file, format_name, "Give plain text, or a subtitle, PO, XLIFF or HTML file.")
+    if not (options.input_format or options.input_column):
+        require_no_syntax(file.name, file.head)
     pending: list[str] = []
     arriving = in_chunks(file.lines(), len) if from_file else file.line_groups()
     for chunk in read_column(file, arriving, options.input_column, "--input-column", options):
@@ -175,8 +181,8 @@ def _translate(arguments: Arguments) -> None:
     if options.output_type == WORD_ALIGNED_TYPE:
         translator.align([], [])  # a model that cannot align is refused before the output is touched
     shows_bar = sys.stderr.isatty() and not options.quiet and bool(options.output or not sys.stdout.isatty())
-    if kind := DOCUMENTS.get(options.format_of(file) or ""):
-        translate_document(kind(file), translator, values, options.output, options.chunk_size, shows_bar)
+    if (format_name := options.format_of(file) or "") in DOCUMENTS:
+        translate_document(file, format_name, translator, values, options.chunk_size, shows_bar)
         return
     file.verbatim = translator.tokenizers.verbatim
     unknown_tokens = UnknownTokenCheck(display_name(paths[0]), translator.tokenizers.source)

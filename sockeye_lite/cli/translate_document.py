@@ -1,14 +1,17 @@
-"""The part of sockeye-lite-translate that writes subtitles, PO and XLIFF files back in their own format."""
+"""The part of sockeye-lite-translate that writes subtitles, catalogues and web pages back in their own format."""
 
 import contextlib
 import logging
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from sockeye_lite.cli.command import results_stream
+from sockeye_lite.cli.command import results_stream, stored_format
 from sockeye_lite.cli.progress_bar import progress_bar
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import flag_of
-from sockeye_lite.documents import Document
+from sockeye_lite.data_io.syntax.detection import BILINGUAL_FORMATS
+from sockeye_lite.data_io.text import TextFile
+from sockeye_lite.documents import DOCUMENTS, Document
 from sockeye_lite.inference import Translator
 
 logger = logging.getLogger("sockeye_lite.cli")
@@ -24,20 +27,20 @@ _FIXED = {
 
 
 def translate_document(
-    document: Document,
-    translator: Translator,
-    given: Mapping[str, object],
-    output: str | None,
-    chunk_size: int,
-    bar: bool,
+    file: TextFile, format_name: str, translator: Translator, given: Mapping[str, Any], chunk_size: int, bar: bool
 ) -> None:
-    """Translates with text handling, whatever the model's default, and only then opens the output."""
+    """Translates a file. If the output is a catalogue in the same format, its translations are kept."""
     for name, value in _FIXED.items():
         if given.get(name, value) != value:
             raise InputError(
-                f"{document.name} is written back in its own format, so leave out {flag_of(name)}. "
+                f"{file.name} is written back in its own format, so leave out {flag_of(name)}. "
                 "--input-format text translates its lines as they are."
             )
+    prompt, output = translator.tokenizers.prompt, given.get("output")
+
+    def read(file: TextFile) -> Document:
+        languages = prompt.source_lang or "", prompt.target_lang or ""
+        return DOCUMENTS[format_name](file.name, "".join(file.valid_text()), languages)
 
     def translate(lines: Sequence[str]) -> list[str]:
         done: list[str] = []
@@ -50,8 +53,10 @@ def translate_document(
                     show(len(done) / len(lines), f"{len(done):,} of {len(lines):,} texts")
         return done
 
-    text = document.translate(translate, translator.tokenizers.prompt.target_lang or "")
-    with results_stream(output) as stream:
-        stream.write(text)
+    document = read(file)
+    if merges := format_name in BILINGUAL_FORMATS and stored_format(output) == format_name:
+        document = document.continuing(read(TextFile(given["output"], given.get("encoding"))))
+    with results_stream(output, keeps_translations=merges) as stream:
+        stream.write(document.translate(translate))
     kept = f" Entries left as they were: {document.kept:,}." if document.kept else ""
     logger.info("%s: texts translated: %s.%s", document.name, f"{len(document.passages):,}", kept)

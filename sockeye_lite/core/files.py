@@ -131,10 +131,15 @@ def is_stream(path: StrPath) -> bool:
         mode = os.stat(path).st_mode
     except FileNotFoundError:
         return False
-    link = Path(path)
-    while not (is_descriptor := str(link.parent.resolve()).startswith(("/proc/", "/dev/fd"))) and link.is_symlink():
-        link = link.parent / link.readlink()
-    return is_descriptor or not stat.S_ISREG(mode)
+    is_descriptor = (str(link.parent.resolve()).startswith(("/proc/", "/dev/fd")) for link in link_chain(path))
+    return not stat.S_ISREG(mode) or any(is_descriptor)
+
+
+def link_chain(path: StrPath) -> Iterator[Path]:
+    """Yields the path of a file that exists, and then what each symbolic link on the way to it points to."""
+    yield (link := Path(path))
+    while link.is_symlink():
+        yield (link := link.parent / link.readlink())
 
 
 def _copy_permissions(old: Path, new: Path) -> None:

@@ -14,7 +14,7 @@ from typing import Any, TextIO
 
 from sockeye_lite import constants as C
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.core.files import StrPath, reading, require_reachable
+from sockeye_lite.core.files import StrPath, link_chain, reading, require_reachable
 from sockeye_lite.core.options import Option
 
 File = StrPath | TextIO
@@ -24,6 +24,9 @@ _PART_OF_A_FOLDER = re.compile(
     r"version|config|log|metrics|index|lengths|training_state.*|params\..+|vocab\..+|merges\.txt"
     r"|(samples|data|tokenizer.*|.*config|.*\.index|.*_tokens.*)\.json|.+\.(ids|model|spm|safetensors|bin|npz|ya?ml)"
 )
+_CATALOGUE = re.compile(r".+\.(po|mo|xlf|\w*xliff)(\.\w+)?")  # a folder of them is a corpus
+_SETTINGS = re.compile(r"config|(adapter_)?config\.json|.+\.npz\.(decoder\.)?yml|decoder\.yml")
+_WEIGHTS = re.compile(r"params\..+|.+\.(safetensors|bin|npz)")
 # A params file that one of these options names is read together with the folder around it.
 _MODEL_OPTIONS = ("model", "models", "params", "params_from")
 
@@ -54,6 +57,7 @@ def inputs_of(values: Mapping[str, Any], declared: Mapping[str, Option]) -> Iter
             yield path
             if os.path.isdir(path):
                 yield from parts_of(path)
+                yield from filter(lambda each: _CATALOGUE.fullmatch(each.name), path.rglob("*"))
             elif name in _MODEL_OPTIONS and os.path.isfile(path):
                 in_state = path.parent.name.startswith(C.TRAINING_STATE_DIRNAME)
                 folder = path.parent.parent if in_state else path.parent
@@ -77,6 +81,18 @@ def require_not_read(outputs: Iterable[File], inputs: Iterable[File]) -> None:
             name, other = _name(output), _name(read[identity])
             also = "" if other == name else f" ({other})"
             raise InputError(f"{name} is an input too{also}, and writing would destroy it. Choose another --output.")
+
+
+def require_no_part_of_a_model(output: StrPath) -> None:
+    """Refuses to write results over a file of any model, such as the base that an adapter names."""
+    for path in link_chain(output) if os.path.isfile(output) else ():  # a model in the hub's cache consists of links
+        with contextlib.suppress(OSError):
+            names = os.listdir(path.parent) if _PART_OF_A_FOLDER.fullmatch(path.name) else []
+            if any(map(_SETTINGS.fullmatch, names)) and any(map(_WEIGHTS.fullmatch, names)):
+                raise InputError(
+                    f"{os.fspath(output)} is a part of the model in {path.parent}, and writing would destroy it. "
+                    "Choose another --output."
+                )
 
 
 def _is_output(name: str) -> bool:

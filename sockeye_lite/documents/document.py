@@ -3,27 +3,30 @@
 import logging
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, AnyStr
 
-from sockeye_lite.data_io.text import TextFile
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.data_io.sides import UNKNOWN, Languages
 from sockeye_lite.documents.passage import Passage
-from sockeye_lite.tokenization.languages import matches
+from sockeye_lite.tokenization.languages import closest_codes, language_name, language_of_title
 
 logger = logging.getLogger(__name__)
 
-Edit = tuple[int, int, str]  # a range of the document's text, and what takes its place
+MAX_TEXT_CHARACTERS = 100_000  # of one cue, message, segment or paragraph
+
+Translations = Mapping[str, str]  # by their sources, without those that the model failed at
 
 
 class Document(ABC):
     """A file in which passages are replaced by their translations. All else is copied, never written anew."""
 
-    def __init__(self, file: TextFile) -> None:
-        self.name = file.name
-        text = "".join(file.valid_text())
+    def __init__(self, name: str, text: str, model_languages: Languages = UNKNOWN) -> None:
+        self.name, self.model_languages = name, model_languages
         body = text.lstrip("\ufeff \t\r\n")
         self.lead = text[: len(text) - len(body)]  # a byte order mark and blank lines
-        self._line_end = next(iter(re.findall(r"\r*\n|\r", text[: 1 << 20])), "\n")
-        self.text = re.sub(r"\r*\n|\r", "\n", body)
+        self._line_end = next(iter(re.findall(r"\r{0,2}\n|\r", text[: 1 << 20])), "\n")
+        self.text = re.sub(r"\r{0,2}\n|\r", "\n", body)
         self.language = ""  # the target language, if the file names one
         self.passages: list[Passage] = []
         self.kept = 0  # how many entries have a translation already, or must get none
@@ -34,28 +37,103 @@ class Document(ABC):
         """Finds the `passages` to translate."""
 
     @abstractmethod
-    def edits(self, translations: Mapping[str, str], language: str) -> Iterator[Edit]:
-        """Yields the changes that put in the `translations` of the passages' sources, which are in this `language`."""
+    def render(self, translations: Translations) -> str:
+        """Returns `text` with the translations of the passages in it."""
+
+    def merged_into(self, old: Any) -> str:
+        """Returns the text of `old` with the entries that only this file has. Only bilingual formats can do that."""
+        raise NotImplementedError
+
+    def continuing(self, old: "Document") -> "Document":
+        """Returns the document whose translation takes the place of `old`, and keeps all that people wrote there."""
+        if self.language and old.language and not _fits(self.language, old.language):
+            raise self.merge_error(old, f"it is in {_named(old.language)}, not in {_named(self.language)}")
+        text = old.lead + self.merged_into(old).replace("\n", old._line_end)
+        return type(self)(old.name, text, self.model_languages)
+
+    def merge_error(self, old: "Document", problem: str) -> InputError:
+        return InputError(
+            f"{old.name} holds translations that must not be lost, and cannot be merged with {self.name}: {problem}. "
+            "Choose another --output, or delete the file."
+        )
+
+    def translate(self, translate: Callable[[Sequence[str]], Sequence[str]]) -> str:
+        """Returns the translated file. `translate` must keep the tags and placeholders of the lines that it gets."""
+        sources = list(dict.fromkeys(source for passage in self.passages for source in passage.sources))
+        translations = accepted(self.passages, dict(zip(sources, translate(sources), strict=True)))
+        if failed := [source for source in sources if source not in translations]:
+            logger.warning(
+                "%s: %d of the texts stay untranslated, as the model gave nothing or broke their tags, first %r.",
+                *(self.name, len(failed), failed[0][:60]),
+            )
+        return self.lead + self.render(translations).replace("\n", self._line_end)
 
     @property
     def lines_before(self) -> str:
         """The blank lines that stand before `text` in the file."""
         return "\n" * self.lead.count("\n")
 
-    def translate(self, translate: Callable[[Sequence[str]], Sequence[str]], language: str = "") -> str:
-        """Returns the translated file. `translate` must keep the tags and placeholders of the lines that it gets."""
-        if language and self.language and not matches(language, self.language):
-            logger.warning("%s is meant for %s, but the model translates into %s.", self.name, self.language, language)
-        sources = {source: passage for passage in self.passages for source in passage.sources}
-        results = zip(sources, translate(list(sources)), strict=True)
-        translations = {source: result for source, result in results if sources[source].accepts(source, result)}
-        if failed := [source for source in sources if source not in translations]:
-            logger.warning(
-                "%s: %d of the texts stay untranslated, as the model gave nothing or broke their tags, first %r.",
-                *(self.name, len(failed), failed[0][:60]),
+    def line_at(self, position: int) -> int:
+        return len(self.lines_before) + self.text.count("\n", 0, position) + 1
+
+    def too_long(self, line: int) -> InputError:
+        return InputError(f"{self.name}, line {line}: a text exceeds the limit of {MAX_TEXT_CHARACTERS:,} characters.")
+
+    def require_languages(self, source: str, target: str) -> None:
+        """Notes the languages that the file, or a part of it, names. They must be the model's."""
+        source, target = _code(source), _code(target)
+        for word, named, own in zip(("from", "into"), (source, target), self.model_languages, strict=True):
+            if named and own and not _fits(named, own):
+                raise InputError(
+                    f"{self.name} is to be translated {word} {_named(named)}, but the model translates {word} "
+                    f"{_named(own)}. Choose a model for that language, or correct the language in the file."
+                )
+        if target and self.language and not _fits(target, self.language):
+            raise InputError(
+                f"{self.name} has parts for {_named(self.language)} and for {_named(target)}, but a model translates "
+                "into one language. Split the file."
             )
-        parts, done = [], 0
-        for start, end, text in sorted(self.edits(translations, self.language or language)):
-            parts += [self.text[done:start], text]
-            done = end
-        return self.lead + "".join([*parts, self.text[done:]]).replace("\n", self._line_end)
+        self.language = self.language or target
+
+
+def _fits(named: str, other: str) -> bool:
+    """Says whether a model for the `other` language serves the `named` one, as one for de-DE does for de-AT."""
+    return bool(closest_codes(named, [other]))
+
+
+def _code(named: str) -> str:
+    """Returns the code of a language that a file names, or nothing for a blank such as LANGUAGE or und."""
+    is_code = re.match(r"(?i)(?!und|mul|zxx|ll\b|xx\b)[a-z]{2,3}(?![a-z])", named)
+    return named if is_code else language_of_title(named) or ""
+
+
+def _named(code: str) -> str:
+    return code if (name := language_name(code)) == code else f"{name} ({code})"
+
+
+def accepted(passages: Iterable[Passage], results: Translations) -> Translations:
+    """Returns those of a model's results that have text, and all tags of their sources."""
+    return {
+        source: results[source]
+        for passage in passages
+        for source in passage.sources
+        if passage.accepts(source, results[source])
+    }
+
+
+def is_translated(passage: Passage, translations: Translations) -> bool:
+    return all(source in translations for source in passage.sources)
+
+
+def with_utf8_declared(xml: str) -> str:
+    return re.sub(r"""\A(<\?xml[^>]*encoding\s*=\s*["'])(?!(?i:utf-8))[^"']*""", r"\1UTF-8", xml)
+
+
+def edited(text: AnyStr, edits: Iterable[tuple[int, int, AnyStr]]) -> AnyStr:
+    """Returns the text with each of these ranges replaced. Insertions at one place keep their order."""
+    parts: list[AnyStr] = []
+    done = 0
+    for start, end, new in sorted(edits, key=lambda edit: edit[:2]):
+        parts += [text[done:start], new]
+        done = end
+    return text[:0].join([*parts, text[done:]])

@@ -1,14 +1,23 @@
 """XLIFF 1.2 and 2, in which each segment without a translation gets a target."""
 
+import itertools
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from xml.sax.saxutils import escape, quoteattr
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.data_io.syntax.xliff import Segment, read_segments
-from sockeye_lite.data_io.syntax.xml import CODES, PLACEHOLDERS, Element
-from sockeye_lite.documents.document import Document, Edit
+from sockeye_lite.data_io.readers.xliff import MACHINE_QUALIFIER, MACHINE_SUBSTATE, Segment, read_units
+from sockeye_lite.data_io.syntax.xml import CODES, FORBIDDEN, PLACEHOLDERS, Element
+from sockeye_lite.documents.document import (
+    MAX_TEXT_CHARACTERS,
+    Document,
+    Translations,
+    edited,
+    is_translated,
+    with_utf8_declared,
+)
 from sockeye_lite.documents.passage import Code, Passage
 from sockeye_lite.tokenization.languages import language_tag
 
@@ -18,77 +27,177 @@ _TAG = re.compile(rb"""<(?:[^>"']|"[^"]*"|'[^']*')*>""")
 _GAPS = re.compile(r"(\n\s*\n|\t)")
 _LINE_GAPS = re.compile(r"([\n\t])")  # where white space is preserved
 _NOT_XML = re.compile("[\0-\b\v\f\x0e-\x1f\ufffe\uffff]")
-_STATES = {
-    1: {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"},
-    2: {"state": "translated", "subState": "sockeye-lite:mt"},
-}
+_VERSION_1_MARKS = {"state": "needs-review-translation", "state-qualifier": MACHINE_QUALIFIER}
+_VERSION_2_MARKS = {"state": "translated", "subState": MACHINE_SUBSTATE}
+_TRADOS_MARKS = {"conf": "Draft", "origin": "mt"}
+
+_Edit = tuple[int, int, bytes]  # the parser counts bytes, so the edits are made in the text's UTF-8
+_Unit = list[Segment]
+_Place = tuple[tuple[str, str], ...]  # the kind and the name of a unit, and of each group and file around it
 
 
 class Xliff(Document):
-    """The parser counts bytes, so the edits are made in the text's UTF-8 and come out as one."""
-
     def parse(self) -> None:
         self._data = self.text.encode()
-        segments = list(read_segments(self.name, [self.lines_before, self.text]))
-        if not segments:
+        self._units = list(read_units(self.name, [self.lines_before, self.text]))
+        if not self._units:
             raise InputError(f"{self.name} has no XLIFF segments.")
-        self._segments = [each for each in segments if each.is_translatable and each.is_untranslated]
-        self.kept = len(segments) - len(self._segments)
-        self.language = next((each.languages[1] for each in self._segments), "")
-        for segment in self._segments:
-            gaps = _LINE_GAPS if segment.source.inherited("xml:space") == "preserve" else _GAPS
-            self.passages.append(Passage(self._parts(_segmented_source(segment)), gaps, wrap=False))
+        for languages in dict.fromkeys(each.languages for unit in self._units for each in unit):
+            self.require_languages(*languages)
+        self._passages: dict[Element, Passage] = {}  # by their sources
+        for unit in self._units:
+            protected: set[str] = set()
+            for source, segment in _sources(unit):
+                parts = list(self._parts(source, protected))  # of every source, as a protected span may begin in any
+                if segment and segment.is_translatable and segment.is_untranslated and not segment.is_locked:
+                    if sum(len(part) if isinstance(part, str) else 1 for part in parts) > MAX_TEXT_CHARACTERS:
+                        raise self.too_long(source.line)
+                    gaps = _LINE_GAPS if source.inherited("xml:space") == "preserve" else _GAPS
+                    self._passages[source] = Passage(parts, gaps, wrap=False)
+        self.passages = list(self._passages.values())
+        self.kept = sum(map(len, self._units)) - len(self.passages)
 
-    def edits(self, translations: Mapping[str, str], language: str) -> Iterator[Edit]:
-        parts, done = [], 0
-        for start, end, text in sorted(self._byte_edits(translations, language)):
-            parts += [self._data[done:start].decode(), text]
-            done = end
-        text = "".join([*parts, self._data[done:].decode()])
-        yield 0, len(self.text), re.sub(r"""\A(<\?xml[^>]*encoding\s*=\s*["'])(?!(?i:utf-8))[^"']*""", r"\1UTF-8", text)
+    def render(self, translations: Translations) -> str:
+        texts = {
+            source: passage.render(translations, lambda text: escape(_NOT_XML.sub("", text)))
+            for source, passage in self._passages.items()
+            if is_translated(passage, translations)
+        }
+        units = [unit for unit in self._units if any(each.source in texts for each in unit)]
+        edits = [*(edit for unit in units for edit in self._unit_edits(unit, texts)), *self._language_edits(units)]
+        return with_utf8_declared(edited(self._data, edits).decode())
 
-    def _byte_edits(self, translations: Mapping[str, str], language: str) -> Iterator[Edit]:
-        unnamed: dict[Element, str] = {}  # the elements that should name the target language, and their attribute
-        for segment, passage in zip(self._segments, self.passages, strict=True):
-            yield self._target(segment, passage.render(translations, lambda text: escape(_NOT_XML.sub("", text))))
-            if segment.is_version_2:
-                yield self._retagged(segment.element, _STATES[2])
-            holder, attribute = ("xliff", "trgLang") if segment.is_version_2 else ("file", "target-language")
-            if not segment.element.inherited(attribute):
-                unnamed |= {each: attribute for each in segment.element.lineage() if each.name == holder}
-        if language:
-            yield from (
-                self._retagged(each, {attribute: language_tag(language)}) for each, attribute in unnamed.items()
-            )
+    def merged_into(self, old: "Xliff") -> str:
+        """A model's targets stay too while their source does, since nothing shows whether someone corrected them."""
+        ours, theirs = _by_place(self._units), _by_place(old._units)
+        if not any(map(_is_by_a_person, old._units)) and not any(
+            _source_texts(ours[key]) == _source_texts(theirs[key]) for key in ours.keys() & theirs.keys()
+        ):
+            return self.text
+        edits: list[_Edit] = []
+        # In each group, a new unit follows the one that precedes it in this file, or else comes first.
+        firsts = {key[0][1:]: unit[0].unit for key, unit in reversed(theirs.items())}
+        lasts: dict[_Place, Element] = {}
+        for key, unit in ours.items():
+            markup, group = self._markup(unit[0].unit).encode(), key[0][1:]
+            if not (mine := theirs.pop(key, None)):
+                if group not in firsts:
+                    raise self.merge_error(old, f"it lacks the file or group of the unit at line {unit[0].unit.line}")
+                indent = old._indent(firsts[group]).encode()
+                place = old._end(lasts[group]) if group in lasts else firsts[group].start - len(indent)
+                edits.append((place, place, indent + markup))
+                continue
+            element = lasts[group] = mine[0].unit
+            if _source_texts(unit) != _source_texts(mine) or _adds_translations(unit, mine):
+                if _is_by_a_person(mine):
+                    raise self.merge_error(old, f"its unit at line {element.line} has another source or translation")
+                edits.append((element.start, old._end(element), markup))
+        gone = [unit[0].unit for unit in theirs.values() if not _is_by_a_person(unit)]
+        edits += [(each.start - len(old._indent(each)), old._end(each), b"") for each in gone]
+        if edits and not _namespaces(self._units) <= _namespaces(old._units):
+            raise self.merge_error(old, "it has another version of XLIFF, or lacks one of the namespaces")
+        return edited(old._data, edits).decode()
+
+    def _unit_edits(self, unit: _Unit, texts: Mapping[Element, str]) -> Iterator[_Edit]:
+        done = [each for each in unit if each.source in texts]
+        yield from (self._retagged(each.trados, _TRADOS_MARKS) for each in done if each.trados)
+        first = done[0]
+        if first.is_version_2:
+            for each in done:
+                assert each.holder
+                yield self._retagged(each.holder, _VERSION_2_MARKS)
+                yield self._target(each.source, each.target, texts[each.source], {})
+        elif first.source.name != "mrk":
+            yield self._target(first.source, first.target, texts[first.source], _VERSION_1_MARKS)
+        elif first.holder and any(each.target for each in unit) and first.holder.plain_text().strip():
+            yield self._retagged(first.holder, _VERSION_1_MARKS)
+            yield from self._segment_edits(unit, texts)
+        else:  # the target mirrors the source, with the tags and spaces around its segments
+            source = next(each for each in first.source.lineage() if each.parent is first.unit)
+            start = self._tag_end(source.start)
+            marks = [(each.source, self._filled(each.source, texts.get(each.source, ""))) for each in unit]
+            edits = [(mark.start - start, self._end(mark) - start, new) for mark, new in marks]
+            mirror = edited(self._data[start : source.closing], edits).decode()
+            yield self._target(source, first.holder, mirror, _VERSION_1_MARKS)
+
+    def _segment_edits(self, unit: _Unit, texts: Mapping[Element, str]) -> Iterator[_Edit]:
+        """Fills the segments that a partly translated target leaves open. One that it lacks joins its neighbour."""
+        place, is_first = next(each.target.start for each in unit if each.target), True
+        for each in unit:
+            if each.target:
+                place, is_first = self._end(each.target), False
+                if each.source in texts:
+                    yield each.target.start, place, self._filled(each.target, texts[each.source])
+            elif each.source in texts:
+                mark = self._filled(each.source, texts[each.source])
+                yield place, place, mark + b" " if is_first else b" " + mark
+
+    def _language_edits(self, units: list[_Unit]) -> Iterator[_Edit]:
+        """Names the target language of these units, where the file does not."""
+        unnamed: dict[Element, str] = {}
+        for first, *_ in units:
+            holder, attribute = ("xliff", "trgLang") if first.is_version_2 else ("file", "target-language")
+            if not first.unit.inherited(attribute):
+                unnamed |= {each: attribute for each in first.unit.lineage() if each.name == holder}
+        if language := self.language or self.model_languages[1]:
+            yield from (self._retagged(each, {name: language_tag(language)}) for each, name in unnamed.items())
         elif unnamed:
             logger.warning("Neither %s nor the model names the target language. --target-lang adds it.", self.name)
 
-    def _target(self, segment: Segment, markup: str) -> Edit:
-        source, target = _segmented_source(segment), segment.target
-        name = re.split(r"[\s/>]", self._start_tag(segment.source))[0][1:].removesuffix("source") + "target"
-        tag = self._start_tag(target).rstrip("/>") + ">" if target else f"<{name}>"
-        element = f"{tag if segment.is_version_2 else _with_attributes(tag, _STATES[1])}{markup}</{name}>"
+    def _target(self, source: Element, target: Element | None, markup: str, marks: Mapping[str, str]) -> _Edit:
+        name = re.sub("(seg-)?source$", "target", self._tag_name(source))
+        tag = _with_attributes(self._start_tag(target).rstrip("/>") + ">" if target else f"<{name}>", marks)
+        element = f"{tag}{markup}</{name}>"
         if target:
-            return target.start, self._end(target), element
-        indent = re.search(rb"\n[ \t]*\Z", self._data[max(0, source.start - 200) : source.start])
-        return self._end(source), self._end(source), (indent[0].decode() if indent else "") + element
+            return target.start, self._end(target), element.encode()
+        return self._end(source), self._end(source), (self._indent(source) + element).encode()
 
-    def _retagged(self, element: Element, attributes: Mapping[str, str]) -> Edit:
-        return element.start, self._tag_end(element.start), _with_attributes(self._start_tag(element), attributes)
+    def _filled(self, element: Element, markup: str) -> bytes:
+        return f"{self._start_tag(element).rstrip('/>')}>{markup}</{self._tag_name(element)}>".encode()
 
-    def _parts(self, element: Element) -> Iterator[str | Code]:
+    def _retagged(self, element: Element, attributes: Mapping[str, str]) -> _Edit:
+        tag = _with_attributes(self._start_tag(element), attributes)
+        return element.start, self._tag_end(element.start), tag.encode()
+
+    def _parts(self, element: Element, protected: set[str]) -> Iterator[str | Code]:
+        """`protected` has the ids of the open <sm translate="no">. Up to their <em>, all is one word that is copied."""
+        for is_copied, group in itertools.groupby(self._pieces(element, protected), lambda piece: piece[0]):
+            parts = (part for _, part in group)
+            if is_copied:
+                yield Code("".join(escape(part) if isinstance(part, str) else part.markup for part in parts), "word")
+            else:
+                yield from parts
+
+    def _pieces(self, element: Element, protected: set[str]) -> Iterator[tuple[bool, str | Code]]:
         for each in element.content:
             if isinstance(each, str):
-                yield each
+                yield bool(protected), re.sub(f"{FORBIDDEN}+", " ", each)
                 continue
-            is_protected = each.attributes.get("translate") == "no" or each.attributes.get("mtype") == "protected"
-            if each.name in CODES or is_protected or not each.content:
-                is_word = is_protected or (each.name in PLACEHOLDERS and each.attributes.get("ctype") != "lb")
-                yield Code(self._data[each.start : self._end(each)].decode(), "word" if is_word else "mark")
+            is_kept = each.attributes.get("translate") == "no" or each.attributes.get("mtype") == "protected"
+            if each.name == "sm" and is_kept:
+                protected.add(each.attributes.get("id", ""))
+            if each.name in CODES or is_kept or not each.content:
+                is_word = is_kept or (each.name in PLACEHOLDERS and each.attributes.get("ctype") != "lb")
+                yield bool(protected), Code(self._markup(each), "word" if is_word else "mark")
             else:
-                yield Code(self._start_tag(each), "opens")
-                yield from self._parts(each)
-                yield Code(self._data[each.closing : self._end(each)].decode(), "closes")
+                was_protected, inner = bool(protected), list(self._pieces(each, protected))
+                is_copied = was_protected and bool(protected)
+                yield is_copied, Code(self._start_tag(each), "opens")
+                yield from ((is_copied or copied, part) for copied, part in inner)
+                yield is_copied, Code(self._data[each.closing : self._end(each)].decode(), "closes")
+            if each.name == "em":
+                protected.discard(each.attributes.get("startRef", ""))
+
+    def _markup(self, element: Element) -> str:
+        return self._data[element.start : self._end(element)].decode()
+
+    def _indent(self, element: Element) -> str:
+        """Returns the line break and the spaces before an element that begins a line."""
+        indent = re.search(rb"\n[ \t]*\Z", self._data[max(0, element.start - 200) : element.start])
+        return indent[0].decode() if indent else ""
+
+    def _tag_name(self, element: Element) -> str:
+        return re.split(r"[\s/>]", self._start_tag(element))[0][1:]
 
     def _start_tag(self, element: Element) -> str:
         return self._data[element.start : self._tag_end(element.start)].decode()
@@ -102,12 +211,51 @@ class Xliff(Document):
         return tag.end()
 
 
-def _segmented_source(segment: Segment) -> Element:
-    """Returns the source that a target mirrors. In version 1.2 that is the one with marked sentences, if any."""
-    return segment.element.child("seg-source") or segment.source
+def _sources(unit: _Unit) -> list[tuple[Element, Segment | None]]:
+    """Returns the sources of a unit in order, with those of the <ignorable> parts between its segments."""
+    ignorable = [(source, None) for each in unit[0].unit.children("ignorable") if (source := each.child("source"))]
+    return sorted([*((each.source, each) for each in unit), *ignorable], key=lambda pair: pair[0].start)
+
+
+def _by_place(units: list[_Unit]) -> dict[tuple[_Place, int], _Unit]:
+    """Returns units by their place, and by their number among those that share it."""
+    seen: Counter[_Place] = Counter()
+    placed = {}
+    for unit in units:
+        lineage = unit[0].unit.lineage()
+        place = tuple((each.name, each.attributes.get("id") or each.attributes.get("original", "")) for each in lineage)
+        seen[place] += 1
+        placed[place, seen[place]] = unit
+    return placed
+
+
+def _source_texts(unit: _Unit) -> str:
+    """Returns what a unit's source says, however a tool has segmented or indented it."""
+    sources = unit[0].unit.children("source") or [source for source, _ in _sources(unit)]
+    return "".join(word for source in sources for word in source.plain_text().split())
+
+
+def _translations(unit: _Unit) -> set[str]:
+    return {each.target.plain_text() for each in unit if each.target and not each.is_untranslated}
+
+
+def _adds_translations(unit: _Unit, other: _Unit) -> bool:
+    return _is_by_a_person(unit) and not _translations(unit) <= _translations(other)
+
+
+def _is_by_a_person(unit: _Unit) -> bool:
+    """Says whether a unit may hold a person's translation. Version 1.2 has one mark for all segments of a unit."""
+    has_one_mark = len(unit) > 1 and not unit[0].is_version_2
+    return any(not each.is_untranslated and (has_one_mark or not each.is_machine_made) for each in unit)
+
+
+def _namespaces(units: list[_Unit]) -> set[tuple[str, str]]:
+    around = list(units[0][0].unit.lineage())[1:]
+    return {(name, value) for each in around for name, value in each.attributes.items() if name.startswith("xmlns")}
 
 
 def _with_attributes(tag: str, attributes: Mapping[str, str]) -> str:
+    end = "/>" if tag.endswith("/>") else ">"
     attribute = re.compile(r"""\s+([^\s=]+)\s*=\s*(?:"[^"]*"|'[^']*')""")
-    others = attribute.sub(lambda found: "" if found[1] in attributes else found[0], tag[:-1])
-    return others + "".join(f" {name}={quoteattr(value)}" for name, value in attributes.items()) + ">"
+    others = attribute.sub(lambda found: "" if found[1] in attributes else found[0], tag.removesuffix(end))
+    return others + "".join(f" {name}={quoteattr(value)}" for name, value in attributes.items()) + end

@@ -136,3 +136,16 @@ for line in lines:
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120, env={**os.environ, "PYTHONPATH": ROOT})
     (here / "shut").chmod(0o700)
+
+
+@pytest.mark.parametrize("line", ["translate -m m -i s", "score -m m -s s -t t", "probe -m m -s s", "report m"])
+@pytest.mark.parametrize("output", ["base/model.safetensors", "base/config.json", "link"])
+def test_results_replace_no_part_of_another_model(here, line, output):
+    """An adapter's base is such a model. In the hub's cache, its files are links."""
+    (here / "base").mkdir()
+    write_lines(here / "base/config.json", ["{}"])
+    os.symlink(write_lines(here / "blob", ["weights"]), "base/model.safetensors")
+    os.symlink("base/model.safetensors", "link")
+    before = snapshot(here)
+    assert "is a part of the model in base" in refusal(call(*line.split(), "-o", output))
+    assert snapshot(here) == before

@@ -10,8 +10,11 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.data_io.readers.reader import CorpusReader, Row
 from sockeye_lite.data_io.sides import UNKNOWN, Codes, Languages, Sides
 from sockeye_lite.data_io.syntax.detection import FORMAT_NAMES
+from sockeye_lite.data_io.syntax.xml import FORBIDDEN
 from sockeye_lite.data_io.text import MAX_LINE_CHARACTERS
 from sockeye_lite.data_io.text_chunk import in_chunks, one_line
+
+UNREVIEWED = "machine-translated and not approved"
 
 
 class Unit(NamedTuple):
@@ -53,11 +56,14 @@ class UnitReader(CorpusReader):
                     raise InputError(
                         f"{self.name}, line {line}: a text exceeds the limit of {MAX_LINE_CHARACTERS:,} characters."
                     )
-                if all(pair):
+                if FORBIDDEN in pair[0] + pair[1] and self.format in ("tmx", "xliff") and not self.options.legacy:
+                    unfit = "with a control character"
+                elif all(pair):
                     kept[codes[indices[0]], codes[indices[1]]] += 1
                     yield line, pair
                     continue
-                unfit = "untranslated" if pair[0] else "without a source"
+                else:
+                    unfit = "untranslated" if pair[0] else "without a source"
             skipped.setdefault(unfit or "without both languages", [line, 0])[1] += 1
         self._report(sides, kept, skipped)
 

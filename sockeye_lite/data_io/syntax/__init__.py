@@ -1,1 +1,1 @@
-"""Recognises and parses the file formats of translators, for corpus readers and for documents alike."""
+"""Recognises file formats and parses XML, for corpus readers and for documents alike."""

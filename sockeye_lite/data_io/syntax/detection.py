@@ -17,6 +17,7 @@ FORMAT_NAMES = {
     "xliff": "XLIFF",
 }
 MONOLINGUAL_FORMATS = ("ass", "html", "srt", "vtt")
+BILINGUAL_FORMATS = ("mo", "po", "tmx", "xliff")
 MO_MAGIC = (b"\xde\x12\x04\x95", b"\x95\x04\x12\xde")
 
 TIME = r"(?:\d{1,9}:)?\d\d?:\d\d?[,.]\d{1,3}"
@@ -88,7 +89,7 @@ def is_only_preamble(head: bytes) -> bool:
     text = head.decode("latin-1").removeprefix("\xef\xbb\xbf")
     if not 1 << 10 < len(text) < 1 << 20:  # less may be a line that someone has typed, and awaits the answer to
         return False
-    rest = _COMMENTS.sub("", text)
+    rest = "".join(_COMMENTS.sub("", text).split())
     return len(rest) < min(len(text) / 2, 1 << 10)
 
 

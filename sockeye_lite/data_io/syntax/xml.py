@@ -9,10 +9,15 @@ from sockeye_lite.core.errors import InputError
 
 MAX_DEPTH = 100
 MAX_UNIT_BYTES = 4 << 20
+_BLOCK_CHARACTERS = 1 << 16
 
 # Inline elements of TMX and XLIFF that stand for the original's formatting. What they hold is not text.
 PLACEHOLDERS = frozenset({"ph", "x", "ut", "cp"})
 CODES = PLACEHOLDERS | {"bpt", "ept", "it", "bx", "ex", "sc", "ec", "sm", "em"}
+# Tools export characters that XML forbids. Each is read as this one, so that it costs one unit and not the file.
+FORBIDDEN = "\x7f"
+_FORBIDDEN = re.compile(rb"[\0-\x08\x0b\x0c\x0e-\x1f]|\xef\xbf[\xbe\xbf]|&#(?:x([0-9a-fA-F]{1,8})|([0-9]{1,8}));")
+_CUT_REFERENCE = re.compile(rb"&[#\w]{0,10}\Z")
 _REMOVED_CODE = re.compile(r"[ \0\1]*[\0\1][ \0\1]*")  # XML cannot hold these two characters
 
 
@@ -31,6 +36,12 @@ class Element:
 
     def child(self, name: str) -> "Element | None":
         return next(iter(self.children(name)), None)
+
+    def descendants(self) -> "Iterator[Element]":
+        for each in self.content:
+            if isinstance(each, Element):
+                yield each
+                yield from each.descendants()
 
     def lineage(self) -> "Iterator[Element]":
         """Yields the element and its ancestors, up to the root."""
@@ -63,11 +74,21 @@ def _space_for(codes: re.Match[str]) -> str:
     return " " if " " in codes[0] or parts_words else ""
 
 
+def _masked(found: re.Match[bytes]) -> bytes:
+    """Returns a valid character reference as it is, and anything else as `FORBIDDEN`, in as many bytes."""
+    code = int(found[1], 16) if found[1] else int(found[2] or 0)
+    is_valid = (
+        code in (9, 10, 13) or 32 <= code < 0xD800 or (0xE000 <= code < 0x110000 and code not in (0xFFFE, 0xFFFF))
+    )
+    return found[0] if is_valid else FORBIDDEN.encode() * len(found[0])
+
+
 def read_elements(file_name: str, blocks: Iterable[str], names: Collection[str]) -> Iterator[Element]:
     """Yields the elements with these `names`, whole. Their ancestors have attributes, but no content."""
     builder = _Builder(file_name, names)
     for block in blocks:
-        yield from builder.feed(block)
+        for start in range(0, len(block), _BLOCK_CHARACTERS):  # the limit on a unit is checked after each
+            yield from builder.feed(block[start : start + _BLOCK_CHARACTERS])
     yield from builder.feed("", final=True)
 
 
@@ -77,6 +98,7 @@ class _Builder:
         self._open: list[Element] = []
         self._unit: Element | None = None
         self._finished: list[Element] = []
+        self._held_back = b""
         self._fed = self._skipped_lines = 0
         self._parser = parser = expat.ParserCreate("utf-8")  # the text is decoded already, whatever it declares
         parser.buffer_text = parser.specified_attributes = True
@@ -89,7 +111,10 @@ class _Builder:
             stripped = text.lstrip("\ufeff \t\r\n")
             self._skipped_lines += text.count("\n", 0, len(text) - len(stripped))
             text = stripped
-        data = text.encode()
+        data = self._held_back + text.encode()
+        cut = None if final else _CUT_REFERENCE.search(data[-12:])
+        self._held_back = cut[0] if cut else b""
+        data = _FORBIDDEN.sub(_masked, data.removesuffix(self._held_back))
         self._fed += len(data)
         try:
             self._parser.Parse(data, final)

@@ -14,16 +14,22 @@ def shout(line):
 
 @pytest.fixture
 def translated(tmp_path):
-    """Returns the translation of a file with this content. Its attribute `lines` holds what the model got."""
+    """Returns the translation of a file with this content. Its attribute `lines` holds what the model got.
 
-    def translated(content, language="", model=shout):
-        (tmp_path / "file").write_bytes(content.encode() if isinstance(content, str) else content)
-        file = TextFile(tmp_path / "file")
+    `onto` is the content of an output that exists already.
+    """
+
+    def translated(content, language="", model=shout, *, source="", name="file", onto=None):
+        def read(name, content):
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+            file = TextFile(tmp_path / name)
+            return DOCUMENTS[detect_format(file.head, name)](name, "".join(file.valid_text()), (source, language))
 
         def translate(lines):
             translated.lines = list(lines)
             return list(map(model, lines))
 
-        return DOCUMENTS[detect_format(file.head)](file).translate(translate, language)
+        document = read(name, content)
+        return (document.continuing(read("old", onto)) if onto else document).translate(translate)
 
     return translated

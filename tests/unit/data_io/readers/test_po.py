@@ -1,6 +1,10 @@
+import shutil
+import subprocess
+
 import pytest
 
 from sockeye_lite import InputError
+from sockeye_lite.data_io.readers.po import machine_comment
 from tests.corpus_files import po, po_header
 
 ENTRIES = r"""# A comment
@@ -72,3 +76,34 @@ def test_damage_is_refused_with_its_line(read, end, message):
 def test_a_template_has_no_pairs(read):
     with pytest.raises(InputError, match=r"no pair.*1 untranslated"):
         read(po([("oil", "")]))
+
+
+def test_escaped_bytes_are_decoded(read):
+    assert read(po_header() + 'msgid "caf\\303\\251"\nmsgstr "\\xc3\\x96l \\\\303"\n') == [("café", "Öl \\303")]
+
+
+def test_a_models_translation_counts_once_it_is_corrected_or_approved(read, caplog):
+    comments = {"a": machine_comment(["A"]), "b": machine_comment(["wrong"]), "c": "", "d": "# Machine translation"}
+    entries = (f'\n{comment}\nmsgid "{text}"\nmsgstr "{text.upper()}"\n' for text, comment in comments.items())
+    assert read(po_header() + "".join(entries)) == [("b", "B"), ("c", "C")]
+    assert "2 machine-translated and not approved" in caplog.text
+
+
+@pytest.mark.skipif(not shutil.which("msgfmt"), reason="gettext is not installed")
+@pytest.mark.parametrize(("charset", "order"), [("UTF-8", "little"), ("ISO-8859-1", "big")])
+def test_a_compiled_catalogue_has_the_same_pairs(read, charset, order):
+    entries = PLURAL + 'msgstr[0] "Datei"\nmsgstr[1] "%d Dateien"\n\nmsgctxt "x"\nmsgid "oil"\nmsgstr "Öl"\n'
+    entries += '\n#, c-format\nmsgid "%<PRIu64> kg"\nmsgstr "%<PRIu64> Kilo"\n'
+    content = (po_header(charset=charset) + entries).encode(charset)
+    command = [shutil.which("msgfmt"), f"--endianness={order}", "-o", "-", "-"]
+    compiled = subprocess.run(command, input=content, capture_output=True, check=True, timeout=30).stdout
+    assert read(compiled) == read(content) and len(read(content)) == 4
+    with pytest.raises(InputError, match="found are de"):
+        read(compiled, target_lang="fr")
+    with pytest.raises(InputError, match="cut off"):
+        read(compiled[:-9])
+
+
+def test_a_run_that_began_under_the_first_rules_reads_the_same_pairs(read):
+    content = po_header() + '# Machine translation\nmsgid "\\303\\251\\a\\\\1"\nmsgstr "a\\tb"\n'
+    assert read(content, legacy=True) == [("\\303\\251\\a\\1", "a b")]

@@ -1,6 +1,7 @@
 import pytest
 
 from sockeye_lite import InputError
+from sockeye_lite.data_io.syntax.xml import FORBIDDEN, read_elements
 from tests.corpus_files import tmx, tmx_of
 
 SALT = [("salt", "Salz")]
@@ -103,3 +104,16 @@ BOMB = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(12))
 def test_bad_files_are_refused(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize("character", ["&#x1E;", "&#0;", "\x1e", "&#xD83D;&#xDE00;", "\uffff"])
+def test_a_character_that_xml_forbids_costs_one_unit(read, caplog, character):
+    assert read(tmx_of([{"en": f"a{character}b", "de": "c"}, {"en": "&#xE9;&#10;d", "de": "e"}])) == [("é d", "e")]
+    assert "1 with a control character (first at line 2)" in caplog.text
+
+
+def test_such_a_character_is_found_wherever_a_block_ends():
+    content = "<tu>a&#x1E;&amp;b</tu>"
+    for cut in range(1, len(content)):
+        (unit,) = read_elements("file", [content[:cut], content[cut:]], ["tu"])
+        assert unit.plain_text() == f"a{FORBIDDEN * 6}&b"

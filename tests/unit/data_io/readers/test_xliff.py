@@ -1,7 +1,7 @@
 import pytest
 
 from sockeye_lite import InputError
-from tests.corpus_files import tmx_of, xliff_1, xliff_1_of, xliff_2_of
+from tests.corpus_files import segmented, tmx_of, trados, xliff_1, xliff_1_of, xliff_2_of
 
 SALT = "<source>salt</source><target>Salz</target>"
 
@@ -44,3 +44,33 @@ def test_inline_codes_are_removed_alike_in_all_formats(read):
         xliff_1_of(f"<trans-unit><source>{in_1}</source><target>x</target></trans-unit>"),
         xliff_2_of(f"<unit><segment><source>{in_2}</source><target>x</target></segment></unit>"),
     ) == 3 * [("A dogs runs. It <i>%s.", "x")]
+
+
+def test_each_marked_segment_is_a_pair(read):
+    assert read(xliff_1_of(segmented("abcd", ["A", "", None, "D"]))) == [("a", "A"), ("d", "D")]
+    whole = segmented("ab", after="<target>A B</target>")
+    assert read(xliff_1_of(whole)) == [("a b", "A B")]
+
+
+def test_the_state_that_trados_gives_a_segment_counts(read, caplog):
+    states = ['conf="RejectedTranslation"', 'conf="Draft"', 'conf="ApprovedSignOff" locked="true"', 'conf="Translated"']
+    assert read(xliff_1_of(segmented("abcd", "ABCd", after=trados(*states)))) == [("c", "C"), ("d", "d")]
+    assert "1 rejected (first at line 2), 1 in need of review" in caplog.text
+
+
+def test_a_models_target_counts_once_its_state_has_moved_on(read):
+    def unit(text, state):
+        segment = f'<segment state="{state}" subState="sockeye-lite:mt">'
+        return f"<unit>{segment}<source>a</source><target>{text}</target></segment></unit>"
+
+    assert read(xliff_2_of(unit("b", "translated") + unit("c", "reviewed"))) == [("a", "c")]
+
+
+def test_a_run_that_began_under_the_first_rules_reads_the_same_pairs(read):
+    unit = segmented("ab", ["A", ""], after=trados('conf="Draft"'))
+    machine = '<segment state="translated" subState="sockeye-lite:mt"><source>c</source><target>C</target></segment>'
+    copies = "".join(
+        f"<segment {each}><source>d</source><target>d</target></segment>" for each in ("", 'state="initial"')
+    )
+    contents = xliff_1_of(unit), xliff_2_of(f"<unit>{machine}{copies}</unit>")
+    assert read(*contents, legacy=True) == [("a b", "A"), ("c", "C"), ("d", "d")]
