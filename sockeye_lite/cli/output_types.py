@@ -12,9 +12,14 @@ from sockeye_lite.inference import Translation, Translator
 OutputType = Callable[[int, str, list[Translation], float], str]
 
 
-def _each(form: Callable[[Translation], str]) -> OutputType:
-    """Returns an output type that writes the entries of an n-best list one after another, separated by tabs."""
-    return lambda _number, _line, translations, _seconds: "\t".join(map(form, translations))
+def _each(cells: Callable[[Translation], list[str]]) -> OutputType:
+    """Returns an output type that writes the cells of each entry of an n-best list, separated by tabs."""
+
+    def write(_number: int, _line: str, translations: list[Translation], _seconds: float) -> str:
+        row = [" ".join(cell.splitlines()) for each in translations for cell in cells(each)]
+        return "\t".join(cell.replace("\t", " ") for cell in row) if len(row) > 1 else row[0]
+
+    return write
 
 
 def _alignments(translation: Translation) -> str:
@@ -48,6 +53,8 @@ def _json(number: int, line: str, translations: list[Translation], _seconds: flo
             "translations": [each.text for each in translations],
             "scores": [each.score for each in translations],
         }
+    if best.unreadable:
+        result["unreadable"] = list(best.unreadable)
     if best.attention is not None:
         attention = best.attention.astype(float).round(4).tolist()
         result |= {"source_tokens": best.source_tokens, "tokens": best.tokens, "attention": attention}
@@ -58,18 +65,18 @@ def _json(number: int, line: str, translations: list[Translation], _seconds: flo
 def _benchmark(_number: int, line: str, translations: list[Translation], seconds: float) -> str:
     best = translations[0]
     return (
-        f"input={' '.join(line.split())}\toutput={best.text}\tinput_tokens={len(best.source_tokens)}"
+        f"input={' '.join(line.split())}\toutput={' '.join(best.text.split())}\tinput_tokens={len(best.source_tokens)}"
         f"\toutput_tokens={len(best.tokens)}\ttranslation_time={seconds:.4f}"
     )
 
 
 WORD_ALIGNED_TYPE = "translation_with_word_alignments"
 OUTPUT_TYPES: dict[str, OutputType] = {
-    "translation": _each(lambda each: each.text),
-    "translation_with_score": _each(lambda each: f"{each.score:.3f}\t{each.text}"),
-    "translation_with_alignments": _each(lambda each: f"{each.text}\t{_alignments(each)}"),
-    WORD_ALIGNED_TYPE: _each(lambda each: f"{each.text}\t{pharaoh(each.word_alignment or ())}"),
-    "score": _each(lambda each: f"{each.score:.3f}"),
+    "translation": _each(lambda each: [each.text]),
+    "translation_with_score": _each(lambda each: [f"{each.score:.3f}", each.text]),
+    "translation_with_alignments": _each(lambda each: [each.text, _alignments(each)]),
+    WORD_ALIGNED_TYPE: _each(lambda each: [each.text, pharaoh(each.word_alignment or ())]),
+    "score": _each(lambda each: [f"{each.score:.3f}"]),
     "json": _json,
     "json_with_attention": _json,
     "benchmark": _benchmark,

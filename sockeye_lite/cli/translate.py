@@ -192,7 +192,8 @@ def _translate(arguments: Arguments) -> None:
         progress_bar() if shows_bar and total else contextlib.nullcontext() as show,
     ):
         for lines, *factors in _factored_chunks(options, file, from_file):
-            unknown_tokens.add(source_words(translator, lines, factors))
+            if not translator.translates_words:  # a word that it cannot read gets a message of its own
+                unknown_tokens.add(source_words(translator, lines, factors))
             began = time.perf_counter()
             results = translator.translate_nbest(
                 lines, factors=factors, attention=options.output_type in ALIGNED_TYPES, first_line=done + 1

@@ -36,6 +36,8 @@ def translate_document(
                 f"{file.name} is written back in its own format, so leave out {flag_of(name)}. "
                 "--input-format text translates its lines as they are."
             )
+    if translator.num_source_factors:
+        raise InputError(f"The model needs factors for each word, which {file.name} cannot give. Translate plain text.")
     prompt, output = translator.tokenizers.prompt, given.get("output")
 
     def read(file: TextFile) -> Document:
@@ -46,9 +48,7 @@ def translate_document(
         done: list[str] = []
         with progress_bar() if bar else contextlib.nullcontext() as show:
             for start in range(0, len(lines), chunk_size):
-                done += translator.translate(
-                    lines[start : start + chunk_size], text_handling=True, first_line=start + 1
-                )
+                done += translator.translate(lines[start : start + chunk_size], first_line=start + 1)
                 if show:
                     show(len(done) / len(lines), f"{len(done):,} of {len(lines):,} texts")
         return done

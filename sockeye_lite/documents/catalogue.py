@@ -17,9 +17,10 @@ from sockeye_lite.data_io.readers.po import (
     unescape,
 )
 from sockeye_lite.data_io.syntax.detection import extension_of
-from sockeye_lite.documents.document import MAX_TEXT_CHARACTERS, Document, Translations, is_translated
-from sockeye_lite.documents.passage import Code, Passage
+from sockeye_lite.documents.document import MAX_TEXT_CHARACTERS, Document, Translations
+from sockeye_lite.documents.passage import Passage
 from sockeye_lite.tokenization.languages import language_tag, same_language
+from sockeye_lite.tokenization.masking import Code
 
 logger = logging.getLogger(__name__)
 
@@ -107,7 +108,7 @@ class Catalogue(Document):
 
     def _translated_lines(self, entry: Entry, message: Message, translations: Translations) -> list[str]:
         lines, sources = self._in_utf8(entry), _sources(message, self._header)
-        if not all(is_translated(self._passages[source], translations) for source in sources):
+        if not all(self._passages[source].is_translated(translations) for source in sources):
             return lines
         texts = [self._translation(message, *each, translations) for each in enumerate(sources)]
         lines = [line for line in lines if not MACHINE_COMMENT.fullmatch(line)]
@@ -125,7 +126,7 @@ class Catalogue(Document):
 
     def _translation(self, message: Message, form: int, source: str, translations: Translations) -> str:
         counted, number, placeholder = self._counted(message, form, source)
-        if number and is_translated(self._passages[counted], translations):
+        if number and self._passages[counted].is_translated(translations):
             text = self._passages[counted].render(translations)
             text, found = re.subn(rf"(?<!\d){number}(?!\d)", placeholder, text)
             if found == 1:
@@ -147,7 +148,7 @@ class Catalogue(Document):
 
 def _passage(text: str) -> Passage:
     parts = _TERMINAL_CODE.split(text)
-    return Passage([Code(part, "mark") if index % 2 else part for index, part in enumerate(parts)], _GAPS)
+    return Passage([Code(part, "mark") if index % 2 else part for index, part in enumerate(parts)], _GAPS, wrap=True)
 
 
 def _is_by_a_person(message: Message) -> bool:

@@ -121,10 +121,6 @@ def accepted(passages: Iterable[Passage], results: Translations) -> Translations
     }
 
 
-def is_translated(passage: Passage, translations: Translations) -> bool:
-    return all(source in translations for source in passage.sources)
-
-
 def with_utf8_declared(xml: str) -> str:
     return re.sub(r"""\A(<\?xml[^>]*encoding\s*=\s*["'])(?!(?i:utf-8))[^"']*""", r"\1UTF-8", xml)
 
@@ -136,4 +132,5 @@ def edited(text: AnyStr, edits: Iterable[tuple[int, int, AnyStr]]) -> AnyStr:
     for start, end, new in sorted(edits, key=lambda edit: edit[:2]):
         parts += [text[done:start], new]
         done = end
-    return text[:0].join([*parts, text[done:]])
+    parts.append(text[done:])
+    return text[:0].join(parts)

@@ -5,7 +5,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import regex
 
@@ -15,11 +15,11 @@ from sockeye_lite.documents.document import (
     Document,
     Translations,
     edited,
-    is_translated,
     with_utf8_declared,
 )
-from sockeye_lite.documents.passage import Code, Passage
+from sockeye_lite.documents.passage import Passage
 from sockeye_lite.tokenization.languages import language_tag
+from sockeye_lite.tokenization.masking import Code, Role
 
 MAX_DEPTH = 512  # as in browsers. The time of an HTML5 parser grows with the square of the depth.
 
@@ -45,14 +45,13 @@ _ENDS_BY_ITSELF = re.compile(
 )
 _NOT_PROSE = re.compile("code|kbd|math|pre|samp|svg|var")
 _SPACES = " \t\r\n\f"
-_NO_GAPS = re.compile("(?!)")
 
 
 class _Tag(NamedTuple):
     start: int
     end: int
     name: str  # empty for a comment, a declaration or a whole script
-    role: Literal["opens", "closes", "mark"]
+    role: Role
     translate: str  # "yes" or "no", if the element says so
 
 
@@ -66,14 +65,14 @@ class Page:
             if sum(len(part) if isinstance(part, str) else 1 for part in parts) > MAX_TEXT_CHARACTERS:
                 raise self._error(start, f"a paragraph exceeds the limit of {MAX_TEXT_CHARACTERS:,} characters")
             if any(isinstance(part, str) and part.strip() for part in parts):
-                self._blocks.append((start, end, Passage(parts, _NO_GAPS, wrap=False)))
+                self._blocks.append((start, end, Passage(parts)))
         self.passages = [passage for _, _, passage in self._blocks]
 
     def render(self, translations: Translations) -> str:
         """Returns the HTML with these translations. A block without one stays as it is."""
         edits = []
         for start, end, passage in self._blocks:
-            if passage.sources and is_translated(passage, translations):
+            if passage.sources and passage.is_translated(translations):
                 raw, text = self._text[start:end], passage.render(translations, _escape)
                 edits.append((start, end, raw.replace(raw.strip(_SPACES), text.strip(_SPACES), 1)))
         return edited(self._text, edits)

@@ -1,6 +1,5 @@
 """Subtitles in SRT, WebVTT and ASS. A sentence that spans cues is translated whole, and spread over them."""
 
-import bisect
 import html
 import itertools
 import re
@@ -14,15 +13,13 @@ import regex
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.data_io.syntax.detection import TIME, TIMING
-from sockeye_lite.documents.document import MAX_TEXT_CHARACTERS, Document, Translations, edited, is_translated
-from sockeye_lite.documents.passage import Code, Passage
+from sockeye_lite.documents.document import MAX_TEXT_CHARACTERS, Document, Translations, edited
+from sockeye_lite.documents.passage import Passage, cut, joined
 from sockeye_lite.tokenization.languages import parse_language
+from sockeye_lite.tokenization.masking import Code
 
 _MAX_PAUSE = 5.0  # seconds between two cues of one sentence
 _MAX_SENTENCE = 500  # characters; more is a transcript without full stops
-_NO_GAPS = re.compile("(?!)")
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}]"
-_NEEDLESS_SPACE = regex.compile(rf"(?<={_UNSPACED}|[\u3001\u3002\uff0c])\n(?={_UNSPACED})")
 _SENTENCE_END = regex.compile(r"""(?r)(?<!\.)\p{Sentence_Terminal}(?:["'\p{Pi}\p{Pf}\p{Pe}]|<[^<>]*>)*""")
 _TRAILING_DOTS, _LEADING_DOTS = regex.compile(r"(?r)(?: ?(?:\.{3}|…))?"), regex.compile(r"(?:(?:\.{3}|…) ?)?")
 _WORD = re.compile(r"\w+")
@@ -65,24 +62,24 @@ class Subtitles(Document):
         self._turns = [turn for cue in cues for turn in self._turns_of(cue)]
         self._link_turns()
         self._sentences = self._find_sentences()
-        texts = (_joined([text for _, text in sentence]) for sentence in self._sentences)
-        self.passages = [Passage(self._parts(text), _NO_GAPS, wrap=False) for text in texts]
+        texts = (joined([text for _, text in sentence]) for sentence in self._sentences)
+        self.passages = [Passage(self._parts(text)) for text in texts]
 
     def render(self, translations: Translations) -> str:
         texts: defaultdict[int, list[str]] = defaultdict(list)
         changed: set[int] = set()
         for sentence, passage in zip(self._sentences, self.passages, strict=True):
             numbers, pieces = [number for number, _ in sentence], [text for _, text in sentence]
-            if passage.sources and is_translated(passage, translations):
-                cut = self._cut(passage.render(translations, self._escape), list(map(len, pieces)), inside_tags=False)
-                pieces = [cut[index * len(cut) // len(pieces)] for index in range(len(pieces))]  # few words stay longer
+            if passage.sources and passage.is_translated(translations):
+                spread = cut(passage.render(translations, self._escape), list(map(len, pieces)), splits_elements=False)
+                pieces = [spread[index * len(spread) // len(pieces)] for index in range(len(pieces))]  # no cue is empty
                 changed.update(numbers)
             for number, piece in zip(numbers, pieces, strict=True):
                 texts[number].append(piece)
         edits = []
         for number in changed:
             turn = self._turns[number]
-            lines = self._cut(_joined(texts[number]), [1] * len(self._lines(turn)), inside_tags=True)
+            lines = cut(joined(texts[number]), [1] * len(self._lines(turn)))
             edits.append((turn.start, turn.end, self._break.join(lines)))
         return edited(self.text, edits)
 
@@ -112,7 +109,7 @@ class Subtitles(Document):
 
     def _link_turns(self) -> None:
         """Finds the turns that continue a sentence, and leaves out the dots by which subtitlers show that."""
-        texts = [self._tag.sub("", _joined(self._lines(turn))) for turn in self._turns]
+        texts = [self._tag.sub("", joined(self._lines(turn))) for turn in self._turns]
         ends = [bool(_SENTENCE_END.match(text)) for text in texts]
         stops = sum(text[-1] not in "!?\uff01\uff1f" for text in itertools.compress(texts, ends))
         has_full_stops = stops >= len(texts) / 5  # captions and lyrics often have none
@@ -142,7 +139,7 @@ class Subtitles(Document):
         language = parse_language(self.model_languages[0] or "en").base
         sentences: list[list[tuple[int, str]]] = []
         for number, turn in enumerate(self._turns):
-            pieces = [text := _joined(self._lines(turn))]
+            pieces = [text := joined(self._lines(turn))]
             is_linked = any(each.continues for each in self._turns[number : number + 2])
             if is_linked and not self._tag.search(text):  # its other sentences stay in their cue
                 pieces = [each.strip() for each in sentencex.segment(language, text) if each.strip()] or pieces
@@ -150,27 +147,6 @@ class Subtitles(Document):
                 sentences[-1].append((number, pieces.pop(0)))
             sentences += [[(number, piece)] for piece in pieces]
         return sentences
-
-    def _cut(self, text: str, shares: Sequence[int], inside_tags: bool) -> list[str]:
-        """Cuts a text between words, into up to one piece for each share and of about that size."""
-        places, depth = [], 0
-        between_words = rf"{self._tag.pattern}|(?<=\S) +|(?<={_UNSPACED}|[\u3001\u3002\uff0c])(?={_UNSPACED})"
-        for found in regex.finditer(between_words, text):
-            if found[1]:
-                depth += -1 if found[1].startswith("</") else 1
-            elif inside_tags or depth <= 0:
-                places.append(found.start())
-        cuts, taken, total = [0], 0, sum(shares) or 1
-        for number, share in enumerate(itertools.accumulate(shares[:-1][: len(places)]), 1):
-            ideal, last = len(text) * share / total, len(places) - min(len(shares) - 1, len(places)) + number
-            near = bisect.bisect(places, ideal, taken, last)
-            # After a comma is better than a few characters closer.
-            taken = 1 + min(
-                range(max(taken, near - 2), min(last, near + 2)),
-                key=lambda at: abs(places[at] - ideal) - 8 * (text[places[at] - 1] in ",;:.!?\u3001\u3002\uff0c"),
-            )
-            cuts.append(places[taken - 1])
-        return [text[start:end].strip(" ") for start, end in itertools.pairwise([*cuts, len(text)])]
 
     def _lines(self, turn: Turn) -> list[str]:
         return [line.strip() for line in self.text[turn.start : turn.end].split(self._break) if line.strip()]
@@ -267,10 +243,6 @@ def _may_join(before: Turn, turn: Turn) -> bool:
     pause = turn.cue.appears - before.cue.vanishes
     follows = turn.cue.appears > before.cue.appears and pause <= _MAX_PAUSE
     return is_same_speaker and follows and before.is_movable and turn.is_movable
-
-
-def _joined(lines: Sequence[str]) -> str:
-    return _NEEDLESS_SPACE.sub("", "\n".join(lines)).replace("\n", " ")
 
 
 def _first_word(text: str) -> str:

@@ -15,11 +15,11 @@ from sockeye_lite.documents.document import (
     Document,
     Translations,
     edited,
-    is_translated,
     with_utf8_declared,
 )
-from sockeye_lite.documents.passage import Code, Passage
+from sockeye_lite.documents.passage import Passage
 from sockeye_lite.tokenization.languages import language_tag
+from sockeye_lite.tokenization.masking import Code
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Xliff(Document):
                     if sum(len(part) if isinstance(part, str) else 1 for part in parts) > MAX_TEXT_CHARACTERS:
                         raise self.too_long(source.line)
                     gaps = _LINE_GAPS if source.inherited("xml:space") == "preserve" else _GAPS
-                    self._passages[source] = Passage(parts, gaps, wrap=False)
+                    self._passages[source] = Passage(parts, gaps)
         self.passages = list(self._passages.values())
         self.kept = sum(map(len, self._units)) - len(self.passages)
 
@@ -61,7 +61,7 @@ class Xliff(Document):
         texts = {
             source: passage.render(translations, lambda text: escape(_NOT_XML.sub("", text)))
             for source, passage in self._passages.items()
-            if is_translated(passage, translations)
+            if passage.is_translated(translations)
         }
         units = [unit for unit in self._units if any(each.source in texts for each in unit)]
         edits = [*(edit for unit in units for edit in self._unit_edits(unit, texts)), *self._language_edits(units)]

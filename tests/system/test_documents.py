@@ -53,7 +53,7 @@ def test_msgfmt_checks_and_accepts_a_translated_catalogue(translate, tmp_path):
 
 
 def test_a_flag_settles_doubt(translate):
-    assert not translate(CUE + "a b c d\n", "--input-format", "text").stdout.startswith(CUE)
+    assert translate("WEBVTT\n\n" + CUE + "\na b c d\n", "--input-format", "text").stdout.endswith("d c b a\n")
     without_header = "intro\n00:01.000 --> 00:02.000\n"
     assert translate(without_header + "a b c d\n", "--input-format", "vtt").stdout == without_header + "d c b a\n"
 

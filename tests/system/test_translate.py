@@ -55,10 +55,15 @@ def test_batch_size_and_neighbours_change_nothing(hesitant, search):
 
 
 def test_each_input_line_gets_exactly_one_output_line(reverser, tmp_path):
-    lines = ["a b c", "", "   ", "x y z", "a b c d e f g h i", "e\u2028f", "a " * 300]
+    lines = ["a b c", "", "   ", "x y z", "a b c d e f g h i", "a b c\u2028d e f", "a " * 300]
     outputs = translate(tmp_path, lines, "-m", reverser, "-n", 5)
     assert len(outputs) == len(lines)
-    assert [outputs[number] for number in (0, 1, 2, 4, 5)] == ["c b a", "", "", "e d c b a i h g f", "f e"]
+    assert [outputs[number] for number in (0, 1, 2, 4, 5)] == ["c b a", "", "", "e d c b a i h g f", "c b a f e d"]
+
+
+def test_a_tab_in_a_line_makes_no_further_column(reverser, tmp_path):
+    flags = "-m", reverser, "--input-format", "text", "--output-type", "translation_with_score"
+    assert translate(tmp_path, ["a b c\td e f"], *flags)[0].split("\t")[1:] == ["c b a f e d"]
 
 
 def test_lines_are_answered_as_they_come_and_a_closed_pipe_ends_quietly(reverser):
