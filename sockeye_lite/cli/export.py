@@ -16,8 +16,9 @@ from sockeye_lite.formats import FORMATS, ModelFormat
 from sockeye_lite.formats.exporting import WRITABLE_FORMATS, export_model, source_prefix
 from sockeye_lite.formats.loading import load_model
 from sockeye_lite.inference.builtin_processors import require_known_ids
-from sockeye_lite.inference.options import SearchOptions, parse_generation
+from sockeye_lite.inference.options import HandlingOptions, SearchOptions, parse_generation
 from sockeye_lite.inference.prompting import prompted
+from sockeye_lite.inference.text.habits import habits_in_use
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.tokenization.prompt import PromptOptions
 
@@ -29,6 +30,10 @@ _SEARCH_DETAILS = {
     *("beam_rule", "early_stopping", "renormalize_logits", "ensemble_mode", "batch_size", "seed"),
     *("eos_at_limit", "widens_limit", "max_output_length_factor", "max_output_length_num_stds", "bucket_width"),
     *("suppress_special_tokens", "strip_unknown_words", "strip_sentinels"),
+}
+_WITHOUT_HANDLING: dict[str | None, str] = {
+    "sentences": " Split lines into sentences yourself, and check their numbers and placeholders.",
+    "words": " Pass one word at a time, in the case and the alphabet of the training data.",
 }
 
 
@@ -81,20 +86,18 @@ def _member(model: ModelBundle, number: int) -> ModelBundle:
 
 def _notes(model: ModelBundle, generation: Mapping[str, Any], writer: ModelFormat) -> list[str]:
     """Says what `translate` does with this model, and the program that runs the export does not."""
-    prefix, tags, notes = source_prefix(model), model.tokenizers.source.tags, []
     if writer.is_lossless:
         return []
+    prefix, tags, notes = source_prefix(model), model.tokenizers.source.tags, []
     if prefix or len(tags) > 1:
         wanted = f"'{prefix}'" if prefix else f"a tag such as {min(tags.values())}"
         notes.append(f"The model expects {wanted} and a space before each source, which your own programs must add.")
     searching = {each.name for each in SearchOptions.declared()} - _SEARCH_DETAILS - set(writer.kept_search)
     if lost := [name for name, value in generation.items() if value and name in searching]:
         notes.append(f"These settings of the search stay behind: {', '.join(lost)}.")
-    if generation.get("text_handling") is not False:
-        notes.append(
-            "Text handling stays behind, so the output is that of `translate --text-handling no`. Split lines into "
-            "sentences yourself, and check numbers and placeholders."
-        )
+    if (handling := HandlingOptions.pick(generation)).text_handling is not False:
+        advice = _WITHOUT_HANDLING.get(habits_in_use(handling, model.tokenizers).text_unit, "")
+        notes.append(f"Text handling stays behind, so the output is that of `translate --text-handling no`.{advice}")
     return notes
 
 
