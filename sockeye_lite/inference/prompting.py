@@ -21,9 +21,12 @@ def prompted(model: ModelBundle, options: PromptOptions) -> ModelBundle:
     tokenizers = model.tokenizers.with_prompt(options)
     _require_own_languages(options, model.tokenizers, tokenizers)
     tokenizers = tokenizers.with_prompt(_languages_of_prefix(tokenizers.prompt))
-    tokens = tokenizers.source.tokenize(options.source_prefix or "")
-    if tokenizers.source.special.unk in tokenizers.source_vocab.encode(tokens):
-        logger.warning("The model does not know all tokens of --source-prefix '%s'.", options.source_prefix)
+    ids = tokenizers.source_vocab.encode(tokenizers.source.tokenize(options.source_prefix or ""))
+    if unknown := ids.count(tokenizers.source.special.unk):
+        problem = f"The model does not know all tokens of --source-prefix '{options.source_prefix}'."
+        if unknown == len(ids):
+            raise InputError(problem)
+        logger.warning("%s It reads %d of them as <unk>.", problem, unknown)
     target = tokenizers.frames()[1]
     forced = {"forced_tokens": target.before} if target.language in target.before else {}
     return dataclasses.replace(model, tokenizers=tokenizers, generation={**model.generation, **forced})

@@ -158,6 +158,8 @@ class Translator:
             return self._lost_capitals.restore(texts, results, self._first_scores) if pipeline else results
 
         pipeline, texts = self._pipeline(values), dict(enumerate(columns[0], first_line))
+        if pipeline and (problem := self.tokenizers.missing_tag_warning(columns[0])):
+            raise InputError(problem)
         whole = {number: text for number, text in texts.items() if not pipeline or pipeline.passes_on(text)}
         if "characters" not in self._warned and whole and not self._engine.copies:
             self._warn_once("characters", self._alphabet.loss_warning(whole))
@@ -358,9 +360,7 @@ class Translator:
     ) -> list[list[str]]:
         """Returns the lines of words, and the lines of each factor."""
         if not factors:
-            lines = self._clean(lines)
-            self._warn_once("tag", self._tokenizers[0].missing_tag_warning(lines))
-            return self._split_factors(lines, first_line)
+            return self._split_factors(self._clean(lines), first_line)
         columns = [self._clean(column) for column in (lines, *factors)]
         if any(len(column) != len(columns[0]) for column in columns):
             raise InputError(f"Each factor needs one line for each of the {len(columns[0])} sources.")

@@ -72,7 +72,7 @@ def test_the_pieces_of_a_model_that_writes_bytes_are_joined_by_a_space():
 def test_a_prefix_or_language_that_cannot_work_is_not_passed_over(reverser, toy, tmp_path):
     flags = ["-m", reverser, "-i", write_lines(tmp_path / "input", ["a b"]), "--threads", 1]
     assert "leaves no room" in refusal(call("translate", *flags, "--source-prefix", "a b", "--max-input-len", 2))
-    assert "does not know all tokens" in call("translate", *flags, "--source-prefix", "zebra").stderr
+    assert "does not know all tokens" in refusal(call("translate", *flags, "--source-prefix", "zebra"))
     assert "--target-lang de has no effect" in call("translate", *flags, "--target-lang", "de").stderr
     with_factors = toy.flags(tmp_path / "model", source_factors=toy.source, source_prefix="a")
     assert "--source-prefix has no source factors" in refusal(call("train", *with_factors))

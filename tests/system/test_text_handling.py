@@ -10,6 +10,7 @@ import subprocess
 import numpy as np
 import pytest
 
+from sockeye_lite import InputError
 from sockeye_lite.formats import load_model
 from sockeye_lite.inference import Translator
 from tests.pretrained import FAMILIES, FOLDER, languages
@@ -175,7 +176,8 @@ def test_an_n_best_list_has_each_text_once_with_its_best_score(tagged, monkeypat
 def test_spans_survive_imported_models_and_translation_models_have_it_on(name):
     is_on = load_model(FOLDER / name).generation.get("text_handling", False)
     assert is_on == (name in ("marian", "marian-separate", "opus-mt", "mbart50", "m2m100", "nllb"))
-    translator = Translator.load(FOLDER / name, text_handling=True, beam_size=2, threads=1, **languages(name))
+    prompt = {"target_lang": "de"} if name == "marian-separate" else languages(name)
+    translator = Translator.load(FOLDER / name, text_handling=True, beam_size=2, threads=1, **prompt)
     for line, output in zip(STRINGS, translator.translate(STRINGS), strict=True):
         assert sorted(SPAN.findall(output)) == sorted(SPAN.findall(line))
 
@@ -192,3 +194,37 @@ def test_format_strings_pass_msgfmt(reverser):
     command = ["msgfmt", "--check-format", "-o", "-", "-"]
     checked = subprocess.run(command, input=catalogue.encode(), capture_output=True, timeout=60)
     assert checked.returncode == 0, checked.stderr
+
+
+@pytest.fixture(scope="module")
+def t5_small():
+    try:
+        return Translator.load("hf:google-t5/t5-small", source_prefix="translate English to German:", threads=1)
+    except InputError as error:
+        pytest.skip(f"t5-small cannot be downloaded: {error}")
+
+
+@pytest.mark.parametrize(
+    ("line", "wanted"),
+    [
+        ("The tank holds 1,750 litres.", "Der Tank hält 1.750 Liter."),
+        ("It closes at 6 pm.", "Es schließt um 18.00 Uhr."),
+        ("I bought 3 apples. Austria is small.", "Ich habe 3 Äpfel gekauft. Österreich ist klein."),
+        ("Welcome back, {{name}}!", "Herzlich willkommen, {{name}}!"),
+        ("{count, plural, one {# file} other {# files}}", "{count, plural, one {# Datei} other {# Dateien}}"),
+        ("Clo&se", "&Schließen"),
+        ("Find && Replace", "Finden && Ersetzen"),
+        ("A woman&#39;s dog runs.", "Der Hund einer Frau läuft."),
+    ],
+)
+def test_a_published_model_keeps_what_it_gets_right(t5_small, line, wanted):
+    assert t5_small.translate([line]) == [wanted]
+
+
+def test_a_prompt_in_the_line_reaches_each_sentence_and_no_gap_is_hidden(t5_small):
+    translator = Translator.load("hf:google-t5/t5-small", threads=1)
+    prompted, copied = translator.translate(
+        ["translate English to German: Oil is dear. A dog runs.", "The sign { is a brace."]
+    )
+    assert prompted == t5_small.translate(["Oil is dear. A dog runs."])[0] and prompted.startswith("Öl ")
+    assert "<unk>" in copied

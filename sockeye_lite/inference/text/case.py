@@ -2,6 +2,7 @@
 
 import regex
 
+from sockeye_lite.tokenization.languages import parse_language
 from sockeye_lite.tokenization.tokenizer import Tokenizer
 
 _CAPITALS = regex.compile(r"\P{L}*+(?:[\p{Lu}ß]\P{L}*+){2,}+")
@@ -32,6 +33,7 @@ def to_sentence_case(text: str, tokenizer: Tokenizer, begins: bool) -> str:
     return str(_WORD.sub(recase, text.replace("\u0130", "I").lower()))
 
 
-def to_capitals(text: str) -> str:
-    """Writes the sharp s as its own capital, since SS would spell another word."""
-    return text.replace("ß", "\u1e9e").upper()
+def to_capitals(text: str, language: str | None) -> str:
+    """Writes the sharp s as its own capital, since SS would spell another word. In Turkish, i keeps its dot."""
+    keeps_dot = parse_language(language or "").base in ("tr", "az")
+    return text.replace("ß", "\u1e9e").replace("i", "\u0130" if keeps_dot else "I").upper()

@@ -27,7 +27,7 @@ class Glossary:
     def read(cls, path: str, prompt: PromptOptions) -> "Glossary":
         """Reads a table of two columns. If their titles name the languages of `prompt`, these decide on the order."""
         terms: dict[str, str] = {}
-        for number, *cells in read_pairs(path, "--glossary", languages=(prompt.source_lang, prompt.target_lang)):
+        for number, *cells in read_pairs(path, "--glossary", (prompt.source_lang or "", prompt.target_lang or "")):
             source, target = (" ".join(normalize(str(cell)).split()) for cell in cells)
             if not (source and target):
                 raise InputError(f"{path}, line {number}: a glossary has a source term and its translation.")

@@ -118,7 +118,7 @@ class Sentence:
             words[0].text = lowered if is_one_token(lowered, self._model.tokenizers.target) else words[0].text
         for word in words if self._in_capitals else ():
             if not word.span or word.span.role is Role.TERM or (word.span.number and word.text.isalpha()):
-                word.text = to_capitals(word.text)
+                word.text = to_capitals(word.text, self._model.tokenizers.prompt.target_lang)
         return join(words).strip()
 
     def _may_need_repair(self, output: Translation) -> bool:

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from sockeye_lite.inference import Translation
 from sockeye_lite.inference.options import HandlingOptions, SearchOptions
+from sockeye_lite.inference.text.case import to_capitals
 from sockeye_lite.inference.text.pipeline import Pipeline
 from sockeye_lite.tokenization.tokenizer import Tokenizer
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
@@ -103,6 +104,10 @@ def test_intact_spans_stay_where_the_model_put_them_unless_their_order_counts():
     lines = ["%1$s sees %2$d", "<b>Anna</b> and the dog sees the <i>red</i> cat", "%s sees %d"]
     wanted = ["%2$d sees %1$s", "the <i>red</i> cat sees <b>Anna</b> and the dog", "%s sees %d"]
     assert translate(lines, swap) == wanted
+
+
+def test_turkish_capitals_keep_their_dots():
+    assert [to_capitals("iyi ılık", language) for language in ("tr", "de")] == ["İYİ ILIK", "IYI ILIK"]  # noqa: RUF001
 
 
 def test_an_apostrophe_does_not_quote_the_syntax_of_a_message():
