@@ -49,6 +49,11 @@ def read_column(
         yield from Table(file, chosen, flag, options).chunks(TableLines(numbered(groups)))
         return
     if chosen and first:
+        if not (options.legacy or options.input_format) and is_csv(file, options):
+            raise InputError(
+                f"{file.name} has no tabs for {flag}, and may be CSV. If so, end its name with .csv. "
+                "If each whole line is one text, pass --input-format text."
+            )
         file.warn(f"{file.name} has no tabs, so {flag} does not apply to it.")
     elif not options.legacy and is_table(file, options):
         raise InputError(
@@ -203,7 +208,7 @@ class Table:
         """Refuses a column that its title chose, but that holds labels, such as where each pair comes from."""
         counts = [len(set(texts)) for texts in chunk.columns]
         for column, texts, count in zip(self._columns, chunk.columns, counts, strict=True):
-            if 20 * count <= counts[1] or (count < len(texts) / 2 and lists_languages(texts)):
+            if 20 * count <= counts[1] or (count < len(texts) and lists_languages(texts)):
                 raise InputError(
                     f"{self._file.name}: column {column} repeats a few labels, such as {max(texts)[:40]!r}. "
                     f"Which columns hold the texts? Name them, as in {self._flag} 3:4."

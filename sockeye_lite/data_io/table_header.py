@@ -21,6 +21,7 @@ _PLAIN_SIDES = ("(source|src)([ _-]?(text|sentence))?", "(target|trg|tgt)([ _-]?
 _SOURCE, _TARGET = "(source|src|input|original)", "(target|trg|tgt|output|translation|reference)"
 _OTHER_SIDES = tuple(f"{side}([ _-]?(text|sentence|lang|language))?" for side in (_SOURCE, _TARGET))
 _TEXT_SIDES = tuple(f"{side}[ _-]?(string|segment|phrase|term|word|content)s?" for side in (_SOURCE, _TARGET))
+_TEXT_AFFIX = re.compile(r"^(text|sentence)[ _-]|[ _-](text|sentence|string)s?$")
 _LANGUAGE_SIDES = tuple(f"{side}([ _-]?(lang|language|locale))?([ _-]?code)?" for side in (_SOURCE, _TARGET))
 
 
@@ -51,6 +52,8 @@ def find_header(
     if first is None:
         return None
     titles, below = rows[first], rows[first + 1 : first + 1 + SEARCHED_ROWS]
+    if not legacy:  # text_en and "German sentence" name languages too
+        titles = [bare if language_of_title(bare := _TEXT_AFFIX.sub("", title)) else title for title in titles]
     language_columns = None if legacy else _language_columns(titles, below)
     others = ["" if number in (language_columns or ()) else title for number, title in enumerate(titles, 1)]
     sides, languages = titled_sides(others, legacy=legacy), language_titles(titles, wanted=wanted)
@@ -79,6 +82,9 @@ def lists_languages(cells: Iterable[str]) -> bool:
 
 def _language_columns(titles: list[str], below: list[list[str]]) -> tuple[int, int] | None:
     """Returns the columns in which each row names its source and its target language, beside two for the texts."""
+    keys = language_keys(tuple(titles))
+    if keys and titled_sides(["" if title in keys else title for title in titles]):
+        return titles.index(keys[0]) + 1, titles.index(keys[1]) + 1
     listing = [
         title if lists_languages(cell for row in below for cell in row[index : index + 1]) else ""
         for index, title in enumerate(titles)

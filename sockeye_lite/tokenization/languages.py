@@ -5,8 +5,6 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
-import regex
-
 from sockeye_lite.core.errors import InputError, name_some
 
 _CODE = re.compile(r"([a-z]{2,3})(?:[-_]([a-z]{4}))?(?:[-_]([a-z]{2}|\d{3}))?")
@@ -175,6 +173,7 @@ def with_script(code: str, lines: Sequence[str]) -> str:
     language = parse_language(code)
     if not code or language.script or language.region:
         return code
+    import regex
     from babel.localedata import exists
 
     text = "".join(lines)[:20_000]

@@ -231,11 +231,10 @@ def _check_prepared_for(parent: TokenizerSet, corpora: list[Corpus], *, extend: 
             f"--extend-vocab cannot change the vocabularies of {name}. Prepare the data with "
             "sockeye-lite-prepare-data --like PARENT --extend-vocab, or train on the text itself."
         )
-    if not alike:
-        logger.warning(
-            "%s has other vocabularies or subwords than the parent, so the model forgets each token that they lack. "
-            "To keep the parent's, prepare the data with --like PARENT.",
-            name,
+    if not all(old.splits_like(new) and set(old.vocab.entries) <= set(new.vocab.entries) for old, new in sides):
+        raise InputError(
+            f"{name} has other vocabularies or subwords than the parent, which would forget each token that they "
+            "lack. Prepare the data with --like PARENT, and with --extend-vocab if it should learn new tokens."
         )
 
 

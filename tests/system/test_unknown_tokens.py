@@ -67,7 +67,7 @@ def test_prepared_data_extends_a_vocabulary_as_text_does(toy, tmp_path, reverser
     assert not warnings(prepare("own")) and not warnings(prepare("extended", "--like", reverser, "--extend-vocab"))
     for name in ("like", "own"):
         assert "--like PARENT --extend-vocab" in refusal(tune(name, extend_vocab=True))
-    assert "--like PARENT" in tune("own").stderr and "--like PARENT" not in tune("like").stderr
+    assert "--like PARENT" in refusal(tune("own")) and tune("like").returncode == 0
     tune("text", prepared_data=None, **new_words)
     assert outcome(tmp_path / "like-run") == outcome(tmp_path / "text-run")
     tune("extended", extend_vocab=True)

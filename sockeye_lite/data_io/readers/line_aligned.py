@@ -30,7 +30,9 @@ class LineAlignedReader(ChunkReader):
             name = options.format_of(file)
             if not (name == "xlsx" and column) and not (name == "html" and options.legacy):
                 require_plain_text(file, name, "Give a file that holds both sides as --parallel.")
-        if options.source_column == options.target_column and source.is_same_file(target):
+        is_one_file = source.is_same_file(target)
+        has_two_columns = is_one_file and options.source_column != options.target_column
+        if is_one_file and not has_two_columns:
             self._check_copy_task(source)
         has_names = not (options.legacy or options.source_column or options.target_column)
         self.languages = (
@@ -43,6 +45,8 @@ class LineAlignedReader(ChunkReader):
         for chunk in sources:
             size = len(chunk.line_numbers)
             columns = [*chunk.columns, *(list(itertools.islice(lines, size)) for lines in others)]
+            if has_two_columns and not (paired or options.legacy) and columns[0] == columns[1]:
+                raise InputError(f"{source.name} has no columns that differ. Separate source and target by a tab.")
             if shared := min(map(len, columns)):
                 texts = [column[:shared] for column in columns]
                 yield TextChunk(self.name, chunk.line_numbers[:shared], texts, is_line_aligned=True)

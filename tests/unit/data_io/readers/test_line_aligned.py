@@ -54,3 +54,10 @@ def test_a_column_with_a_title_lines_up_with_a_plain_file(tmp_path):
 def test_a_stray_tab_gets_no_warning(tmp_path, caplog):
     ParallelText([write_lines(tmp_path / side, ["a\tb", "c", "d\t"]) for side in "st"]).columns()
     assert not caplog.text
+
+
+@pytest.mark.parametrize(("lines", "message"), [(["a,b", "c,d"], "may be CSV"), (["a | b", "c | d"], "no columns")])
+def test_columns_that_cannot_be_found_are_refused(tmp_path, lines, message):
+    table = write_lines(tmp_path / "table", lines)
+    with pytest.raises(InputError, match=message):
+        ParallelText([table, table], ParallelOptions(source_column=1, target_column=2)).columns()

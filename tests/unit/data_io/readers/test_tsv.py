@@ -99,6 +99,7 @@ def test_a_source_that_resembles_another_format_is_text(read, source):
 
 def test_all_tables_follow_the_first_ones_direction(read):
     assert read("en\tde\ndog\tHund", "German,English\nKatze,cat") == [("dog", "Hund"), ("cat", "Katze")]
+    assert read("text_en,text_de\na,b", "German sentence\tEnglish sentence\nd\tc") == [("a", "b"), ("c", "d")]
     assert read("de\ten\nHund\tdog", '{"en": "cat", "de": "Katze"}') == [("Hund", "dog"), ("Katze", "cat")]
 
 
