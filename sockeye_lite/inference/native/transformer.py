@@ -29,9 +29,10 @@ class NativeTransformer:
         for name, shape in self._shapes.items():
             values = np.ascontiguousarray(merged_weight(weights, name, config.adapters), np.float32)
             form = dtype if len(shape) == 2 and ".position" not in name else "plain"
+            smoothing = None
             if form == "int8" and name == network.head.weight.name:
-                form = "int8 output"
-            self._weights("add", name, values, values.size // shape[-1], shape[-1], FORMS[form])
+                form, smoothing = "int8 output", _output_smoothing(network, weights)
+            self._weights("add", name, values, values.size // shape[-1], shape[-1], FORMS[form], smoothing)
         self.handle = Handle("transformer", self._weights, _settings(network))
 
     def weights(self, skip: Container[str] = ()) -> dict[str, np.ndarray]:
@@ -40,6 +41,18 @@ class NativeTransformer:
         for name, values in weights.items():
             self._weights("read", name, values)
         return weights
+
+
+def _output_smoothing(network: Network, weights: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Returns the factor by which each channel of the output layer's input shrinks before it is rounded.
+
+    The large channels are those to which the decoder's last norm gives a large gain. With the root of that, the input
+    and the weights share the error.
+    """
+    norms = ("decoder.final_norm", f"decoder.layers.{network.config.options.num_layers[1] - 1}.ffn.post_norm")
+    found = (weights[f"{norm}.gamma"] for norm in norms if f"{norm}.gamma" in weights)
+    gains = np.abs(next(found, np.ones(network.decoder.width)))
+    return np.sqrt(np.maximum(gains / (np.median(gains) or 1), 1), dtype=np.float32)
 
 
 def _settings(network: Network) -> dict[str, Any]:

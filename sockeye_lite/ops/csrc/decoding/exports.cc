@@ -38,8 +38,9 @@ const char* sl_weights_new(Weights** made) {
   return guarded([&] { *made = new Weights; });
 }
 
-const char* sl_weights_add(Weights* weights, const char* name, float* values, int rows, int columns, int form) {
-  return guarded([&] { weights->add(name, {values, rows, columns}, Weights::Form(form)); });
+const char* sl_weights_add(Weights* weights, const char* name, float* values, int rows, int columns, int form,
+                           const float* smoothing) {
+  return guarded([&] { weights->add(name, {values, rows, columns}, Weights::Form(form), smoothing); });
 }
 
 const char* sl_weights_read(const Weights* weights, const char* name, float* values) {

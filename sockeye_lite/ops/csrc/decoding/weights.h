@@ -13,14 +13,14 @@ class Weights {
  public:
   enum class Form { kPlain, kFloat32, kInt8, kInt8Output };
 
-  // Copies a weight in. The packed forms are for matrices and tables of tokens.
-  void add(const std::string& name, View values, Form form) {
+  // Copies a weight in. The packed forms are for matrices and tables of tokens. Only kInt8Output has `smoothing`.
+  void add(const std::string& name, View values, Form form, const float* smoothing) {
     if (form == Form::kPlain) {
       plain_[name] = {{values[0], values[values.rows]}, values.rows, values.columns};
     } else if (form == Form::kFloat32) {
       packed_[name] = pack_float32(values);
     } else {
-      packed_[name] = form == Form::kInt8 ? pack_int8(values) : pack_int8_output(values);
+      packed_[name] = form == Form::kInt8 ? pack_int8(values) : pack_int8_output(values, smoothing);
     }
   }
 

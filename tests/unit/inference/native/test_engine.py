@@ -175,6 +175,21 @@ def test_int8_is_close_to_float32_but_not_equal(reverser, toy, lines):
     assert scores[0] != scores[1] == pytest.approx(scores[0], abs=0.1)
 
 
+@pytest.mark.parametrize(
+    ("norm", "steps"),
+    [("final_norm", {}), ("layers.1.ffn.post_norm", {"transformer_preprocess": ":", "transformer_postprocess": "drn"})],
+)
+def test_int8_stays_close_if_a_few_channels_dwarf_the_others(corpus, lines, norm, steps):
+    def error(gain):
+        model = random_model(corpus, **steps)
+        model.weights[f"decoder.{norm}.gamma"][:2] *= gain
+        model.weights["output.weight"][:, :2] /= gain
+        scores = (Translator([model], threads=1, dtype=each).score_tokens(lines, lines) for each in ("float32", "int8"))
+        return np.abs(np.subtract(*map(np.concatenate, scores))).mean()
+
+    assert error(100) < 2 * error(1)
+
+
 def test_int8_is_refused_wherever_it_would_be_ignored(corpus, reverser, toy, monkeypatch):
     with pytest.raises(InputError, match="both Transformers"):
         Translator([random_model(corpus), random_model(corpus, decoder="rnn", **SIZES["rnn"])], dtype="int8")

@@ -20,10 +20,10 @@ def instruction_set(request, monkeypatch):
     library.load.cache_clear()
 
 
-def packed(x, weight, form):
+def packed(x, weight, form, smoothing=None):
     """Returns x weight^T, and the weight after packing and unpacking it."""
     weights, y, unpacked = library.Handle("weights"), np.empty((len(x), len(weight)), np.float32), np.empty_like(weight)
-    weights("add", "w", weight, *weight.shape, FORMS[form])
+    weights("add", "w", weight, *weight.shape, FORMS[form], smoothing)
     weights("multiply", "w", x, len(x), y)
     weights("read", "w", unpacked)
     return y, unpacked
@@ -63,7 +63,8 @@ def test_int8_has_the_same_bits_on_every_instruction_set(rows, inputs, outputs):
 @SHAPES
 def test_an_int8_output_layer_computes_its_highest_logits_again(rows, inputs, outputs):
     x, weight = normal(rows, inputs, outputs)
-    (y, unpacked), wanted = packed(x, weight, "int8 output"), int8_product(x, weight)
+    smoothing = np.linspace(1, 3, inputs, dtype=np.float32)
+    (y, unpacked), wanted = packed(x, weight, "int8 output", smoothing), int8_product(x / smoothing, weight * smoothing)
     best = np.argsort(-wanted, axis=1, kind="stable")[:, :8]
     np.put_along_axis(wanted, best, np.take_along_axis(x @ weight.T, best, axis=1), axis=1)
     np.testing.assert_allclose(y, wanted, rtol=0, atol=2e-4 * inputs**0.5)

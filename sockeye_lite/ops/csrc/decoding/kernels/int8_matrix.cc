@@ -56,14 +56,16 @@ float quantize_weights(const float* weights, int count, int8_t* bytes) {
 
 class Int8Matrix : public Matrix {
  public:
-  explicit Int8Matrix(View weight)
+  Int8Matrix(View weight, const float* factors)
       : Matrix(weight),
         panels_(outputs, divide_up(inputs, 4)),
         scales_(panels_.count * kPanelColumns),
         sums_(scales_.size()) {
     std::vector<int8_t> bytes(4 * panels_.depth);
+    std::vector<float> values(inputs);
     for (int row = 0; row < outputs; ++row) {
-      scales_[row] = quantize_weights(weight[row], inputs, bytes.data());
+      for (int k = 0; k < inputs; ++k) values[k] = weight[row][k] * (factors ? factors[k] : 1);
+      scales_[row] = quantize_weights(values.data(), inputs, bytes.data());
       sums_[row] = std::accumulate(bytes.begin(), bytes.end(), 0);
       for (int k = 0; k < panels_.depth; ++k) std::memcpy(panels_.column(row) + k * kPanelColumns, &bytes[4 * k], 4);
     }
@@ -136,6 +138,8 @@ class Int8Matrix : public Matrix {
 
 }  // namespace
 
-std::unique_ptr<Matrix> pack_int8(View weight) { return std::make_unique<Int8Matrix>(weight); }
+std::unique_ptr<Matrix> pack_int8(View weight, const float* factors) {
+  return std::make_unique<Int8Matrix>(weight, factors);
+}
 
 }  // namespace sl::decoding

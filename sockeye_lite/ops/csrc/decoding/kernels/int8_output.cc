@@ -1,6 +1,9 @@
 // The output layer in int8. Rounding its weights and its input would cause most of a model's error, but only a few
 // logits decide a step. So those are computed again, from a copy of the weights in 16 bits. A tied embedding reads that
 // copy too.
+//
+// A few channels of the input can be fifty times as large as the rest, and would leave those only a few steps of the
+// byte. So each channel is divided by a factor, and its weights are multiplied by it (Xiao et al., 2023, SmoothQuant).
 #include <cmath>
 #include <vector>
 
@@ -16,8 +19,12 @@ constexpr int kRecomputed = 8;  // of each row's logits
 
 class Int8Output : public Matrix {
  public:
-  explicit Int8Output(View weight)
-      : Matrix(weight), rough_(pack_int8(weight)), shorts_(new int16_t[long(outputs) * inputs]), scales_(outputs) {
+  Int8Output(View weight, const float* smoothing)
+      : Matrix(weight),
+        smoothing_(smoothing, smoothing + inputs),
+        rough_(pack_int8(weight, smoothing)),
+        shorts_(new int16_t[long(outputs) * inputs]),
+        scales_(outputs) {
     for (int row = 0; row < outputs; ++row) {
       Vec largest = splat(1e-30f);
       for_each_vector(inputs, [&](int k, int lanes) {
@@ -33,8 +40,11 @@ class Int8Output : public Matrix {
 
   // Of the epilogue, an output layer has only the bias.
   void multiply(View x, View y, const Epilogue& epilogue) const override {
-    rough_->multiply(x, y, epilogue);
     thread_local Scratch scratch;
+    const View smoothed = scratch.matrix(x.rows, inputs);
+    for (int i = 0; i < x.rows; ++i)
+      for (int k = 0; k < inputs; ++k) smoothed[i][k] = x[i][k] / smoothing_[k];
+    rough_->multiply(smoothed, y, epilogue);
     float* weights = scratch.floats(inputs);
     for (int i = 0; i < x.rows; ++i) {
       Candidate best[kRecomputed];
@@ -58,6 +68,7 @@ class Int8Output : public Matrix {
  private:
   int16_t* shorts(int row) const { return &shorts_[long(row) * inputs]; }
 
+  std::vector<float> smoothing_;
   std::unique_ptr<Matrix> rough_;
   std::unique_ptr<int16_t[]> shorts_;  // (outputs, inputs)
   std::vector<float> scales_;
@@ -65,6 +76,8 @@ class Int8Output : public Matrix {
 
 }  // namespace
 
-std::unique_ptr<Matrix> pack_int8_output(View weight) { return std::make_unique<Int8Output>(weight); }
+std::unique_ptr<Matrix> pack_int8_output(View weight, const float* smoothing) {
+  return std::make_unique<Int8Output>(weight, smoothing);
+}
 
 }  // namespace sl::decoding

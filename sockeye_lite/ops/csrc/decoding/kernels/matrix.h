@@ -28,9 +28,9 @@ class Matrix {
   virtual void read_row(int row, float* to) const = 0;
 };
 
-// Each takes a weight of (outputs, inputs).
+// Each takes a weight of (outputs, inputs). `factors` and `smoothing` have a number for each input.
 std::unique_ptr<Matrix> pack_float32(View weight);
-std::unique_ptr<Matrix> pack_int8(View weight);
-std::unique_ptr<Matrix> pack_int8_output(View weight);
+std::unique_ptr<Matrix> pack_int8(View weight, const float* factors = nullptr);  // packs weight x factors
+std::unique_ptr<Matrix> pack_int8_output(View weight, const float* smoothing);
 
 }  // namespace sl::decoding
