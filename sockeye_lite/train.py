@@ -4,7 +4,6 @@ import contextlib
 import functools
 import json
 import logging
-import math
 import os
 import statistics
 import time
@@ -24,6 +23,7 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath
 from sockeye_lite.core.log_file import LogFile
 from sockeye_lite.core.named_files import inputs_of, require_not_read
+from sockeye_lite.core.permissions import as_private_as
 from sockeye_lite.data_io import BaseParallelSampleIter
 from sockeye_lite.formats.base_file import base_checksum, require_base, split_base
 from sockeye_lite.formats.model_folder import describing_files
@@ -39,12 +39,13 @@ from sockeye_lite.planning.members import create_ensemble
 from sockeye_lite.planning.placement import Placement, check_ranks_agree
 from sockeye_lite.planning.plan import ModelPlan, Plan
 from sockeye_lite.planning.request import Request
-from sockeye_lite.planning.resuming import resume
+from sockeye_lite.planning.resuming import edited_generation, resume
 from sockeye_lite.training.distributed.communicator import Communicator, connect
 from sockeye_lite.training.distributed.shards import WorkerLayout
 from sockeye_lite.training.extensions.final_score import FinalScore
 from sockeye_lite.training.extensions.forecast import Forecast
 from sockeye_lite.training.extensions.mining import MinedCount, Mining
+from sockeye_lite.training.extensions.recording import log_outcome
 from sockeye_lite.training.extensions.saving import Saving
 from sockeye_lite.training.extensions.schedule_check import ScheduleCheck
 from sockeye_lite.training.extensions.validation import Validation
@@ -156,7 +157,9 @@ def run(
             folder = stack.enter_context(RunFolder(output, overwrite=given.get("overwrite_output", False)))
         built = _Run(request, folder, communicator, extensions, layout)
         if folder:
+            withheld = stack.enter_context(as_private_as(built.inputs, output))
             folder.begin(built.files())
+            folder.withhold(withheld)
             folder.write_base(split_base(built.trainer.model.params)[0])
             log.open(output / C.LOG_NAME)
         if isinstance(model := built.trainer.model, training.TrainingModel):
@@ -165,7 +168,7 @@ def run(
         already_finished = built.trainer.finished
         built.trainer.run()
         if folder:
-            _log_outcome(built.trainer, folder, already_finished)
+            log_outcome(built.trainer, folder.best, already_finished)
         return built.trainer
 
 
@@ -207,8 +210,7 @@ class _Run:
         self._state = _load_state(folder, communicator)
         self._stored = self._state.values() if self._state else {}
         self._request = request.resuming(self._stored) if self._state else request
-        if folder:
-            _require_inputs_spared(self._request, folder)
+        self.inputs = _spared_inputs(self._request, folder) if folder else []
         parent = None
         if self._state:
             self.plan, self.data = resume(self._request, self._state)
@@ -286,6 +288,9 @@ class _Run:
         """Returns the bundle whose weights are the live ones of `model`."""
         generation = inherited_generation(self.plan.inherited, self.data.validation_sets["val"].references)
         generation |= self._habits | self.plan.validation.generation_defaults
+        if self._state:
+            edits = self._folder and edited_generation(self._folder.path, generation, self.plan, self._stored)
+            generation |= self._communicator.broadcast_json(edits)
         originals = parent.originals if parent else originals_among(self._state.files if self._state else {})
         members = model.members if isinstance(model, TrainingEnsemble) else [model]
         first, *others = (
@@ -322,7 +327,7 @@ class _Run:
         for extension in extensions:
             trainer.extend(extension)
         identity = self._identity()
-        trainer.extend(Saving(self._folder, identity, self._bundle.small_files(), plan.saving))
+        trainer.extend(Saving(self._folder, identity, self._stored, self._bundle.small_files(), plan.saving))
         if self._state:
             require_base(Path(plan.run.output or ""), identity["base"], self._stored.get("base"))
             trainer.load_state_dict(self._stored["trainer"])
@@ -352,6 +357,7 @@ class _Run:
             **describing_files(self._bundle),
             C.ARGS_NAME: safe_yaml.dump(flags),
             C.DATA_STATISTICS_NAME: json.dumps(data, indent=1).encode(),
+            **({C.MINED_NAME: b""} if self.data.comparable and not self._state else {}),
         }
 
 
@@ -362,14 +368,15 @@ def _load_state(folder: RunFolder | None, communicator: Communicator) -> Trainin
     return TrainingState(contents) if contents else None
 
 
-def _require_inputs_spared(request: Request, folder: RunFolder) -> None:
-    """Refuses inputs that lie in the folder under a name that a run writes."""
+def _spared_inputs(request: Request, folder: RunFolder) -> list[Path]:
+    """Returns the files that the model is made from. It refuses inputs that the run would replace or remove."""
     unread_on_resume = ("params", "params_from", "source_vocab", "target_vocab") if request.stored else ()
     values, written = request.values(), folder.own_files()
     values = {name: value for name, value in values.items() if name not in unread_on_resume}
     require_not_read(written, inputs_of(values, request.declared))
     but_args = [path for path in written if path.name != C.ARGS_NAME]  # that one is made to serve as --config
     require_not_read(but_args, inputs_of({"config": request.configs}, {}))
+    return list(inputs_of({**values, "plugin": ()}, request.declared))
 
 
 def _log_parameter_counts(configs: Sequence[ModelConfig]) -> None:
@@ -381,15 +388,3 @@ def _log_parameter_counts(configs: Sequence[ModelConfig]) -> None:
     logger.info(
         "Parameters: %s (encoder %s, decoder %s, embeddings %s, output layer %s).", *(f"{part:,}" for part in parts)
     )
-
-
-def _log_outcome(trainer: training.Trainer, folder: RunFolder, already_finished: bool) -> None:
-    if not trainer.finished:
-        logger.info(
-            "Stopped by a signal after update %d. The same command goes on from there.", trainer.progress.updates
-        )
-        return
-    key, kept = trainer.history.metric.key, "No checkpoint is left"
-    if best := folder.best:
-        kept = f"The best checkpoint is {best.number}, with {key} {best.values.get(key, math.nan):.4g}"
-    logger.info("%s: %s. %s.", "Already finished" if already_finished else "Finished", trainer.stop_reason, kept)

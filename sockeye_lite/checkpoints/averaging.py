@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from sockeye_lite import constants as C
 from sockeye_lite.checkpoints.history import best_first, read_metrics
+from sockeye_lite.checkpoints.run_folder import is_params_file
 from sockeye_lite.core import files, safe_yaml
 from sockeye_lite.core.errors import InputError, name_some
 from sockeye_lite.core.named_files import require_not_read
@@ -19,12 +20,19 @@ from sockeye_lite.metrics import METRICS
 
 logger = logging.getLogger(__name__)
 
+Scores = dict[str, float]  # by their names in a message. Higher is better, and the first counts most
+Scorer = Callable[[params_file.Arrays], Scores]
+
+_MOST_CHECKPOINTS = 4  # that are averaged unasked
+
 
 @dataclass(frozen=True)
 class AveragingOptions(Options):
     """Checkpoints"""
 
-    count: int = option(4, "How many checkpoints to average.", aliases=("-n",), minimum=1)
+    count: int | None = option(
+        None, "How many checkpoints to average. Default: as many as validate best, up to 4.", aliases=("-n",), minimum=1
+    )
     strategy: str = option("best", "Which ones.", choices=("best", "last"))
     metric: str | None = option(None, "What makes one best. Default: the run's --optimized-metric.", choices=METRICS)
 
@@ -34,15 +42,62 @@ class AveragingOptions(Options):
             raise InputError(f"--metric has no effect with --strategy {self.strategy}. Leave out one or the other.")
 
 
-def average(inputs: Sequence[Path], output: Path, options: AveragingOptions) -> None:
-    """Writes the mean of several params files, or of the checkpoints that `options` choose in one run's folder."""
+def average(inputs: Sequence[Path], output: Path, options: AveragingOptions, scorer: Callable[[Path], Scorer]) -> None:
+    """Writes the mean of several params files, or of the checkpoints that `options` choose in one run's folder.
+
+    `scorer` gives what validates weights for the run in a folder. It raises an `InputError` if nothing can.
+    """
     _require_replaceable(output)
-    paths = choose_checkpoints(inputs[0], options) if len(inputs) == 1 else inputs
+    folder, paths = (
+        (inputs[0], choose_checkpoints(inputs[0], options)) if len(inputs) == 1 else (inputs[0].parent, inputs)
+    )
     require_not_read([output], paths)
-    content = params_file.encode_weights(mean_weights(paths))
+    is_chosen = bool(options.count) or len(inputs) > 1
+    weights = mean_weights(paths)
+    try:
+        score = scorer(folder)
+        best = score(params_file.load_weights(folder / C.PARAMS_BEST_NAME))
+        scores = score(weights)
+    except InputError as reason:
+        message = f"The mean cannot be validated, and may be worse than the best checkpoint. {reason}"
+        if not is_chosen:
+            raise InputError(f"{message} To average all the same, give -n {len(paths)}.") from None
+        logger.warning(message)
+    else:
+        logger.info("On the validation data, the best checkpoint has %s.", _shown(best))
+        logger.info("The mean of %d has %s.", len(paths), _shown(scores))
+        if not is_chosen:
+            paths = _best_choice(paths, scores, score, best) or [folder / C.PARAMS_BEST_NAME]
+            weights = mean_weights(paths)
+        elif _is_worse(scores, best):
+            logger.warning(
+                "This mean is worse than the best checkpoint. Give the folder without -n for one that is not."
+            )
     files.make_folder(output.parent)
-    files.write_atomically(output, content)
-    logger.info("Wrote %s, the mean of %s.", output, ", ".join(path.name for path in paths))
+    with files.output_file(output) as file:
+        file.writelines(params_file.encode_weights(weights))
+    what = "the mean of" if len(paths) > 1 else "a copy of"
+    logger.info("Wrote %s, %s %s.", output, what, ", ".join(path.name for path in paths))
+
+
+def _best_choice(paths: Sequence[Path], of_all: Scores, score: Scorer, best: Scores) -> Sequence[Path]:
+    """Returns the first so many `paths` whose mean scores highest, or none if each mean is worse than `best`."""
+    by_count = {len(paths): of_all}
+    for count in range(len(paths) - 1, 1, -1):
+        by_count[count] = score(mean_weights(paths[:count]))
+        logger.info("The mean of %d has %s.", count, _shown(by_count[count]))
+    good = [count for count, scores in by_count.items() if not _is_worse(scores, best)]
+    if not good:
+        logger.info("No mean is as good as the best checkpoint alone.")
+    return paths[: max(good, key=lambda count: list(by_count[count].values()), default=0)]
+
+
+def _is_worse(scores: Scores, other: Scores) -> bool:
+    return any(scores[name] < other[name] for name in scores)
+
+
+def _shown(scores: Scores) -> str:
+    return " and ".join(f"{name} {value:.2f}" for name, value in scores.items())
 
 
 def choose_checkpoints(folder: Path, options: AveragingOptions) -> list[Path]:
@@ -55,7 +110,9 @@ def choose_checkpoints(folder: Path, options: AveragingOptions) -> list[Path]:
     if not metrics.is_file():
         raise InputError(f"{folder} is not the folder of a run: it has no {C.METRICS_NAME}.")
     checkpoints = read_metrics(metrics)
-    if len(checkpoints) < options.count:
+    if not checkpoints:
+        raise InputError(f"{folder} has no checkpoint yet.")
+    if len(checkpoints) < (options.count or 0):
         raise InputError(f"-n {options.count} asks for more checkpoints than the {len(checkpoints)} in {metrics}.")
     if options.strategy == "best":
         metric = METRICS[options.metric or _optimized_metric(folder)]
@@ -64,13 +121,14 @@ def choose_checkpoints(folder: Path, options: AveragingOptions) -> list[Path]:
         checkpoints = best_first(checkpoints, metric)
     else:
         checkpoints.reverse()
-    paths = [folder / C.PARAMS_NAME.format(each.number) for each in checkpoints[: options.count]]
-    if missing := [path.name for path in paths if not path.is_file()]:
+    paths = [folder / C.PARAMS_NAME.format(each.number) for each in checkpoints[: options.count or _MOST_CHECKPOINTS]]
+    missing = [path.name for path in paths if not path.is_file()]
+    if missing and (options.count or len(missing) == len(paths)):
         raise InputError(
-            f"Of the {options.count} {options.strategy} checkpoints, {folder} lacks {name_some(missing)}. "
+            f"Of the {len(paths)} {options.strategy} checkpoints, {folder} lacks {name_some(missing)}. "
             "Lower -n, or train with a higher --keep-last-params."
         )
-    return paths
+    return list(filter(Path.is_file, paths))
 
 
 def mean_weights(paths: Sequence[Path]) -> params_file.Arrays:
@@ -103,8 +161,5 @@ def _require_replaceable(output: Path) -> None:
     """Refuses to replace anything but a params file that no run needs."""
     if re.fullmatch(r"params\.(\d+|base)", output.name) or output.parent.name.startswith(C.TRAINING_STATE_DIRNAME):
         raise InputError(f"{output} is a name that runs use. Choose another --output, such as params.average.")
-    try:
-        if output.exists() and (not output.is_file() or output.stat().st_size):
-            params_file.load_weights(output)
-    except InputError:
-        raise InputError(f"{output} exists and is not a params file. Choose another --output.") from None
+    if output.exists() and not (is_params_file(output) or (output.is_file() and not output.stat().st_size)):
+        raise InputError(f"{output} exists and is not a params file. Choose another --output.")

@@ -11,27 +11,29 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from sockeye_lite import constants as C
 from sockeye_lite.checkpoints.history import Checkpoint, History
 from sockeye_lite.checkpoints.training_state import StateStore, TrainingState
-from sockeye_lite.core import files
+from sockeye_lite.core import files, safe_yaml
 from sockeye_lite.core.errors import InputError, name_some
 from sockeye_lite.core.named_files import parts_of
 from sockeye_lite.core.options import Options, option
+from sockeye_lite.core.permissions import withhold
 from sockeye_lite.formats import model_folder, params_file
+from sockeye_lite.formats.folder_tokenizers import FILES_KEY
 
 logger = logging.getLogger(__name__)
 
 _LOCK_NAME = ".lock"
 _NUMBERED_PARAMS = re.compile(r"params\.(\d{5,})")
-_WRITTEN_BY_A_RUN = re.compile(
-    r"(version|config|args\.yaml|log|metrics|(samples|data|tokenizers)\.json|tensorboard|params\.(\d{5,}|best|base)"
-    r"|mined\.tsv"
-    r"|vocab\.(src|trg)\.\d+\.json|subwords\.(src|trg)\.model|original\.[\w.]+|training_state(\.next|\.previous)?)"
-    r"(\.partial)?"
+# Any run may write these. The further files of a run are those that its `config` and `args.yaml` tell of.
+_RESERVED = re.compile(
+    r"version|config|args\.yaml|log|metrics|(samples|data|tokenizers)\.json|tensorboard|params\.(\d{5,}|best|base)"
+    r"|vocab\.(src|trg)\.\d+\.json|subwords\.(src|trg)\.model|training_state(\.next|\.previous)?"
 )
 
 
@@ -98,11 +100,14 @@ class RunFolder:
     def __enter__(self) -> "RunFolder":
         foreign = sorted(set(self._names()) - {_LOCK_NAME, C.VERSION_NAME + files.PARTIAL_SUFFIX, "lost+found"})
         ours = model_folder.is_ours(self.path) or (self.states.current / "checksums").exists()
-        if foreign and not ours and not self._overwrite:
+        if self._overwrite:
+            foreign = list(filter(_RESERVED.fullmatch, foreign))
+        if foreign and not ours:
             raise InputError(
                 f"{self.path} holds files that no run of sockeye-lite wrote: {name_some(foreign)}. "
-                "Choose another --output. To go on from a model in it, pass that folder as --params."
+                "Move them, or choose another --output. To go on from a model in it, pass that folder as --params."
             )
+        self._holds_a_run = ours
         self._lock = FolderLock(self.path)
         return self
 
@@ -111,7 +116,12 @@ class RunFolder:
 
     def own_files(self) -> list[Path]:
         """Returns the files that a run may replace or remove."""
-        return list(parts_of(self.path, _WRITTEN_BY_A_RUN))
+        return list(parts_of(self.path, re.compile("|".join(map(re.escape, self._own_names())))))
+
+    def withhold(self, permissions: int) -> None:
+        """Takes these permissions from the run's files, and from the folder unless it holds other files too."""
+        is_own = {_LOCK_NAME, *self._own_names()}.issuperset(self._names())
+        withhold([*[self.path] * is_own, self.path / _LOCK_NAME, *self.own_files()], permissions)
 
     def load_state(self) -> TrainingState | None:
         if self._overwrite:
@@ -128,14 +138,30 @@ class RunFolder:
 
     def begin(self, contents: Mapping[str, bytes]) -> None:
         """Clears what an earlier run left and this one does not go on from, then writes `contents` in their order."""
+        resuming, own = self.states.loaded_from is not None, self._own_names()
+        if not resuming:
+            self._require_room(contents, set(self._names()).difference(own))
         self._begun = True
-        resuming = self.states.loaded_from is not None
-        for name in sorted(filter(_WRITTEN_BY_A_RUN.fullmatch, self._names())):  # params go before their state does
+        for name in own:
             spared = resuming or name == C.VERSION_NAME or (name == C.LOG_NAME and not self._overwrite)
             if name.endswith(files.PARTIAL_SUFFIX) or not spared:
                 files.remove(self.path / name)
         for name, content in contents.items():
             files.write_if_changed(self.path / name, content)
+
+    def _require_room(self, contents: Mapping[str, bytes], foreign: set[str]) -> None:
+        """Refuses the user's files that a new run would replace, or whose weights would pass for its own."""
+        for name in sorted(foreign):
+            path = self.path / name
+            if name in contents and not (path.is_file() and files.read_bytes(path) == contents[name]):
+                raise InputError(
+                    f"The run would replace {path}, which no run wrote. Move it, or choose another --output."
+                )
+            if self._holds_a_run and is_params_file(path):
+                raise InputError(
+                    f"{path} holds weights of the model that is to be replaced, which would then load in the new one. "
+                    "Move or delete it, or choose another --output."
+                )
 
     def write_base(self, weights: Mapping[str, np.ndarray]) -> None:
         """Writes the frozen base of a new run with adapters. It must be there before the first state is."""
@@ -169,9 +195,37 @@ class RunFolder:
             logger.warning("%s is missing or damaged, so the next best becomes %s.", copies[0], C.PARAMS_BEST_NAME)
         return None
 
+    def _own_names(self) -> list[str]:
+        """Returns what the folder's run wrote, in the order in which to remove it.
+
+        A file goes before the one that tells of it, and params go before their state does.
+        """
+        config, args = (_mapping_if_whole(self.path / name) for name in (C.CONFIG_NAME, C.ARGS_NAME))
+        further = {*(config.get(FILES_KEY) or ()), *{C.WANDB_DIRNAME}.intersection(args.get("extensions") or ())}
+        further |= {C.MINED_NAME} if args.get("comparable-source") else set()
+        if self._holds_a_run:
+            further |= {path.name for path in self.path.glob(f"{C.PARAMS_AVERAGE_NAME}*") if is_params_file(path)}
+        final = {name: name.removesuffix(files.PARTIAL_SUFFIX) for name in sorted(self._names())}
+        reserved = [name for name in final if _RESERVED.fullmatch(final[name])]
+        return [*(name for name in final if final[name] in further and name not in reserved), *reserved]
+
     def _params(self, checkpoint: Checkpoint) -> Path:
         return self.path / C.PARAMS_NAME.format(checkpoint.number)
 
     def _names(self) -> list[str]:
         with files.reading(self.path):
             return os.listdir(self.path) if self.path.exists() else []
+
+
+def is_params_file(path: Path) -> bool:
+    try:
+        return path.is_file() and bool(params_file.load_weights(path))
+    except InputError:
+        return False
+
+
+def _mapping_if_whole(path: Path) -> dict[str, Any]:
+    try:
+        return safe_yaml.load_mapping(path) if path.is_file() else {}
+    except InputError:  # resuming repairs it
+        return {}

@@ -38,8 +38,11 @@ def prepare_for_mxnet() -> None:
     install_import_hook()
     # The threaded engine runs extension operators one at a time. This one runs each in the thread that calls it.
     os.environ.setdefault("MXNET_ENGINE_TYPE", "NaiveEngine")
-    # Otherwise MXNet stops at half the processors, whatever a worker asks for.
-    os.environ.setdefault("MXNET_OMP_MAX_THREADS", str(os.cpu_count() or 1))
+    # No limit. Otherwise MXNet stops at half the processors, whatever a worker asks for.
+    os.environ.setdefault("MXNET_OMP_MAX_THREADS", "0")
+    # A waiting OpenMP thread would spin for milliseconds, on a busy machine on the core of the one that it waits for.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     # oneDNN compiles and caches a kernel per shape, and packed batches rarely repeat one.
     os.environ.setdefault("MXNET_MKLDNN_ENABLED", "0")
     os.environ.setdefault("MXNET_STORAGE_FALLBACK_LOG_VERBOSE", "0")  # or each operator warns that oneDNN is off

@@ -5,6 +5,7 @@ The package imports this module first, so it must import nothing that takes time
 
 import contextlib
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -28,7 +29,8 @@ def exit_on_signals() -> None:
 def exit_now(number: int, _frame: object = None) -> NoReturn:
     for path in list(UNFINISHED_FILES):
         with contextlib.suppress(OSError):
-            os.unlink(path)
+            remove = shutil.rmtree if os.path.isdir(path) else os.unlink
+            remove(path)
     with contextlib.suppress(OSError):
         if os.isatty(2):
             os.write(2, b"\x1b[?25h\n")  # a progress bar hides the cursor

@@ -55,8 +55,7 @@ class Fitter:
         if not profile:  # reading the data says why
             return self._request
         self._request = self._using(rules.for_text(profile, self._given))
-        tokens = rules.expected_tokens(profile)
-        draft = rules.for_training(profile, self._given, tokens, rules.default_effort(tokens))
+        draft = rules.for_training(profile, self._given, rules.expected_tokens(profile))
         return self._request.with_preset_values(AUTO, draft.values)
 
     def _read_profile(self) -> Profile | None:
@@ -91,7 +90,7 @@ class Fitter:
         """Under a budget, a first trial tells the machine's speed, and a second that of the model which suits it."""
         tokens = sum(corpus.target_tokens for corpus in self._data.corpora)
         if not (self._budget and self._has_free_length()):
-            return self._using(rules.for_training(profile, self._given, tokens, rules.default_effort(tokens)))
+            return self._using(rules.for_training(profile, self._given, tokens))
         given = {name: value for name, value in self._given.items() if name not in LENGTHS}
         effort = self._budget.seconds * _TYPICAL_EFFORT_PER_SECOND
         first = rules.for_training(profile, given, tokens, effort).values

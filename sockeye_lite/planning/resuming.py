@@ -4,12 +4,20 @@ import contextlib
 import logging
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from sockeye_lite.checkpoints.training_state import TrainingState
+from sockeye_lite import constants as C
+from sockeye_lite.checkpoints.training_state import StateStore, TrainingState
+from sockeye_lite.core import safe_yaml
 from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.files import is_stream
+from sockeye_lite.core.named_files import inputs_of
+from sockeye_lite.core.stateful import State
+from sockeye_lite.inference.options import parse_generation
 from sockeye_lite.planning.plan import Plan, RunOptions
 from sockeye_lite.planning.request import AUTO, BUDGET, Request
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
+from sockeye_lite.training.extensions.validation import ValidationOptions
 from sockeye_lite.training.run_data import RunData, load_run_data
 
 logger = logging.getLogger(__name__)
@@ -26,6 +34,33 @@ def resume(request: Request, state: TrainingState) -> tuple[Plan, RunData]:
     data = load_run_data(plan.data, resumed=tokenizers, parent=None, extend=False, recipe=recipe, copying=copying)
     _check_data(stored.get("data", {}), data.fingerprints)
     return plan, data
+
+
+def stored_run(folder: Path) -> tuple[Plan, RunData]:
+    """Returns the plan and the data of the run in a folder, which stays as it is."""
+    if not (state := StateStore(folder).load()):
+        raise InputError(f"{folder} has no {C.TRAINING_STATE_DIRNAME} that names its data.")
+    request = Request.read({"output": folder, "monitor": ()}).resuming(state.values())
+    if any(not path.is_dir() and is_stream(path) for path in inputs_of(request.values(), request.declared)):
+        raise InputError("The run read its data from a pipe.")
+    return resume(request, state)
+
+
+def edited_generation(folder: Path, generation: Mapping[str, Any], plan: Plan, stored: State) -> dict[str, Any]:
+    """Returns the entries of `decoding` in the folder's config that someone has set by hand, and no flag since."""
+    before, now = ValidationOptions.pick(stored["options"]).generation_defaults, plan.validation.generation_defaults
+    written = safe_yaml.parse_mapping(safe_yaml.dump(dict(generation)), C.CONFIG_NAME)
+    try:
+        found = safe_yaml.load_mapping(folder / C.CONFIG_NAME).get("decoding")
+        edits = (
+            {name: value for name, value in found.items() if value != written.get(name)}
+            if isinstance(found, dict)
+            else {}
+        )
+        parse_generation(edits, C.CONFIG_NAME)
+    except InputError:  # it is lost or damaged, and will be repaired
+        return {}
+    return {name: value for name, value in edits.items() if before.get(name) == now.get(name)}
 
 
 def _check_fitted(request: Request) -> None:

@@ -1,5 +1,6 @@
 """The commands as processes: closed streams, signals, a terminal that hangs up, and too little memory."""
 
+import functools
 import os
 import pty
 import resource
@@ -77,7 +78,9 @@ def test_a_terminal_that_hangs_up_saves_the_run(toy, tmp_path):
     terminal, its_end = pty.openpty()
     line = command_line("train", *toy.flags(tmp_path, max_updates=10**6, checkpoint_interval=10**6))
     environment = {**os.environ, "TERM": "xterm"}
-    with subprocess.Popen(line, stdin=its_end, stdout=its_end, stderr=its_end, env=environment) as process:
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), its_end)
+    without_nohup = functools.partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # which the tests may run under
+    with subprocess.Popen(line, **streams, env=environment, preexec_fn=without_nohup) as process:
         try:
             os.close(its_end)
             shown, deadline = b"", time.monotonic() + 120
@@ -99,6 +102,16 @@ def test_under_nohup_a_hangup_is_ignored(toy, tmp_path):
         assert toy.train(tmp_path, [lambda _: os.kill(os.getpid(), signal.SIGHUP)]).finished
     finally:
         signal.signal(signal.SIGHUP, outer)
+
+
+@pytest.mark.parametrize(("own", "spins"), [({}, "1000"), ({"OMP_WAIT_POLICY": "passive"}, "0")])
+def test_waiting_threads_soon_give_up_their_cores(toy, reverser, own, spins):
+    environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    environment |= {"OMP_DISPLAY_ENV": "verbose", **own}
+    result = spawn(
+        "translate", "-m", reverser, "-i", toy.val_source, "--threads", 2, "--device-ids", 0, env=environment
+    )
+    assert f"GOMP_SPINCOUNT = '{spins}'" in result.stderr
 
 
 def within(gigabytes):

@@ -6,11 +6,14 @@ import time
 
 import numpy as np
 import pytest
+import yaml
 
 from sockeye_lite.checkpoints.run_folder import FolderLock
 from sockeye_lite.formats import params_file
 from sockeye_lite.model.replica import Replica
+from tests.pretrained import FOLDER
 from tests.toy import (
+    SIZES,
     ToyTask,
     call,
     command_line,
@@ -194,11 +197,65 @@ def test_someone_elses_files_are_refused_and_never_removed(toy, tmp_path, unbrok
     write_lines(tmp_path / "params.notes", ["mine"])
     assert "log, params.notes" in refusal(call("train", *toy.flags(tmp_path)))
     assert sorted(os.listdir(tmp_path)) == ["log", "params.notes"]
+    assert "wrote: log." in refusal(call("train", *toy.flags(tmp_path, overwrite_output=True)))
+    (tmp_path / "log").unlink()
     toy.train(tmp_path, overwrite_output=True, max_updates=20, seed=1)
     toy.train(tmp_path, overwrite_output=True)
     assert read_lines(tmp_path / "params.notes") == ["mine"]
     (tmp_path / "params.notes").unlink()
     assert outcome(tmp_path) == unbroken
+
+
+def test_overwriting_removes_exactly_what_belongs_to_the_old_model(toy, tmp_path):
+    folder, imported = (
+        tmp_path / "run",
+        {"params": FOLDER / "t5", "num_layers": None, **dict.fromkeys(SIZES["transformer"])},
+    )
+    toy.train(tmp_path / "fresh", max_updates=1)
+    toy.train(folder, **imported, max_updates=2, checkpoint_interval=1)
+    assert list(folder.glob("original.*"))
+    mine = {"original.en", "original.de.partial", "mined.tsv", "params.average.txt", "wandb"}
+    for name in mine:
+        shutil.copy(toy.source, folder / name)
+    shutil.copy(folder / "params.best", folder / "params.average")
+    toy.train(folder, source=folder / "original.en", max_updates=1, overwrite_output=True)
+    assert set(os.listdir(folder)) == {*os.listdir(tmp_path / "fresh"), *mine}
+
+    before = snapshot(folder)
+    mining = {"comparable_source": toy.source, "comparable_target": toy.target}
+    assert "would replace" in refusal(call("train", *toy.flags(folder, **mining, overwrite_output=True)))
+    assert snapshot(folder) == before
+
+
+def test_overwriting_leaves_no_copy_of_the_old_weights_to_load_in_the_new_model(toy, paused):
+    shutil.copy(paused / "params.best", paused / "good one")
+    before = snapshot(paused)
+    assert "good one holds weights" in refusal(call("train", *toy.flags(paused, overwrite_output=True)))
+    assert snapshot(paused) == before
+
+
+def test_the_log_says_why_more_updates_leave_the_model_as_it_was(toy, paused):
+    before = (paused / "params.best").read_bytes()
+    log = call("train", *toy.flags(paused, initial_learning_rate=0.5)).stderr
+    assert (paused / "params.best").read_bytes() == before
+    assert "stays that of update 8, because the 4 later updates did no better" in log and "--checkpoints 3" in log
+    assert "stays that of" not in call("train", *toy.flags(paused.with_name("other"))).stderr
+
+
+def test_options_that_a_finished_run_is_given_stay(toy, paused):
+    toy.train(paused, max_updates=8, keep_last_params=-1)
+    toy.train(paused, checkpoint_interval=1, max_updates=20, initial_learning_rate=0.001)
+    assert len(list(paused.glob("params.0*"))) == 14
+
+
+def test_search_settings_that_were_edited_by_hand_stay_until_a_flag_changes_them(toy, paused):
+    def beam_after(**flags):
+        toy.train(paused, **flags)
+        return int(yaml.safe_load(config.read_text())["decoding"]["beam_size"])
+
+    config = paused / "config"
+    config.write_text(config.read_text().replace("beam_size: 5", "beam_size: 2"))
+    assert [beam_after(), beam_after(decode_beam_size=3), beam_after()] == [2, 3, 3]
 
 
 def test_overwriting_waits_until_the_new_run_has_passed_its_checks(toy, paused):

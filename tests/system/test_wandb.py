@@ -1,6 +1,7 @@
 """The extension `wandb`. The real client runs offline (see conftest.py), and a mock stands in for the service."""
 
 import json
+import socket
 import struct
 import sys
 from unittest import mock
@@ -60,6 +61,28 @@ def test_a_resumed_run_continues_its_run_with_the_metrics_and_settings(toy, tmp_
     sent = [row["checkpoint/perplexity-val"] for row in rows[1::2]]
     assert sent == [row["perplexity-val"] for row in metrics_of(folder)]
     assert outcome(folder) == plain and not any(path.is_symlink() for path in folder.rglob("*"))
+
+
+def test_neither_a_folder_nor_the_host_is_sent(toy, tmp_path, offline, monkeypatch):
+    monkeypatch.setattr(socket, "gethostname", lambda: "secret-host")
+    toy.train(tmp_path, **RUN, max_updates=2, monitor=f"more={toy.val_source},{toy.val_target}")
+    wandb.teardown()
+    (path,) = tmp_path.glob("wandb/*/*.wandb")
+    sent, kinds = path.read_bytes(), {each.WhichOneof("record_type") for each in records(path)}
+    assert b"train.src" in sent and b"more=val.src,val.trg" in sent
+    assert not [each for each in (tmp_path.parent, sys.prefix, "secret-host") if str(each).encode() in sent]
+    assert not kinds & {"environment", "stats", "files"}  # the client's own process fills these with such names
+
+
+def test_the_client_reports_no_errors_unasked(toy, tmp_path, monkeypatch):
+    monkeypatch.delenv("WANDB_ERROR_REPORTING")
+    reports, service = [], mock.Mock(init=lambda **_: mock.Mock(step=0))
+    monkeypatch.setattr(
+        "sockeye_lite.training.extensions.wandb.import_extra",
+        lambda *_: reports.append(wandb.env.error_reporting_enabled()) or service,
+    )
+    toy.train(tmp_path, **RUN, max_updates=1)
+    assert reports == [False]
 
 
 def test_updates_that_the_service_has_are_not_sent_again_and_a_new_run_gets_a_new_id(toy, tmp_path):

@@ -71,7 +71,7 @@ def expected_tokens(profile: Profile) -> int:
 
 
 def default_effort(tokens: int) -> float:
-    """Without a budget, a corpus of four times the size gets twice the time, and each pair is seen."""
+    """Without a budget, a corpus of four times the size gets twice the time, and a large one more."""
     return max(8000 * math.sqrt(tokens), min(1e6, 200 * tokens), 3 * tokens)
 
 
@@ -139,9 +139,9 @@ def _describe(subwords: str) -> str:
     return names.get(subwords, f"subwords ({subwords})")
 
 
-def for_training(profile: Profile, given: Mapping[str, Any], tokens: int, effort: float) -> Recipe:
-    """Chooses the model and how it is trained, for a corpus of so many target `tokens`."""
-    lexicon = is_lexicon(profile)
+def for_training(profile: Profile, given: Mapping[str, Any], tokens: int, budget: float | None = None) -> Recipe:
+    """Chooses the model and how it is trained, for a corpus of so many target `tokens` and a `budget` of effort."""
+    lexicon, effort = is_lexicon(profile), budget or default_effort(tokens)
     sizes = WORD_SIZES if lexicon else SENTENCE_SIZES
     size = [each for each in sizes if each.data <= tokens and each.training * each.cost <= effort][-1]
     # One model gains little from more epochs than these, so further ones get the rest. Pairs fill two cores evenly.
@@ -149,7 +149,7 @@ def for_training(profile: Profile, given: Mapping[str, Any], tokens: int, effort
     room = effort / (useful_epochs * tokens * size.cost)
     members = 1 if room < 1.5 else min(_MOST_MEMBERS, 2 * max(1, int(room / 2)))  # the second member gains the most
     members = given.get("ensemble_size") or (1 if given.get("comparable_source") else members)
-    trained = effort / size.cost / members
+    trained = max(effort / size.cost / members, 0 if budget else tokens)  # only a budget leaves pairs unseen
 
     batch = 2 ** min(13, max(8, round(math.log2(math.sqrt(trained)))))
     tokens_each = tokens / profile.pairs if given.get("batch_type") == "sentence" else 1

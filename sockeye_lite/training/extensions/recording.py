@@ -1,6 +1,7 @@
-"""Extensions that every trainer has: they turn updates into checkpoints."""
+"""Extensions that every trainer has: they turn updates into checkpoints, of which the log names the best."""
 
 import logging
+import math
 
 from sockeye_lite.checkpoints.history import Checkpoint
 from sockeye_lite.core.stateful import State
@@ -91,3 +92,25 @@ class RecordCheckpoint(Extension):
         logger.info(
             "Checkpoint %d%s after %d updates: %s", checkpoint.number, best, trainer.progress.updates, " ".join(shown)
         )
+
+
+def log_outcome(trainer: TrainerState, best: Checkpoint | None, already_finished: bool) -> None:
+    """Says why a run has ended, and which checkpoint is its model."""
+    if not trainer.finished:
+        logger.info(
+            "Stopped by a signal after update %d. The same command goes on from there.", trainer.progress.updates
+        )
+        return
+    key, last, kept = trainer.history.metric.key, trainer.history.checkpoints[-1], "No checkpoint is left"
+    if best:
+        kept = f"The best checkpoint is {best.number}, with {key} {best.values.get(key, math.nan):.4g}"
+    logger.info("%s: %s. %s.", "Already finished" if already_finished else "Finished", trainer.stop_reason, kept)
+    if best and best is not last:
+        logger.info(
+            "The model stays that of update %d, because the %d later updates did no better on the validation data: "
+            "checkpoint %d has %s %.4g. To translate with that one anyway, give --checkpoints %d.",
+            *(best.values["updates"], last.values["updates"] - best.values["updates"]),
+            *(last.number, key, last.values.get(key, math.nan), last.number),
+        )
+    if already_finished:
+        logger.info("A limit holds even if the command leaves it out. To train on, raise it or give it as none.")

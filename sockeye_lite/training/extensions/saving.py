@@ -34,10 +34,20 @@ class Saving(Extension):
     priority = Priority.SAVE
 
     def __init__(
-        self, folder: RunFolder | None, identity: State, tokenizer_files: Mapping[str, bytes], options: SaveOptions
+        self,
+        folder: RunFolder | None,
+        identity: State,
+        stored: State,
+        tokenizer_files: Mapping[str, bytes],
+        options: SaveOptions,
     ) -> None:
-        """Only rank 0 has a `folder`. `identity` is what a resumed run is checked against."""
+        """Only rank 0 has a `folder`. `identity` is what a resumed run is checked against, and `stored` its state."""
         self.options = options
+        self._has_changed = any(
+            identity[part].get(name, old) != old
+            for part in ("options", "layout")
+            for name, old in stored.get(part, {}).items()
+        )
         self._folder, self._identity, self._tokenizer_files = folder, identity, tokenizer_files
         self._saved_at = 0.0
 
@@ -50,10 +60,10 @@ class Saving(Extension):
         return due
 
     def start(self, trainer: TrainerState) -> None:
-        """Saves a new run's first state, or repairs what a kill left half done."""
+        """Saves a new run's first state or a resumed one's new options, and repairs what a kill left half done."""
         whole = self._folder and self._folder.states.loaded_from == self._folder.states.current
         self._saved_at = trainer.progress.seconds
-        if not trainer.model.communicator.broadcast_json(whole):
+        if not trainer.model.communicator.broadcast_json(whole and not self._has_changed):
             self._save_state(trainer)
         self._publish(trainer)
 

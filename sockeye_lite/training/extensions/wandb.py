@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,11 +23,16 @@ from sockeye_lite.training.triggers import Interval, Trigger, at_checkpoint
 logger = logging.getLogger(__name__)
 
 _PATIENCE = 30  # seconds to wait for the service at the start and at the end
+_HOLDING_PATHS = ("monitor", "params-from", "plugin")
 _SETTINGS = {
     **dict.fromkeys(("login_timeout", "init_timeout", "finish_timeout"), _PATIENCE),
     "console": "off",  # the log quotes validation sentences
     "disable_git": True,
     "save_code": False,
+    "x_disable_meta": True,  # the command line, its paths and the machine's names
+    "x_disable_stats": True,  # they name the host
+    "x_save_requirements": False,  # an editable install is listed with its path
+    "host": "hidden",
     "symlink": False,  # a model folder has none
     "silent": True,
 }
@@ -49,6 +55,7 @@ class WeightsAndBiases(Extension):
 
     def __init__(self, options: WandbOptions | None = None) -> None:
         super().__init__(options)
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # the client reads this when it is imported
         self._wandb = import_extra("wandb", "wandb")
         self.run_id: str | None = None
         self._run: Any = None
@@ -72,11 +79,11 @@ class WeightsAndBiases(Extension):
                 project=os.environ.get("WANDB_PROJECT") or "sockeye-lite",
                 name=os.environ.get("WANDB_NAME") or trainer.output.resolve().name,
                 dir=trainer.output,
-                config=yaml.safe_load(args.read_bytes()) if args.is_file() else None,
+                config=_without_folders(yaml.safe_load(args.read_bytes())) if args.is_file() else None,
                 settings=self._wandb.Settings(**_SETTINGS),
             )
             self._next_step = self._run.step
-            for link in filter(Path.is_symlink, (trainer.output / "wandb").glob("*/logs/*")):
+            for link in filter(Path.is_symlink, (trainer.output / C.WANDB_DIRNAME).glob("*/logs/*")):
                 link.unlink()  # the client links its own log, whatever the settings say
             logger.info("Weights & Biases: run %s, %s.", self.run_id, "offline" if self._run.offline else self._run.url)
 
@@ -101,3 +108,18 @@ class WeightsAndBiases(Extension):
         except Exception as error:
             self._next_step = None
             logger.warning("Weights & Biases failed, and gets no more metrics until the run is resumed: %s", error)
+
+
+def _without_folders(settings: dict[str, Any]) -> dict[str, Any]:
+    """Cuts each path among a run's settings down to its base name, also within NAME=SOURCE,TARGET."""
+
+    def shortened(name: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [shortened(name, item) for item in value]
+        if not isinstance(value, str):
+            return value
+        if value.startswith("/"):  # args.yaml holds most paths whole
+            return Path(value).name
+        return re.sub(r"[^=,]*/(?=[^,])", "", value) if name in _HOLDING_PATHS else value
+
+    return {name: shortened(name, value) for name, value in settings.items()}

@@ -64,7 +64,7 @@ def test_long_lines_raise_the_length_limit_up_to_a_bound(tmp_path):
 @pytest.mark.parametrize("pair", [lambda: (word(), phones()), lambda: (sentence(), sentence())])
 def test_each_size_of_corpus_and_budget_gives_a_valid_plan_without_warnings(tmp_path, caplog, pair):
     sample = profile_of(tmp_path, pair)
-    for pairs in (3, 100, 5_000, 200_000, 30_000_000):
+    for pairs in (3, 100, 5_000, 200_000, 30_000_000, 10**9):
         profile, widths = Profile(**{**vars(sample), "pairs": pairs}), []
         tokens = rules.expected_tokens(profile)
         for effort in (1, 1e5, 1e7, 1e9, 1e11):
@@ -73,8 +73,8 @@ def test_each_size_of_corpus_and_budget_gives_a_valid_plan_without_warnings(tmp_
             assert plan.rate.learning_rate_warmup < plan.limits.max_updates
             widths.append(plan.architecture.num_embed)
         assert widths == sorted(widths)
-        default = rules.for_training(profile, {}, tokens, rules.default_effort(tokens)).values
-        assert default["max-updates"] >= math.ceil(tokens / default["batch-size"]) or pairs > 1e7
+        default = rules.for_training(profile, {}, tokens).values
+        assert default["max-updates"] >= math.ceil(tokens / default["batch-size"])
     assert not caplog.records
 
 
