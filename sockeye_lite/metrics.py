@@ -49,31 +49,6 @@ def bleu_tokenizer(choice: str, references: Sequence[Lines]) -> str:
     return "zh" if han > 4 * others else "char"
 
 
-def bleu_tokenizer_warning(references: Lines, tokenize: str, flag: str) -> str | None:
-    """Returns a warning if the references' script has no spaces, so that BLEU would count whole phrases as words."""
-    words = " ".join(references).split()
-    text = "".join(words)
-    han, others = (len(script.findall(text)) for script in (_HAN, _KANA_AND_OTHERS))
-    suitable = "zh" if han > 4 * others else "char"
-    unspaced = sum(
-        len(word) for word in words if len(_HAN.findall(word) + _KANA_AND_OTHERS.findall(word)) >= _CHARACTERS_PER_WORD
-    )
-    if tokenize in (suitable, "char", "auto") or unspaced <= _UNSPACED_SHARE * len(text):
-        return None
-    return (
-        "The references are in a script without spaces between words, which BLEU's tokenizer "
-        f"{tokenize} does not split, so BLEU means little. Use {flag} {suitable}."
-    )
-
-
-def bleu(hypotheses: Lines, references: Lines, tokenize: str = "auto") -> float:
-    return text_scores(hypotheses, references, tokenize=tokenize, names=["bleu"])["bleu"].value
-
-
-def chrf(hypotheses: Lines, references: Lines) -> float:
-    return float(sacrebleu_metric("chrf").corpus_score(hypotheses, [references]).score)
-
-
 def accepted_lines(references: Sequence[Lines]) -> list[list[str]]:
     """Returns each line's references. A blank is no reference where another file has one."""
     return [[each for each in row if each.strip()] or [""] for row in zip(*references, strict=True)]
@@ -115,7 +90,7 @@ def _edits(hypothesis: str, accepted: Lines) -> Counts:
 
 
 @functools.cache
-def rouge_token() -> Any:
+def word_pattern() -> Any:
     """Returns the pattern of a word. The one of rouge-score would drop all but ASCII; on that, this is the same."""
     import regex
 
@@ -125,7 +100,7 @@ def rouge_token() -> Any:
 
 @functools.cache
 def rouge_scorer(name: str) -> Any:
-    tokenizer = SimpleNamespace(tokenize=lambda text: rouge_token().findall(text.lower()))
+    tokenizer = SimpleNamespace(tokenize=lambda text: word_pattern().findall(text.lower()))
     return import_extra("rouge_score.rouge_scorer", "rouge").RougeScorer([ROUGE_TYPES[name]], tokenizer=tokenizer)
 
 
@@ -192,7 +167,7 @@ def text_scores(
 class Metric:
     name: str
     maximize: bool
-    on_text: Callable[[Lines, Lines], float] | None = None  # set if it needs decoded output
+    on_text: bool = False  # it needs decoded output
 
     @property
     def key(self) -> str:
@@ -204,9 +179,6 @@ METRICS = {
     for metric in (
         Metric("perplexity", maximize=False),
         Metric("accuracy", maximize=True),
-        Metric("bleu", maximize=True, on_text=bleu),
-        Metric("chrf", maximize=True, on_text=chrf),
-        Metric("exact-match", maximize=True, on_text=exact_match),
-        *(Metric(name, maximize=True, on_text=functools.partial(counted_score, name)) for name in ROUGE_TYPES),
+        *(Metric(name, maximize=True, on_text=True) for name in ("bleu", "chrf", "exact-match", *ROUGE_TYPES)),
     )
 }

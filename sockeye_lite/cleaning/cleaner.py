@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from sockeye_lite.cleaning.markup import Markup
 from sockeye_lite.cleaning.misalignment import Misalignment
 from sockeye_lite.cleaning.repeats import HeldOutText, are_duplicates, fingerprints
 from sockeye_lite.cleaning.rules import MIN_PAIRS, Columns, Rules, chosen
@@ -21,7 +22,7 @@ logger = logging.getLogger(__name__)
 REASONS = (
     *("blank", "duplicate", "test-set"),
     *("copy", "swapped", "script", "language", "truncated", "length-ratio"),
-    "misaligned",
+    *("placeholders", "tags", "misaligned"),
 )
 _SAMPLE_PAIRS, _SAMPLE_CHARACTERS = 20_000, 2_000_000
 
@@ -46,7 +47,9 @@ class Cleaner:
         self._duplicates = are_duplicates(np.concatenate(hashes))
         if not len(self._duplicates):
             raise InputError(f"{text}: there is no pair to clean.")
-        self._learn(sample.rows(), translator)
+        rows = sample.rows()
+        self._markup = Markup(row[:2] for row in rows)
+        self._learn(rows, translator)
 
     def __len__(self) -> int:
         return len(self._duplicates)
@@ -54,8 +57,8 @@ class Cleaner:
     def _learn(self, rows: list[tuple[str, ...]], translator: Translator | None) -> None:
         if len(rows) < MIN_PAIRS:
             logger.warning(
-                "It takes %d distinct pairs to learn what is normal, and there are %d. Only blank pairs, duplicates "
-                "and test sentences are dropped.",
+                "It takes %d distinct pairs to learn what is normal, and there are %d. Languages and lengths "
+                "are not judged.",
                 *(MIN_PAIRS, len(rows)),
             )
             return
@@ -91,9 +94,10 @@ class Cleaner:
         drop("blank", ~filled, everything)
         drop("duplicate", duplicates, everything)
         drop("test-set", self._held_out.holds(sources) | self._held_out.holds(targets), everything)
-        if self._rules and (left := filled & (reasons == "")).any():
-            for reason, found in self._rules.find(*chosen(columns[:2], left)).items():
-                drop(reason, found, left)
+        for rules in (self._rules, self._markup):
+            if rules and (left := filled & (reasons == "")).any():
+                for reason, found in rules.find(*chosen(columns[:2], left)).items():
+                    drop(reason, found, left)
         if self._misalignment and (left := filled & (reasons == "")).any():
             drop("misaligned", self._misalignment.find(chosen(columns, left)), left)
         return list(reasons)

@@ -29,6 +29,15 @@ class LengthRatio:
         self._knots = [np.median(sizes[each]) for each in bins]
         self._medians = [np.median(ratios[each]) for each in bins]
         self._spreads = [deviation(ratios[each]) for each in bins]
+        self._gap_spread = max(deviation(self._gaps(source, target)), 1.0)
+
+    def _gaps(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """Returns by how many characters each target is longer than the overall ratio would have it."""
+        return np.exp(target) - np.exp(source + self._overall)
+
+    def gaps(self, sources: Sequence[str], targets: Sequence[str]) -> np.ndarray:
+        """Returns how many characters each target has too many or too few, in standard deviations."""
+        return np.abs(self._gaps(_log_lengths(sources), _log_lengths(targets))) / self._gap_spread
 
     def _sizes(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
         """Returns the size of each pair. It is that of the longer side, which a truncation leaves as it was."""
@@ -59,6 +68,11 @@ class Endings:
         """Says of each source, and of each target, whether it lacks the final punctuation that it should have."""
         source, target = _finished(sources), _finished(targets)
         return self._expected[0] & target & ~source, self._expected[1] & source & ~target
+
+
+def are_sentences(lines: Sequence[str]) -> bool:
+    """Says whether most lines end as sentences do, unlike labels, messages and words."""
+    return bool(_finished(lines).mean() > 0.5)
 
 
 def _finished(lines: Sequence[str]) -> np.ndarray:

@@ -3,23 +3,36 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import regex
 
 from sockeye_lite.cleaning.characters import Characters
 from sockeye_lite.cleaning.languages import LanguageClassifier, Scripts
-from sockeye_lite.cleaning.lengths import Endings, LengthRatio
+from sockeye_lite.cleaning.lengths import Endings, LengthRatio, are_sentences
+from sockeye_lite.metrics import word_pattern
 
 MIN_PAIRS = 50  # fewer do not show what is normal
 _PUNCTUATION = regex.compile(r"\p{P}")
 _CLEARLY = 0.5  # a leaning that is nearer to a side's typical line than to the middle
-_ABSURD_DEVIATIONS, _ABSURD_FACTOR = 4.0, 1.6
+_ABSURD_DEVIATIONS = 4.0
 _SHORT_DEVIATIONS, _SHORT_FACTOR = 1.5, 1.15
 
 Columns = Sequence[Sequence[str]]  # source, target, then any source factors
 # For each reason, the pairs that it applies to.
 Findings = dict[str, np.ndarray]
+
+
+class _Tolerance(NamedTuple):
+    factor: float  # by which a side may be longer than usual
+    gap: float  # the same in deviations of the characters, since one long word can triple a short text
+    words: int  # that a line may have in the other language
+
+
+_SENTENCES = _Tolerance(factor=1.6, gap=2.0, words=0)
+# Translators spell out what a terse label only hints at, and leave names and loanwords as they are.
+_PHRASES = _Tolerance(factor=3.5, gap=4.0, words=3)
 
 
 def words(line: str) -> list[str]:
@@ -36,6 +49,7 @@ class Rules:
 
     def __init__(self, sources: Sequence[str], targets: Sequence[str]) -> None:
         """The sample has at least `MIN_PAIRS` distinct pairs, and no blank side."""
+        self._tolerance = _SENTENCES if are_sentences(sources) or are_sentences(targets) else _PHRASES
         self._classifier: LanguageClassifier | None = None
         differing = ~_copies(sources, targets)
         if differing.sum() >= MIN_PAIRS // 2:
@@ -73,19 +87,27 @@ class Rules:
         if not self.two_languages:
             return {"swapped": swapped}
         copied = _copies(sources, targets)
+        foreign = self._unless_short(source < -_CLEARLY, sources) | self._unless_short(target > _CLEARLY, targets)
         return {
-            "copy": copied & (np.abs(source) > _CLEARLY),  # a name or a number belongs to neither language
+            # A name or a number belongs to neither language.
+            "copy": self._unless_short(copied & (np.abs(source) > _CLEARLY), sources),
             "swapped": swapped,
-            "language": ~copied & ~swapped & ((source < -_CLEARLY) | (target > _CLEARLY)),
+            "language": ~copied & ~swapped & foreign,
         }
+
+    def _unless_short(self, found: np.ndarray, lines: Sequence[str]) -> np.ndarray:
+        counts = np.zeros(len(lines), int)
+        counts[found] = [len(word_pattern().findall(line)) for line in itertools.compress(lines, found)]
+        return counts > self._tolerance.words
 
     def _length_findings(self, sources: Sequence[str], targets: Sequence[str]) -> Findings:
         excess, deviations = self._ratio.excess(sources, targets)
         source_open, target_open = self._endings.missing(sources, targets)
         uneven = (np.abs(deviations) > _SHORT_DEVIATIONS) & (np.abs(excess) > math.log(_SHORT_FACTOR))
+        absurd = (np.abs(deviations) > _ABSURD_DEVIATIONS) & (np.abs(excess) > math.log(self._tolerance.factor))
         return {
-            "truncated": uneven & np.where(excess > 0, source_open, target_open),
-            "length-ratio": (np.abs(deviations) > _ABSURD_DEVIATIONS) & (np.abs(excess) > math.log(_ABSURD_FACTOR)),
+            "truncated": uneven & np.where(excess > 0, source_open, target_open) & (self._tolerance is _SENTENCES),
+            "length-ratio": absurd & (self._ratio.gaps(sources, targets) > self._tolerance.gap),
         }
 
 

@@ -1,7 +1,7 @@
 """sockeye-lite-clean"""
 
 import contextlib
-import itertools
+import csv
 import logging
 import os
 import sys
@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sockeye_lite.cleaning.cleaner import REASONS, Cleaner
+from sockeye_lite.cleaning.markup import has_entity
 from sockeye_lite.cleaning.repeats import HeldOutText
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
@@ -24,8 +25,12 @@ from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths, warn_of_idle_table_flags
 from sockeye_lite.data_io.pipes import STDIN, Pipes, is_pipe
 from sockeye_lite.data_io.readers.reader import ParallelOptions
+from sockeye_lite.data_io.readers.units import UnitReader
+from sockeye_lite.data_io.sides import UNKNOWN
+from sockeye_lite.data_io.table_formats import converted_table
 from sockeye_lite.data_io.text import TextFile
 from sockeye_lite.data_io.text_chunk import one_line
+from sockeye_lite.tokenization.normalization import normalize
 from sockeye_lite.tokenization.prompt import PromptOptions
 
 logger = logging.getLogger("sockeye_lite.cli")
@@ -85,21 +90,25 @@ def _check_outputs(options: CleanOptions, values: Mapping[str, Any], columns: in
             raise InputError(f"{name} would get two of the outputs. Give each a file of its own.")
     written = [sys.stdout if path == STDIN else path for path in paths]
     require_not_read(written, [sys.stdin, *inputs_of(values, options_by_name(groups()))])
-    for path in paths:  # or the outputs before it would be emptied in vain
+    for path in paths:  # before the work
         if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
             raise InputError(f"Cannot write {path}: {'it is a' if os.path.isdir(path) else 'there is no such'} folder.")
 
 
 def _test_sentences(options: CleanOptions, pipes: Pipes) -> Iterator[str]:
-    """Yields both sides of a file in a corpus format, and of any other file each line and each of its cells."""
+    """Yields all texts of a file in a corpus format, and of any other file each line and each of its cells."""
     for path in options.test_sets:
-        file = TextFile(path, options.encoding, pipes=pipes)
-        if not file.head.strip():
-            raise InputError(f"The test set {file.name} is empty.")
-        if (options.input_format == "csv" and "\t" not in file.head) or ParallelOptions().format_of(file):
-            yield from itertools.chain(*ParallelText([path], options, pipes).columns())
+        file, reading = TextFile(path, options.encoding, pipes=pipes), ParallelOptions(encoding=options.encoding)
+        if isinstance(reader := ParallelText([path], reading, pipes).reader_of(path), UnitReader):
+            texts = [text for unit in reader.units() for text in unit.texts]
         else:
-            yield from (text for line in file.lines() for text in (line, *line.split("\t")))
+            is_csv = options.input_format == "csv" and "\t" not in file.head
+            table = converted_table(file, options if is_csv else reading, UNKNOWN, 2, may_be_text=True)
+            lines = (line for _, group in table.groups for line in group) if table else file.lines()
+            texts = [text for line in lines for text in (line, *line.split("\t"))]
+        if not any(map(str.strip, texts)):
+            raise InputError(f"The test set {file.name} is empty.")
+        yield from map(normalize, texts)
 
 
 def _warn_of_idle_flags(options: CleanOptions, values: Mapping[str, Any], text: ParallelText) -> None:
@@ -117,27 +126,43 @@ def _table_row(cells: Sequence[str]) -> str:
     return "\t".join(map(one_line, cells)) + "\n"
 
 
+def _as_text(cell: str) -> str:
+    """Returns a cell that a spreadsheet does not run as a formula."""
+    return "'" * cell.startswith(("=", "+", "-", "@")) + cell
+
+
 def _write(cleaner: Cleaner, options: CleanOptions) -> Counter[str]:
     """Writes the good pairs and the rejects, and returns how many pairs had each reason."""
     counts: Counter[str] = Counter()
+    with_entities, first_entity = 0, ""
     with contextlib.ExitStack() as stack:
         rejects = stack.enter_context(results_stream(options.rejects or os.devnull))
         paths = options.output or (STDIN,)
         outputs = [stack.enter_context(results_stream(path)) for path in paths]
-        rejects.write(_table_row(["reason", "file", "line", "source", "target"]))
+        listing = csv.writer(rejects, "excel-tab", lineterminator="\n")
+        listing.writerow(["reason", "file", "line", "source", "target"])
         for chunk, reasons in cleaner:
-            rows = list(zip(*chunk.columns, strict=True))
-            good = [row for row, reason in zip(rows, reasons, strict=True) if not reason]
+            rows = list(zip(reasons, chunk.line_numbers, zip(*chunk.columns, strict=True), strict=True))
+            good = [row for reason, _, row in rows if not reason]
             for column, (path, output) in enumerate(zip(paths, outputs, strict=True)):
                 with writing(path):
                     output.writelines(_table_row(row) if len(outputs) == 1 else row[column] + "\n" for row in good)
             with writing(options.rejects or os.devnull):
-                rejects.writelines(
-                    _table_row([reason, chunk.origin, str(number), *row[:2]])
-                    for reason, number, row in zip(reasons, chunk.line_numbers, rows, strict=True)
+                listing.writerows(
+                    [_as_text(one_line(cell)) for cell in (reason, chunk.origin, str(number), *row[:2])]
+                    for reason, number, row in rows
                     if reason
                 )
             counts.update(reasons)
+            if numbers := [number for reason, number, row in rows if not reason and any(map(has_entity, row[:2]))]:
+                with_entities += len(numbers)
+                first_entity = first_entity or f"{chunk.origin}, line {numbers[0]}"
+    if with_entities:
+        logger.warning(
+            "%s of the kept pairs have HTML entities such as &auml; for ordinary characters, first in %s. A model learns "
+            "to write them, so decode them unless you want that.",
+            *(f"{with_entities:,}", first_entity),
+        )
     return counts
 
 

@@ -3,7 +3,9 @@
 import logging
 import math
 import sys
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -73,15 +75,10 @@ def _warn_of_idle_flags(options: MineOptions) -> None:
             logger.warning("%s has no effect without --known-pairs in one file.", flag)
 
 
-def _mine(arguments: Arguments) -> None:
-    flags.load_plugins(arguments)
-    values = flags.Parser("mine", DESCRIPTION, groups()).read(arguments)
-    flags.require(values, "models", "source", "target")
-    exit_on_signals()
-    options, pipes = MineOptions.pick(values), Pipes()
-    known_text = ParallelText(options.known_pairs, options, pipes) if options.known_pairs else None
-    files = ComparableFiles(options.source, options.target, options, pipes, by_document=options.documents)
-    _warn_of_idle_flags(options)
+def _find_pairs(
+    options: MineOptions, values: Mapping[str, Any], files: ComparableFiles, known_text: ParallelText | None
+) -> Iterable[str]:
+    """Returns the lines of the result."""
     translator = options.load(values)
     model, tokenizers = load_model(options.models[0], *options.checkpoints[:1]), translator.tokenizers
     text = files.read(tokenizers, model.config.data.max_seq_len)
@@ -93,8 +90,6 @@ def _mine(arguments: Arguments) -> None:
     if threshold is None:
         raise InputError("There are too few sentences to infer a threshold from. Give --known-pairs or --threshold.")
     pairs = matches.take(np.flatnonzero(matches.values >= threshold))
-    with results_stream(options.output) as output:
-        output.writelines(text.table(pairs))
     if math.isinf(threshold):
         logger.warning(
             "None of the %s candidates stands out from chance. The texts may share no translations, or the model may "
@@ -104,6 +99,20 @@ def _mine(arguments: Arguments) -> None:
     else:
         counts = f"{len(pairs.values):,}", f"{len(matches.values):,}"
         logger.info("Kept %s of %s candidates, with the threshold %.4f.", *counts, threshold)
+    return text.table(pairs)
+
+
+def _mine(arguments: Arguments) -> None:
+    flags.load_plugins(arguments)
+    values = flags.Parser("mine", DESCRIPTION, groups()).read(arguments)
+    flags.require(values, "models", "source", "target")
+    exit_on_signals()
+    options, pipes = MineOptions.pick(values), Pipes()
+    known_text = ParallelText(options.known_pairs, options, pipes) if options.known_pairs else None
+    files = ComparableFiles(options.source, options.target, options, pipes, by_document=options.documents)
+    _warn_of_idle_flags(options)
+    with results_stream(options.output) as output:  # one that cannot be written is refused before the work
+        output.writelines(_find_pairs(options, values, files, known_text))
 
 
 def main(arguments: Arguments = None) -> int:

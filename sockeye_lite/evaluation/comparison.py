@@ -16,7 +16,7 @@ from sockeye_lite.metrics import (
     TEXT_METRICS,
     Score,
     bleu_tokenizer,
-    rouge_token,
+    word_pattern,
     text_scores,
 )
 
@@ -56,7 +56,7 @@ class Comparison:
         if not options.metrics:
             raise InputError(f"--metrics needs at least one of {', '.join(TEXT_METRICS)}.")
         outputs, names = read_outputs(options), list(dict.fromkeys(options.metrics))
-        _warn(given, options)
+        _warn(given, options, outputs)
         if "rougel" in names:
             _require_short_lines(outputs)
         tokenize = bleu_tokenizer(options.tokenize, outputs.references)
@@ -69,18 +69,21 @@ class Comparison:
 def _require_short_lines(outputs: Outputs) -> None:
     columns = [*outputs.references, *(lines for _, lines in outputs.systems)]
     for number, *texts in zip(outputs.line_numbers, *columns, strict=True):
-        if max(len(rouge_token().findall(text)) for text in texts) > _MAX_ROUGE_L_WORDS:
+        if max(len(word_pattern().findall(text)) for text in texts) > _MAX_ROUGE_L_WORDS:
             raise InputError(
                 f"Line {number} has more than {_MAX_ROUGE_L_WORDS:,} words, which is the limit of rougel. "
                 "Split it, or leave that metric out."
             )
 
 
-def _warn(given: Mapping[str, Any], options: ComparisonOptions) -> None:
+def _warn(given: Mapping[str, Any], options: ComparisonOptions, outputs: Outputs) -> None:
     warn_of_idle_options(given, [options], options_by_name([ComparisonOptions]))
     has_table = options.reference_column or options.input_column or options.source_column or options.lexicon
     for name in ("parallel_header", "parallel_quotes"):
-        if name in given and not has_table:
-            logger.warning("%s has no effect without --reference-column or --input-column.", flag_of(name))
+        if name in given and not (has_table or outputs.sources):
+            logger.warning("%s has no effect without a table.", flag_of(name))
+    for name in ("source_lang", "target_lang"):
+        if name in given and (options.lexicon or not outputs.sources):
+            logger.warning("%s has no effect unless the references are a corpus with their sources.", flag_of(name))
     if "tokenize" in given and "bleu" not in options.metrics:
         logger.warning("--tokenize has no effect without the metric bleu.")

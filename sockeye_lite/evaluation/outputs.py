@@ -8,11 +8,13 @@ from typing import NamedTuple
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import option
 from sockeye_lite.data_io.columns import Column
+from sockeye_lite.data_io.lexicon import variants
 from sockeye_lite.data_io.pipes import STDIN, Pipes, display_name
 from sockeye_lite.data_io.readers.line_aligned import require_blank_ends
-from sockeye_lite.data_io.table import Table, TableOptions, read_column
+from sockeye_lite.data_io.readers.reader import ParallelOptions
+from sockeye_lite.data_io.table import Table, TableOptions
 from sockeye_lite.data_io.text import TextFile
-from sockeye_lite.data_io.text_chunk import in_chunks
+from sockeye_lite.evaluation.texts import Texts, read_lines, read_translations
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,11 @@ class OutputFiles(TableOptions):
     """Evaluation"""
 
     references: tuple[str, ...] = option(
-        (), "The right output, line by line. Several files give alternatives.", aliases=("-r",), path=True, common=True
+        (),
+        "The right output: lines, or a corpus such as a table or PO file. Several files give alternatives.",
+        aliases=("-r",),
+        path=True,
+        common=True,
     )
     lexicon: str | None = option(
         None,
@@ -37,9 +43,11 @@ class OutputFiles(TableOptions):
         common=True,
     )
     source: str | None = option(None, "The input, to show beside the lines of output.", aliases=("-s",), path=True)
-    reference_column: int | None = option(None, "The column to read of tab-separated references, from 1.", minimum=1)
+    reference_column: int | None = option(None, "The column to read of a table of references, from 1.", minimum=1)
     input_column: int | None = option(None, "The same for the output.", minimum=1)
     source_column: int | None = option(None, "The same for the source.", minimum=1, needs="source")
+    source_lang: str | None = option(None, "The source language, if the references are a corpus of several.")
+    target_lang: str | None = option(None, "The language to score, if the references are a corpus of several.")
 
 
 class System(NamedTuple):
@@ -69,31 +77,44 @@ def read_outputs(options: OutputFiles) -> Outputs:
         raise InputError("Only one of the texts can come from standard input. Name the others' files.")
     for path in paths:
         pipes.add(path)
+    files, reading = (
+        {path: TextFile(path, options.encoding, pipes=pipes) for path in paths},
+        ParallelOptions.pick(options),
+    )
 
-    def read(path: str, column: int | None, flag: str) -> list[str]:
-        file = TextFile(path, options.encoding, pipes=pipes)
-        chunks = read_column(file, in_chunks(file.lines(), len), column, flag, options)
-        return [line for chunk in chunks for line in chunk.columns[0]]
+    def read_reference(path: str) -> Texts:
+        tables = path not in systems  # a table that holds the output too is no table of pairs
+        return read_translations(files[path], options.reference_column, "--reference-column", reading, tables=tables)
+
+    def read_output(path: str) -> list[str]:
+        tables = first.keys is not None
+        texts = read_translations(
+            files[path], options.input_column, "--input-column", reading, tables=tables, drafts=True
+        )
+        return texts.in_order_of(first)
 
     if options.lexicon:
-        words, *accepted = _read_lexicon(TextFile(options.lexicon, options.encoding, pipes=pipes), options)
+        words, first = _read_lexicon(files[options.lexicon], options)
+        others = []
     else:
-        accepted = [read(path, options.reference_column, "--reference-column") for path in references]
-    written = [read(path, options.input_column, "--input-column") for path in systems]
+        first, *others = map(read_reference, references)
+    for texts in (first, *others):
+        if not any(map(str.strip, texts.lines)):
+            raise InputError(f"{texts.name} holds no text to compare with.")
+    accepted, written = [texts.in_order_of(first) for texts in (first, *others)], list(map(read_output, systems))
     if options.lexicon:
         written = [_with_blank_rows(lines, words) for lines in written]
-    sources = [read(options.source, options.source_column, "--source-column")] if options.source else []
-    count = _paired_lines(paths, [*written, *accepted, *sources])
-    for path, lines in zip(references, accepted, strict=True):
-        if not any(map(str.strip, lines)):
-            raise InputError(f"{display_name(path)} holds no text to compare with.")
+    sources = [[source for source, _ in first.keys]] if first.keys else []
+    if options.source:
+        sources = [read_lines(files[options.source], options.source_column, "--source-column", reading).lines]
+    count = _paired_lines(paths, [*written, *accepted, *sources][: len(paths)])
     while not any(lines[count - 1].strip() for lines in (*written, *accepted)):  # they would count as exact matches
         count -= 1
     named = [System(display_name(path), lines[:count]) for path, lines in zip(systems, written, strict=True)]
     if options.lexicon:
-        return _by_word(named, words[:count], accepted[0])
-    numbers = list(range(1, count + 1))
-    return Outputs(named, [lines[:count] for lines in accepted], sources[0][:count] if sources else None, numbers)
+        return _by_word(named, words[:count], first)
+    columns = [column for lines in accepted for column in _columns(variants(lines[:count]))]
+    return Outputs(named, columns, sources[0][:count] if sources else None, first.line_numbers[:count])
 
 
 def _paired_lines(paths: Sequence[str], texts: Sequence[list[str]]) -> int:
@@ -103,17 +124,18 @@ def _paired_lines(paths: Sequence[str], texts: Sequence[list[str]]) -> int:
     return count
 
 
-def _read_lexicon(file: TextFile, options: OutputFiles) -> tuple[list[str], list[str]]:
+def _read_lexicon(file: TextFile, options: OutputFiles) -> tuple[list[str], Texts]:
     """Returns the word and the pronunciation of each row."""
     columns = [Column("1"), Column(str(options.reference_column or 2))]
-    words, pronunciations = [], []
+    words, pronunciations, numbers = [], [], []
     for chunk in Table(file, columns, "--reference-column", options).read():
         for number, word, phones in zip(chunk.line_numbers, *chunk.columns, strict=True):
             if bool(word) != bool(phones):
                 raise InputError(f"{file.name}, line {number}: the {'pronunciation' if word else 'word'} is missing.")
             words.append(word)
             pronunciations.append(phones)
-    return words, pronunciations
+            numbers.append(number)
+    return words, Texts(file.name, pronunciations, numbers)
 
 
 def _with_blank_rows(lines: list[str], words: Sequence[str]) -> list[str]:
@@ -122,17 +144,22 @@ def _with_blank_rows(lines: list[str], words: Sequence[str]) -> list[str]:
     return [word and next(remaining) for word in words] if len(lines) == sum(map(bool, words)) else lines
 
 
-def _by_word(systems: Sequence[System], words: Sequence[str], pronunciations: Sequence[str]) -> Outputs:
+def _by_word(systems: Sequence[System], words: Sequence[str], pronunciations: Texts) -> Outputs:
     """Returns one line for each distinct word of a lexicon, with the output for its first row."""
     rows: dict[str, list[int]] = {}
     for row, word in enumerate(words):
         if word:
             rows.setdefault(word, []).append(row)
     firsts = [each[0] for each in rows.values()]
-    accepted = ([pronunciations[row] for row in each] for each in rows.values())
+    listed = variants(pronunciations.lines)
     return Outputs(
         [System(name, [lines[row] for row in firsts]) for name, lines in systems],
-        list(map(list, itertools.zip_longest(*accepted, fillvalue=""))),
+        _columns([[variant for row in each for variant in listed[row]] for each in rows.values()]),
         list(rows),
-        [row + 1 for row in firsts],
+        [pronunciations.line_numbers[row] for row in firsts],
     )
+
+
+def _columns(accepted: Sequence[list[str]]) -> list[list[str]]:
+    """Returns the first reference of each line, then the second or a blank, and so on."""
+    return list(map(list, itertools.zip_longest(*accepted, fillvalue="")))

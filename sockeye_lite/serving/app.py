@@ -26,10 +26,9 @@ from sockeye_lite.serving.batching import Batcher, NBestLists, Task, as_refusal
 from sockeye_lite.serving.models import AUTO, ServedModel, choose_model, list_languages
 from sockeye_lite.serving.options import MAX_LINE_CHARACTERS, ServerOptions
 from sockeye_lite.serving.query import Query, read_parameters, require_key
-from sockeye_lite.serving.refusal import Refusal
+from sockeye_lite.serving.refusal import ABANDONED, Refusal
 from sockeye_lite.serving.texts import FORMATS, HtmlText, PlainText
 
-_ABANDONED = 499  # nginx's status for a client that left, which only the metrics see
 _OVERLOADED = 529  # Weblate gets this for a full queue: after a 429 or 503, it would stay away for half an hour
 _SECONDS_BETWEEN_CHECKS = 0.1  # of whether a waiting client is still there
 
@@ -71,9 +70,9 @@ class _Service:
             response: Response = JSONResponse(await self._answer(request))
             self._seconds.observe(time.perf_counter() - started)
         except ClientDisconnect:
-            response = Response(status_code=_ABANDONED)
+            response = Response(status_code=ABANDONED)
         except Exception as error:
-            response = _Refused(error if isinstance(error, Refusal) else as_refusal(error))
+            response = _Refused(as_refusal(error))
             if response.status_code == 429 and request.headers.get("user-agent", "").startswith("Weblate/"):
                 response.status_code = _OVERLOADED
         self._requests.labels(response.status_code).inc()
@@ -90,15 +89,19 @@ class _Service:
                 raise
             return {"translatedText": [""] if query.is_list else "", "warning": str(refusal)}
         is_html = query.format == "html"
-        task = Task(model.translator, alternatives=query.alternatives > 0, markup=is_html)
+        task = Task(model.translator, alternatives=query.alternatives > 0)
         with self._batcher.place():
             texts = await _work(is_html, _split, query)
             lines = [line for text in texts for line in text.lines]
             results = await _unless_abandoned(request, self._batcher.submit(task, lines)) if lines else []
-            versions = await _work(is_html, _join, texts, results, 1 + query.alternatives)
+            remaining = iter(results)
+            lists = [list(itertools.islice(remaining, len(text.lines))) for text in texts]
+            versions = await _work(is_html, _join, texts, lists, 1 + query.alternatives)
         answer: dict[str, list[Any]] = {"translatedText": [each[0] for each in versions]}
         if query.alternatives:
             answer["alternatives"] = [each[1:] for each in versions]
+        if any(unreadable := list(map(_unreadable, lists))):
+            answer["unreadable"] = unreadable
         if query.source == AUTO:
             language = {"confidence": 100.0 if model.source else 0.0, "language": model.source or "und"}
             answer["detectedLanguage"] = [language] * len(texts)
@@ -112,15 +115,19 @@ def _split(query: Query) -> list[PlainText | HtmlText]:
     return texts
 
 
-def _join(texts: Sequence[PlainText | HtmlText], results: NBestLists, count: int) -> list[list[str]]:
+def _join(texts: Sequence[PlainText | HtmlText], results: Sequence[NBestLists], count: int) -> list[list[str]]:
     """Returns up to `count` distinct translations of each text. The nth has each line's nth, or its last."""
-    remaining, versions = iter(results), []
-    for text in texts:
-        lists = list(itertools.islice(remaining, len(text.lines)))
+    versions = []
+    for text, lists in zip(texts, results, strict=True):
         ranks = range(min(count, max(map(len, lists), default=1)))
-        rendered = (text.render([each[min(rank, len(each) - 1)] for each in lists]) for rank in ranks)
+        rendered = (text.render([each[min(rank, len(each) - 1)].text for each in lists]) for rank in ranks)
         versions.append(list(dict.fromkeys(rendered)))
     return versions
+
+
+def _unreadable(lists: NBestLists) -> list[str]:
+    """Returns the words of a text that got no answer."""
+    return list(dict.fromkeys(word for best, *_ in lists for word in best.unreadable))
 
 
 async def _work(is_slow: bool, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -172,7 +179,8 @@ def _always(response: Response) -> Callable[[Request], Awaitable[Response]]:
 def _page(models: Sequence[ServedModel], needs_key: bool) -> Response:
     """Returns the page. Its policy lets a browser run its one script and style, and talk to this server only."""
     choices = (
-        f'<option data-source="{html.escape(each.source or AUTO)}" data-target="{html.escape(each.target or "und")}">'
+        f'<option data-source="{html.escape(each.source or AUTO)}" data-target="{html.escape(each.target or "und")}" '
+        f'data-takes="{"words" if each.translator.translates_words else "sentences"}">'
         f"{html.escape(each.title)}</option>"
         for each in models
     )

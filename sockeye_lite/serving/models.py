@@ -52,7 +52,12 @@ def load_models(paths: Sequence[str], pairs: Sequence[LanguagePair], options: Ma
     paths = list(paths) * (len(languages) // len(paths))
     models: list[ServedModel] = []
     for path, settings, chosen in zip(paths, _for_each_model(options, len(paths)), languages, strict=True):
-        model = _load(path, settings | chosen)
+        try:
+            model = _load(path, settings | chosen)
+        except InputError as error:
+            if not chosen:
+                raise
+            raise InputError(f"{path}, for {':'.join(chosen.values())} of --language-pairs: {error}") from None
         if len(paths) > 1 and not (model.source and model.target):
             raise InputError(f"{path} does not know its languages. Give --language-pairs, with one for each model.")
         for other in models:

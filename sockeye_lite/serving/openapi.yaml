@@ -81,6 +81,12 @@ components:
         alternatives:
           description: Present if they were asked for.
           anyOf: [*texts, {type: array, items: *texts}]
+        unreadable:
+          description: The words that the model cannot read, and that got no answer. Present if there are any.
+          anyOf: [*texts, {type: array, items: *texts}]
+        warning:
+          description: Why Weblate's test of English to German got an empty translation.
+          type: string
         detectedLanguage:
           description: The chosen model's source language. Present if source is auto.
           oneOf:

@@ -8,7 +8,7 @@ from sockeye_lite.core.options import Options, option
 from sockeye_lite.data_io.text import read_lines
 
 API_KEY_VARIABLE = "SOCKEYE_LITE_API_KEY"
-MAX_LINE_CHARACTERS = 10_000  # a line is translated in one batch, which cannot be shared or cancelled
+MAX_LINE_CHARACTERS = 10_000  # a line is split into sentences in one step, which cannot be shared or cancelled
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """`Refusal`: the answer to a request that cannot be translated."""
 
+ABANDONED = 499  # nginx's status for a client that left, which only the metrics see
+
 
 class Refusal(Exception):
     """Its message goes to the client, and never to the log, because it may quote the client's text."""

@@ -1,5 +1,6 @@
 """sockeye-lite-clean, and the warning of train that recommends it."""
 
+import csv
 import gzip
 import itertools
 import os
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from sockeye_lite.cleaning import cleaner
+from sockeye_lite.core.errors import RunError
 from sockeye_lite.training import run_data
 from tests.corpus_files import WRITERS, tsv
 from tests.toy import call, command_line, outcome, read_lines, refusal, reversal_pairs, snapshot, write_lines
@@ -43,7 +45,7 @@ def clean(*flags):
 
 
 def rejects(path="rejects"):
-    header, *rows = (line.split("\t") for line in read_lines(path))
+    header, *rows = csv.reader(read_lines(path), "excel-tab", strict=True)
     assert header == ["reason", "file", "line", "source", "target"]
     return rows
 
@@ -62,7 +64,8 @@ def test_it_writes_the_good_pairs_and_lists_the_others(here):
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_format_gives_the_same_pairs(name):
     Path("corpus").write_bytes(gzip.compress(WRITERS[name](PAIRS).encode()))
-    assert clean("--parallel", "corpus", *["--input-format", "csv"] * (name == "csv")).stdout == tsv(GOOD)
+    flags = {"csv": ["--input-format", "csv"], "jsonl": ["--source-lang", "en"]}.get(name, [])
+    assert clean("--parallel", "corpus", *flags).stdout == tsv(GOOD)
 
 
 def test_a_pipe_is_cleaned_as_a_file_is():
@@ -89,12 +92,71 @@ def test_chunks_files_and_order_do_not_change_the_verdicts(monkeypatch):
     assert clean("--parallel", second, first).stdout == tsv(GOOD)
 
 
-@pytest.mark.parametrize("name", ["lines", "tsv", "tmx"])
+@pytest.mark.parametrize("name", ["lines", *WRITERS])
 def test_a_test_sentence_is_found_on_either_side_in_any_spelling(name):
     held = [(GOOD[3][0].lower().replace(".", " ."), "x"), ("y", GOOD[7][1])]
-    Path("test").write_text(f"{held[0][0]}\n\n{held[1][1]}\n" if name == "lines" else WRITERS[name](held))
-    clean("-s", "s", "-t", "t", "--test-sets", "test", "--rejects", "rejects")
+    Path(f"test.{name}").write_text(f"{held[0][0]}\n\n{held[1][1]}\n" if name == "lines" else WRITERS[name](held))
+    clean("-s", "s", "-t", "t", "--test-sets", f"test.{name}", "--rejects", "rejects")
     assert [row[2] for row in rejects() if row[0] == "test-set"] == ["4", "8"]
+
+
+MARKUP = [
+    ("", "%s %d", "%2$i %1$s"),
+    ("", "{n} <b>x</b>", "<b>y</b> <b>z</b> {n}"),
+    ("", "<file>", "<Datei>"),
+    ("", "%m/%d/%y", "%d. %B %Y"),
+    ("", "$5 or 5%", "5 $ oder 5 %"),
+    ("placeholders", "%s", "s"),
+    ("placeholders", "%s", "%d"),
+    ("placeholders", "%s %s", "%s"),
+    ("placeholders", "x", "{0}"),
+    ("placeholders", "{folder}", "{Ordner}"),
+    ("tags", "<b>x</b>", "<b>y"),
+    ("tags", "<b>x</b>", "</b>y<b>"),
+    ("tags", "<b>x</b>", "y"),
+]
+
+
+@pytest.mark.parametrize("others", [GOOD, []])
+def test_a_translation_must_keep_the_placeholders_and_tags(others):
+    good = translations(len(MARKUP), seed=3)
+    write_sides([*((f"{a} {s}", f"{b} {t}") for (_, a, b), (s, t) in zip(MARKUP, good, strict=True)), *others])
+    clean("-s", "s", "-t", "t", "--rejects", "rejects")
+    assert [(int(row[2]), row[0]) for row in rejects()] == [(n, row[0]) for n, row in enumerate(MARKUP, 1) if row[0]]
+
+
+def test_a_task_may_remove_markup():
+    pairs = [(f"{{x}} <b>{source}</b>", target) for source, target in GOOD]
+    write_sides(pairs)
+    assert clean("-s", "s", "-t", "t").stdout == tsv(pairs)
+
+
+def test_entities_are_counted_and_kept():
+    pairs = [(f"&amp; {source}", "&auml;" * (n % 5 == 2) + target) for n, (source, target) in enumerate(GOOD)]
+    write_sides(pairs)
+    result = clean("-s", "s", "-t", "t")
+    assert result.stdout == tsv(pairs) and "24 of the kept pairs have HTML entities" in result.stderr
+    assert "first in s and t, line 3." in result.stderr
+
+
+def test_a_spreadsheet_reads_each_reject_as_one_row_of_text():
+    cells = ['"A dog', 'a "b" c', "=1+1", " @SUM(A1)", "- Hello", "+49 30"]
+    write_sides([(cell, "") for cell in cells])
+    clean("-s", "s", "-t", "t", "--rejects", "rejects")
+    assert [row[3] for row in rejects()] == [*cells[:2], "'=1+1", "'@SUM(A1)", "'- Hello", "'+49 30"]
+
+
+def test_a_failure_halfway_leaves_the_earlier_outputs(here, monkeypatch):
+    def failing(self):
+        yield next(chunks(self))
+        raise RunError("The disk is full.")
+
+    chunks = cleaner.Cleaner.__iter__
+    monkeypatch.setattr(cleaner.Cleaner, "__iter__", failing)
+    for name in ("a", "b", "a.rejects.tsv"):
+        write_lines(here / name, ["earlier"])
+    before = snapshot(here)
+    assert call("clean", "-s", "s", "-t", "t", "-o", "a", "b").returncode == 1 and snapshot(here) == before
 
 
 def test_keep_turns_a_rule_off():
@@ -130,12 +192,14 @@ def test_it_says_when_it_cannot_judge():
         ("-s s -t old -o old.rejects.tsv", "not parallel"),
         ("-s s -t t --test-sets missing -o old", "Cannot read missing"),
         ("-s s -t t --test-sets /dev/null -o old", "is empty"),
+        ("-s s -t t -o old.po", "holds translations"),
         ("--parallel /dev/null -o old", "no pair to clean"),
     ],
 )
 def test_a_refusal_changes_no_file(here, flags, message):
     for name in ("old", "old.rejects.tsv"):
         write_lines(here / name, ["earlier"])
+    (here / "old.po").write_text(WRITERS["po"](GOOD[:1]))
     before = snapshot(here)
     assert message in refusal(call("clean", *flags.split()))
     assert snapshot(here) == before

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 
 from sockeye_lite.metrics import ROUGE_TYPES, edit_distance, rouge_scorer, text_scores
+from tests.corpus_files import WRITERS
 from tests.toy import call, metrics_of, read_lines, refusal, spawn, write_lines
 
 REFERENCES = ["the café opens at nine, they say.", "a b c d", "one two three four five"]
@@ -107,6 +108,56 @@ def test_a_table_is_refused_until_its_columns_are_chosen(texts, tmp_path):
     expected = scores("-r", texts[0], "-i", texts[1])
     assert scores("-r", table, "--reference-column", 2, "-i", texts[1]) == expected
     assert scores("-r", texts[0], "-i", table, "--input-column", 1) == expected
+
+
+SOURCES = ["Das Café öffnet um neun, heißt es.", "A B C D", "Eins zwei drei vier fünf"]
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_of_a_corpus_only_the_translations_are_scored(tmp_path, name):
+    def corpus(stem, pairs):
+        (path := tmp_path / f"{stem}.{name}").write_text(WRITERS[name](list(pairs)), encoding="utf-8")
+        return path
+
+    outputs = [*HYPOTHESES[:2], "junk"]
+    lines = ("-r", write_lines(tmp_path / "r", REFERENCES), "-i", write_lines(tmp_path / "i", outputs))
+    expected = scores(*lines, "-s", write_lines(tmp_path / "s", SOURCES), "--worst", 1)
+    references = corpus("references", zip(SOURCES, REFERENCES, strict=True))
+    flags = ("-r", references, *["--source-lang", "en", "--target-lang", "de"] * (name == "jsonl"))
+    for output in (lines[3], corpus("output", zip(SOURCES[::-1], outputs[::-1], strict=True))):
+        found = scores(*flags, "-i", output, "--worst", 1)
+        found["worst"][0]["line"] = 3
+        assert found == expected
+    assert "none of the sources" in refusal(call("evaluate", *flags, "-i", corpus("other", ["ab", "cd"])))
+
+
+def test_of_a_catalogue_drafts_are_output_but_no_references(tmp_path):
+    def catalogue(name, *entries):
+        return write_lines(tmp_path / name, [f'{head}\nmsgid "{a}"\nmsgstr "{b}"\n' for head, a, b in entries])
+
+    verb, state, fuzzy = 'msgctxt "verb"', 'msgctxt "state"', "#, fuzzy"
+    entries = [(verb, "Open", ""), (state, "Open", "Offen"), (fuzzy, "Cut", "Schnitt"), ("", "Save", "Speichern")]
+    references = catalogue("references.po", *entries, ("", "Close", "Schließen"))
+    output = catalogue("output.po", (verb, "Open", "Öffnen"), entries[1], (fuzzy, "Save", "Speichern"))
+    result = call("evaluate", "-r", references, "-i", output, "--metrics", "exact-match")
+    assert result.stdout.split() == ["exact-match", "66.67"] and "lacks 1 of the entries" in result.stderr
+
+
+def test_markup_is_never_scored_as_text(texts, tmp_path):
+    subtitles = write_lines(tmp_path / "film.srt", ["1", "00:00:01,000 --> 00:00:02,000", "Hello."])
+    assert "format SRT" in refusal(call("evaluate", "-r", subtitles, "-i", subtitles))
+    records = write_lines(tmp_path / "json", [json.dumps({"score": 1, "translation": line}) for line in REFERENCES])
+    assert "JSON lines without" in refusal(call("evaluate", "-r", texts[0], "-i", records))
+    assert scores("-r", records, "-i", records, "--input-format", "text")["exact-match"] == 100
+    scored = write_lines(tmp_path / "scored", [f"0.5\t{line}" for line in REFERENCES])
+    assert "--input-column" in refusal(call("evaluate", "-r", texts[0], "-i", scored))
+
+
+@pytest.mark.parametrize("flag", ["--lexicon", "-r"])
+def test_any_pronunciation_that_a_row_lists_is_right(tmp_path, flag):
+    lexicon = write_lines(tmp_path / "lexicon", ["vase\t/ves/, /vaz/", "route\t/rut/, /raut/", "cat\t/kat/", "a\t/e/"])
+    output = write_lines(tmp_path / "output", ["/ves/", "/raut/", "/kat/", "/vaz/"])
+    assert scores(flag, lexicon, "-i", output, "--metrics", "word-error") == {"word-error": 25}
 
 
 def test_rouge_is_that_of_rouge_score(tmp_path):

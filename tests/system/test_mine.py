@@ -92,12 +92,13 @@ def test_any_kind_of_model_mines(mine, toy, reverser, kind):
         ("-o old", ["", " "], "no sentence in s"),
         ("-o old", ["a " * 500], "longer than the model's limit"),
         ("-o old", ['<tmx version="1.4"/>'], "TMX, not plain text"),
+        ("-o old.po", ["", " "], "holds translations"),
         ("-o old --threshold 1 --known-pairs s t", SOURCES, "leave out"),
         ("-o old --known-pairs missing", SOURCES, "Cannot read missing"),
     ],
 )
 def test_a_refusal_changes_no_file(mine, tmp_path, flags, lines, message):
-    for name, content in (("old", ["earlier"]), ("s", lines), ("t", TARGETS)):
+    for name, content in (("old", ["earlier"]), ("old.po", ['msgid "a"', 'msgstr "b"']), ("s", lines), ("t", TARGETS)):
         write_lines(tmp_path / name, content)
     before = snapshot(tmp_path)
     assert message in refusal(mine(*flags.split(), sources=lines))

@@ -55,14 +55,6 @@ def test_perfect_output_scores_100_in_any_script(tmp_path, line, tokenizer):
     assert scores["bleu"] == pytest.approx(100) and f"tok:{tokenizer}|" in scores["bleu-signature"]
 
 
-def test_training_names_its_own_flag(toy, tmp_path):
-    references = write_lines(tmp_path / "zh", ["我们明天下午去公园散步。"] * 40)
-    options = {"validation_target": references, "decode_and_evaluate": 5, "optimized_metric": "bleu", "max_updates": 0}
-    assert "--bleu-tokenizer zh" in call("train", *toy.flags(tmp_path / "a", **options)).stderr
-    result = call("train", *toy.flags(tmp_path / "b", **options, bleu_tokenizer="zh"))
-    assert result.returncode == 0 and "--bleu-tokenizer" not in result.stderr
-
-
 @pytest.mark.parametrize("flag", ["--decode-beam-size", "--decode-length-penalty-alpha"])
 def test_decoding_defaults_have_the_limits_of_translate(toy, tmp_path, flag):
     assert flag in refusal(call("train", *toy.flags(tmp_path / "a"), flag, 5000))

@@ -18,6 +18,7 @@ from sockeye_lite.inference import Translator
 from tests.pretrained import FOLDER
 from tests.serving import PAIR, answer_on, raw_post, serving
 from tests.toy import as_flags, call, read_lines, refusal, write_lines
+from tests.toy_languages import lexicon
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +79,19 @@ def test_alternatives_are_the_nbest_list(server, reverser):
     assert len(server.post(q=lines[0], alternatives=99)[1]["alternatives"]) == 4  # the rest of the beam
 
 
+def test_the_reply_names_what_the_model_cannot_read(toy, tmp_path):
+    words, phones = (
+        write_lines(tmp_path / name, side) for name, side in zip("st", zip(*lexicon(), strict=True), strict=True)
+    )
+    files = {"source": words, "target": phones, "validation_source": None, "validation_target": None}
+    toy.train(tmp_path / "model", **files, subwords=["char", "none"], max_updates=1)
+    with serving("-m", tmp_path / "model", "--min-output-length", 1) as client:
+        assert 'data-takes="words"' in client.request("GET", "/")[1]
+        (first, second), answer = client.translate(["paka", "toge"]), client.post(q=["paka 123\ntoge", "paka"])[1]
+        assert answer == {"translatedText": [f"{first}\n{second}", first], "unreadable": [["123"], []]}
+        assert client.post(q="123")[1] == {"translatedText": "", "unreadable": ["123"]}
+
+
 def test_html_keeps_its_markup(server):
     page = "<P class='a>b'>\n  a b\n c\n</P><script>a < b</script><li>d <a href=x?a&amp;b>e</a> f<br>1 &lt; 2"
     expected = page.replace("a b\n c", "c b a").replace("d <", "f <").replace("> f", "> d")
@@ -115,7 +129,7 @@ def test_other_routes(server):
         for method, operation in methods.items():
             assert str(server.request(method.upper(), path)[0]) in operation["responses"]
     fields = description["components"]["schemas"]["Answer"]["properties"]
-    assert server.post(q="a b", source="auto", alternatives=1)[1].keys() == fields.keys()
+    assert server.post(q="a b", source="auto", alternatives=1)[1].keys() == fields.keys() - {"unreadable", "warning"}
 
 
 def test_metrics_count_requests_and_lines(server):
@@ -198,6 +212,14 @@ def test_an_exported_folder_holds_one_set_of_weights_and_remembers_its_languages
     assert {path.name for path in tmp_path.iterdir()} == kept
     with serving("-m", tmp_path) as client:
         assert client.translate("a b c") == "c b a" and client.post(q="a", target="fr")[0] == 400
+    assert "ja:fr of --language-pairs" in refusal(
+        call("serve", "--port", 0, "-m", tmp_path, "--language-pairs", "ja:fr")
+    )
+
+
+def test_a_prefix_that_names_languages_rules_out_others():
+    with serving("-m", FOLDER / "t5", "--source-prefix", "translate English to German:") as client:
+        assert [client.post(q="a", target=code)[0] for code in ("de", "fr")] == [200, 400]
 
 
 @pytest.mark.parametrize("origin", ["file", "environment"])

@@ -9,6 +9,7 @@ import time
 import pytest
 
 from sockeye_lite.inference import Translator
+from sockeye_lite.inference.native.engine import NativeEngine
 from tests.serving import Client, answer_on, raw_post, serving, wait_until
 from tests.toy import command_line
 
@@ -65,12 +66,43 @@ def test_waiting_requests_share_a_batch_and_a_long_one_holds_up_no_short_one(ser
     assert ["d e f"] * 2 + ["a b c"] * 3 in gate.batches and max(map(len, gate.batches)) == 8
 
 
-def test_long_lines_wait_for_each_other_and_hold_up_no_short_one(server, gate):
-    sockets = [server.send(raw_post(text)) for text in ("a " * 300, "a " * 300, "a " * 300, "a b c")]
-    server.wait_for("queued_requests", 4)
-    wait_until(lambda: len(gate.batches) == 2 and ["a b c"] in gate.batches)
-    gate.open()
-    assert [answer_on(each)[0] for each in sockets] == [200] * 4
+class Turns:
+    """Holds back each call of the engine for more than three tokens until it is allowed, and records its first."""
+
+    def __init__(self, monkeypatch):
+        self.calls, self.allowed, decode = [], threading.Semaphore(0), NativeEngine.decode
+
+        def held(engine, sources, *arguments, **options):
+            if sources[0].lengths.sum() > 3:
+                self.calls.append(int(sources[0].ids[0, 0]))
+                assert self.allowed.acquire(timeout=60)
+            return decode(engine, sources, *arguments, **options)
+
+        monkeypatch.setattr(NativeEngine, "decode", held)
+
+
+def test_a_long_line_takes_turns_with_other_requests(server, reverser, monkeypatch):
+    lines = ["a " * 4000, "b " * 300]
+    expected = Translator.load(reverser, threads=1).translate(lines)
+    turns, sockets = Turns(monkeypatch), []
+    for line in lines:
+        sockets.append(server.send(raw_post(line)))
+        server.wait_for("queued_requests", len(sockets))
+        wait_until(lambda: turns.calls)
+    assert server.post(q="a b c") == REVERSED
+    turns.allowed.release(1000)
+    assert [answer_on(each)[1]["translatedText"] for each in sockets] == expected
+    assert turns.calls[0] == turns.calls[-1] and len(set(turns.calls)) == 2  # the later request ended first
+
+
+def test_work_on_a_long_line_stops_when_its_client_leaves(server, monkeypatch):
+    turns, before = Turns(monkeypatch), server.metric('requests_total{status="499"}')
+    with server.send(raw_post("a " * 4000)):
+        wait_until(lambda: turns.calls)
+    server.wait_for('requests_total{status="499"}', before + 1)
+    turns.allowed.release(1000)
+    server.translate("b " * 300)
+    assert turns.calls.count(turns.calls[0]) == 1
 
 
 def test_a_full_queue_says_429_and_recovers(server, gate):

@@ -1,5 +1,6 @@
 """The page of sockeye-lite-serve, in a real browser."""
 
+import re
 import shutil
 
 import pytest
@@ -16,13 +17,19 @@ FLAGS = (
 )
 MARKUP = "<img src=x onerror=\"document.title='run'\">"
 
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on the PATH")
 
-@pytest.mark.skipif(not CHROMIUM, reason="chromium is not on the PATH")
-def test_typing_shows_the_translation_and_its_alternatives_as_text(reverser, tmp_path):
-    flags = ("--language-pairs", "en:de", "de:fr", "--api-key-file", write_lines(tmp_path / "keys", ["key"]))
+
+@pytest.fixture(scope="module")
+def browser():
     expect.set_options(timeout=60_000)
-    with serving("-m", reverser, "--text-handling", *flags) as client, sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS).new_page()
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
+
+
+def test_typing_shows_the_translation_and_its_alternatives_as_text(browser, reverser, tmp_path):
+    flags = ("--language-pairs", "en:de", "de:fr", "--api-key-file", write_lines(tmp_path / "keys", ["key"]))
+    with serving("-m", reverser, "--text-handling", *flags) as client, browser.new_page() as page:
         requests, complaints = [], []
         page.on("request", lambda request: requests.append(request))
         page.on("console", lambda message: complaints.extend([message.text] * (message.type == "error")))
@@ -30,9 +37,10 @@ def test_typing_shows_the_translation_and_its_alternatives_as_text(reverser, tmp
         page.goto(client.url)
         text, translation = page.get_by_label("Text"), page.get_by_role("status")
 
+        expect(text).to_have_accessible_description(re.compile("takes sentences"))
         text.press_sequentially("a b c")
         expect(page.get_by_role("alert")).to_contain_text("needs an api_key")
-        page.get_by_label("API key").fill("key")
+        page.get_by_label("API key").fill("key ")
         expect(translation).to_have_text("c b a")
         expect(page.get_by_role("alert", include_hidden=True)).to_be_empty()
         alternatives = client.post(q="a b c", alternatives=3, api_key="key")[1]["alternatives"]
@@ -48,3 +56,31 @@ def test_typing_shows_the_translation_and_its_alternatives_as_text(reverser, tmp
         expect(translation).to_be_empty()
         assert {request.url for request in requests} == {client.url, client.url + "translate"}
         assert [each for each in complaints if "403" not in each] == []
+
+
+def test_an_old_answer_never_looks_current(browser, reverser):
+    with serving("-m", reverser) as client, browser.new_page() as page:
+        page.goto(client.url)
+        text, translation, waiting = page.get_by_label("Text"), page.get_by_role("status"), page.get_by_text("waiting")
+        expect(text).to_have_accessible_description(re.compile("takes words"))
+        text.fill("a b c")
+        expect(translation).to_have_text("c b a")
+
+        page.route("**/translate", lambda route: route.fulfill(status=429, json={"error": "Slow down."}))
+        text.fill("d e f")
+        expect(waiting).to_be_visible()
+        expect(translation).to_have_css("opacity", "0.3")
+        page.unroute("**/translate")
+        expect(translation).to_have_text("f e d")
+        expect(waiting).to_be_hidden()
+
+        answer = {"translatedText": "", "unreadable": ["123", "<b>"]}
+        page.route("**/translate", lambda route: route.fulfill(json=answer), times=1)
+        text.fill("123 <b>")
+        expect(page.get_by_role("alert")).to_have_text("The model cannot read: 123, <b>")
+        text.fill("d e f")
+
+        page.get_by_role("link").click()
+        page.go_back()
+        expect(text).to_have_value("d e f")
+        expect(translation).to_have_text("f e d")

@@ -1,3 +1,5 @@
+import gzip
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -62,6 +64,29 @@ def test_names_and_numbers_may_be_copied():
     assert set(reasons([*GOOD["second"], ("1984", "1984"), ("Wuxi", "Wuxi"), ("...", "...")])) == {""}
 
 
+def test_a_long_word_for_a_short_one_is_no_fault_among_sentences():
+    assert set(reasons([*GOOD["second"], ("Pat", "Ruselinumeki")])) == {""}
+
+
+def test_labels_may_be_spelled_out_end_in_a_full_stop_or_be_loanwords():
+    def label(language, meaning):
+        return say(language, meaning).rstrip(".")
+
+    labels = [
+        (label("first", each[: 1 + n % 4]), label("second", each[: 1 + n % 4])) for n, each in enumerate(meanings(300))
+    ]
+    (long,) = meanings(1, seed=4)
+    cases = [
+        ("", label("first", long[:1]), label("second", long[:3])),
+        ("", label("first", long[:2]), say("second", long[:4])),
+        ("", label("first", long[:3]), label("first", long[:3])),
+        ("copy", label("first", long), label("first", long)),
+        ("length-ratio", label("first", long[:1]), label("second", long)),
+    ]
+    found = reasons([*labels, *GOOD["second"][:100], *(case[1:] for case in cases)])
+    assert found == [""] * 400 + [case[0] for case in cases]
+
+
 def test_japanese_may_use_any_of_its_scripts_and_mix_in_latin():
     mixed = [(source, target[:4] + "USB" + target[4:]) for source, target in translations(20, "han", seed=1)]
     assert "script" not in reasons(
@@ -74,6 +99,13 @@ def test_japanese_may_use_any_of_its_scripts_and_mix_in_latin():
 def test_any_text_is_judged_without_a_numerical_fault(pairs):
     with np.errstate(all="raise"):
         assert len(reasons(pairs * MIN_PAIRS)) == len(pairs) * MIN_PAIRS
+
+
+def test_real_software_strings_are_hardly_ever_dropped_for_their_length(shared_data):
+    with gzip.open(shared_data / "software/de/vlc-l10n.tsv.gz", "rt", encoding="utf-8") as file:
+        pairs = [line.rstrip("\n").split("\t") for line in file]
+    found = reasons([["Cut", "Ausschneiden"], *pairs])
+    assert not found[0] and found.count("truncated") + found.count("length-ratio") < 0.001 * len(pairs)
 
 
 @pytest.mark.parametrize("language", ["fre", "ice", "ita", "rum"])
