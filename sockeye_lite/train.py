@@ -103,8 +103,7 @@ def create_training_model(
     """
     pretrained = args.pretrained if isinstance(args, ModelPlan) else PretrainedOptions.pick(args)
     if model_config.adapters.lora_rank and not resume_training and not (communicator and communicator.rank):
-        parent = parent or load_parent(pretrained.params)
-        require_whole_base(pretrained, parent, train_iter.tokenizers)
+        require_whole_base(pretrained)
     model = training.TrainingModel(
         config=model_config,
         context=context,
@@ -125,8 +124,8 @@ def create_training_model(
         warn_of_bare_file(args.params)
     elif pretrained.are_given:
         logger.info("Starting from pretrained parameters%s.", f" in {args.params}" if args.params else "")
-        config, fresh = model_config.without_adapters(), model.initial_values
-        model.set_params(pretrained_weights(pretrained, config, train_iter.tokenizers, fresh, parent))
+        fresh = model.initial_values
+        model.set_params(pretrained_weights(pretrained, model_config, train_iter.tokenizers, fresh, parent))
     else:
         logger.info("Starting from freshly initialised parameters.")
     return model

@@ -239,7 +239,7 @@ def _may_lack_characters(tokenizer: Tokenizer) -> bool:
 def _adopt(tokenizers: TokenizerSet, options: CorpusOptions, *, extend: bool) -> TokenizerSet:
     """Returns another model's tokenizers for this corpus, or refuses options that they cannot serve."""
     normalizes = tokenizers.normalizes and not options.no_unicode_normalization
-    tokenizers = replace(tokenizers, normalizes=normalizes).with_prompt(options)
+    tokenizers = replace(tokenizers, normalizes=normalizes).with_prompt(options).with_new_languages()
     if (options.source_vocab or options.target_vocab) and not extend:  # subwords must fit those from the start
         nothing = [Counter[str]() for _ in tokenizers.columns]
         tokenizers = tokenizers.with_vocabs(_choose_vocabs(nothing, options, tokenizers, grow=False, extend=False))

@@ -33,6 +33,7 @@ class AdapterOptions(Options):
         needs="lora_rank",
         fixed=True,
     )
+    base_vocab_sizes: tuple[int, ...] = option((), "The parent's two, if the vocabularies have changed.", flag=False)
 
     @property
     def scale(self) -> float:

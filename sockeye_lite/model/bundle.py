@@ -43,6 +43,19 @@ class ModelBundle:
         weights = merge_adapters(self.weights, self.config.adapters)
         return replace(self, config=self.config.without_adapters(), weights=weights)
 
+    def untied_by_vocab(self) -> "ModelBundle":
+        """Returns the same model with a source embedding of its own, if one matrix serves two vocabularies.
+
+        Marian allows that. A row then stands for two unrelated tokens, and neither vocabulary could grow.
+        """
+        options, tokenizers = self.config.options, self.tokenizers
+        if not options.ties_embeddings or tokenizers.source_vocab == tokenizers.target_vocab:
+            return self
+        untied = replace(options, weight_tying=options.ties_output, weight_tying_type="trg_softmax")
+        network = Network(replace(self.config, options=untied))
+        weights = {**self.weights, network.source_table.name: self.weights[network.target_table.name]}
+        return replace(self, config=network.config, weights=weights)
+
     def with_units_set(self, settings: tuple[UnitSetting, ...]) -> "ModelBundle":
         """Returns the same model with these of its units held at a value."""
         return replace(self, config=replace(self.config, unit_settings=settings)) if settings else self

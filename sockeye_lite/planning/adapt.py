@@ -1,4 +1,4 @@
-"""The values of the preset `adapt` that depend on the parent and on the data: its step size and its length."""
+"""The values of the preset `adapt` that depend on the parent and on the data: its step size, length and loss."""
 
 import dataclasses
 import logging
@@ -23,6 +23,11 @@ _LORA_RATE_FACTOR = 3
 _EPSILON, _EPSILON_MAX_WIDTH = 1e-4, 256
 # A corpus of 10,000 target tokens is trained on for this many epochs, and one of 500,000 for three.
 _EPOCHS, _EPOCHS_TOKENS, _EPOCHS_EXPONENT = 15, 10_000, 0.4
+# T5's weights are about ten times as large as other models', so it takes larger steps, and needs fewer.
+_T5_RATE_FACTOR, _T5_EPOCHS_FACTOR = 2.5, 0.5
+# Steps hardly move its output rows, so a full softmax forgets nothing, and it shows the model the words that it would
+# write instead. It was trained without smoothing, and would spend the run on unlearning its certainty.
+_T5_LOSS = {"softmax-samples": None, "label-smoothing": 0, "word-dropout": 0}
 _WARMUP_SHARE = 1 / 15
 _CHECKPOINTS = 4
 
@@ -33,10 +38,13 @@ def values(plan: Plan, data: RunData, limits: Limits | None = None) -> dict[str,
     width = Network(plan.model_configs(data.corpora[0])[0]).decoder.width
     per_epoch = length.updates_per_epoch(plan, length.buckets(plan, data))
     tokens = sum(corpus.target_tokens for corpus in data.corpora[: -1 if plan.data.replay else None])
-    fitted = math.ceil(_EPOCHS * (_EPOCHS_TOKENS / tokens) ** _EPOCHS_EXPONENT * per_epoch)
+    is_t5 = data.tokenizers.target.pretrained and plan.inherited.get("transformer_positional_embedding_type") == "relative"
+    epochs = _EPOCHS * (_EPOCHS_TOKENS / tokens) ** _EPOCHS_EXPONENT * (_T5_EPOCHS_FACTOR if is_t5 else 1)
+    fitted = math.ceil(epochs * per_epoch)
     given = length.run_length(plan, data, per_epoch).total
     updates = fitted if given is None else given
-    rate = _RATE * min(1, _RATE_WIDTH / width) ** _RATE_EXPONENT * (_LORA_RATE_FACTOR if plan.adapters.lora_rank else 1)
+    rate = _RATE * min(1, (_RATE_WIDTH / width) ** _RATE_EXPONENT * (_T5_RATE_FACTOR if is_t5 else 1))
+    rate *= _LORA_RATE_FACTOR if plan.adapters.lora_rank else 1
     rate *= math.sqrt(fitted / max(fitted, updates))  # a longer run takes smaller steps, or it would forget more
     spares_weights = width <= _EPSILON_MAX_WIDTH and not plan.adapters.lora_rank
     logger.info(
@@ -49,4 +57,5 @@ def values(plan: Plan, data: RunData, limits: Limits | None = None) -> dict[str,
         "learning-rate-warmup": int(updates * _WARMUP_SHARE),
         "checkpoint-interval": max(1, math.ceil(updates / _CHECKPOINTS)),
         "max-updates": fitted if given is None else None,
+        **(_T5_LOSS if is_t5 else {}),
     }

@@ -196,6 +196,10 @@ class Plan:
         groups = (self.architecture, self.encoder, self.decoder, *self.other_stacks, self.adapters)
         options = {name: value for group in groups for name, value in vars(group).items()}
         options["source_with_eos"] = self.inherited.get("source_with_eos")
+        parent_sizes = tuple(self.inherited.get(f"{side}_vocab_size") for side in ("source", "target"))
+        sizes = tuple(len(each.vocab) for each in corpus.tokenizers.columns[:2])
+        if self.adapters.lora_rank and self.inherited and parent_sizes != sizes:
+            options["base_vocab_sizes"] = parent_sizes
         return [
             ModelConfig.for_corpus(corpus, **options | own)
             for own in self.ensemble.member_options(self.architecture.num_layers)

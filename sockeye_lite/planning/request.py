@@ -164,8 +164,6 @@ def _overridden_by(name: str, value: Any, below: Mapping[str, Any]) -> set[str]:
         return set()
     if name == "dropout":
         return below.keys() & dropout_options(architecture_groups())
-    if name == "lora_rank":  # new rows of a frozen embedding would stay random
-        return below.keys() & {"extend_vocab"}
     if name == "optimized_metric" and METRICS[value].on_text and below.get("decode_and_evaluate") == 0:
         return {"decode_and_evaluate"}
     ways = next((ways for ways in _ALTERNATIVES if any(name in way for way in ways)), ())

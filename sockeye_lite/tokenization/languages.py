@@ -102,6 +102,16 @@ def language_tag(code: str) -> str:
     return "-".join(filter(None, (language.base, "" if is_usual else language.script.title(), language.region.upper())))
 
 
+def usual_script(code: str) -> str:
+    """Returns the script that a code names, or else the one in which its language is usually written, such as Latn."""
+    return _script(parse_language(code)).title()
+
+
+def is_known(code: str) -> bool:
+    """Says whether CLDR lists the language of a code."""
+    return parse_language(code).base in _table("likely_subtags")
+
+
 def _written(code: str) -> str:
     return re.split("[-_]", code.lower())[0]
 

@@ -9,13 +9,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.tokenization.languages import find_language
+from sockeye_lite.tokenization.languages import closest_codes, find_language, is_known, language_tag, parse_language, usual_script
 from sockeye_lite.tokenization.tokenizer import Frame, Tokenizer
 from sockeye_lite.tokenization.vocab import Vocab
 
 SENTINEL = re.compile(r"<extra_id_\d+>")  # T5 marks a gap in a text with one, and writes it before the filling
 _UNUSED_ENTRY = "<unused {}>"  # no piece holds a space
 _LEADING_TAG = re.compile(r">>.*?<<")
+# The codes of mBART, such as de_DE, and those of NLLB, such as deu_Latn.
+REGION_CODE, SCRIPT_CODE = re.compile("[a-z]{2,3}_[A-Z]{2}"), re.compile("[a-z]{2,3}_[A-Z][a-z]{3}")
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,36 @@ def fill_rows(tokens: Mapping[int, str], rows: int) -> list[str]:
     ]
 
 
+def is_unused(entry: str) -> bool:
+    """Says whether `fill_rows` made this entry up."""
+    return entry.startswith("<unused ")
+
+
 def language_tags(entries: Iterable[str]) -> dict[str, str]:
     """Returns Marian's tags, such as >>deu<<, by their codes."""
     return {entry[2:-2]: entry for entry in entries if _LEADING_TAG.fullmatch(entry)}
+
+
+def new_language(wanted: str, tokens: Mapping[str, str], flag: str) -> tuple[str, str]:
+    """Returns the code and the token for a language that a model lacks, in the style of its own `tokens` by code.
+
+    A code that no list knows may be a slip of the pen, so it must be written in full.
+    """
+    language, (example, token) = parse_language(wanted), next(iter(tokens.items()))
+    if all(map(SCRIPT_CODE.fullmatch, tokens)):
+        code, is_whole = f"{language.base}_{usual_script(wanted)}", SCRIPT_CODE.fullmatch(wanted)
+    elif all(map(REGION_CODE.fullmatch, tokens)):
+        code, is_whole = f"{language.base}_{language.region.upper() or 'XX'}", REGION_CODE.fullmatch(wanted)
+    else:
+        code, is_whole = language_tag(wanted).replace("-", "_"), SCRIPT_CODE.fullmatch(wanted)
+    if not (is_whole or (is_known(wanted) and closest_codes(wanted, [code]))):
+        raise InputError(
+            f"{flag} {wanted} is no language of this model. To add a language, write "
+            f"its code in full, as in {example if '_' in example else 'deu_Latn'}. The model has "
+            f"{', '.join(sorted(tokens))}."
+        )
+    code = wanted if is_whole else code
+    return code, token.replace(example, code)
 
 
 class PretrainedTokenizer(Tokenizer):
@@ -95,7 +124,7 @@ class PretrainedTokenizer(Tokenizer):
         return ((number % 2 == 1, part) for number, part in enumerate(self._added.split(text)))
 
     def is_control(self, token: str) -> bool:
-        return token in self._controls or token.startswith("<unused ")
+        return token in self._controls or is_unused(token)
 
     def detokenize(self, tokens: Sequence[str]) -> str:
         text = self._join([token for token in tokens if not self.is_control(token)])
@@ -106,8 +135,20 @@ class PretrainedTokenizer(Tokenizer):
         return (tag[0], line[tag.end() :]) if tag else ("", line)
 
     @property
+    def language_tokens(self) -> Mapping[str, str]:
+        return self.conventions.language_tokens
+
+    def with_language(self, code: str, token: str) -> "PretrainedTokenizer":
+        """Returns a copy whose vocabulary has the token of one more language."""
+        settings = self.settings
+        if self.language_tokens:  # Marian's target only shares the vocabulary
+            settings["language_tokens"] = {**self.language_tokens, code: token}
+        settings["control_tokens"] = [*self.conventions.control_tokens, token]
+        return type(self)(self.vocab.extended({token: 1}), self.model, settings)
+
+    @property
     def tags(self) -> Mapping[str, str]:
-        return self.conventions.language_tokens if self.conventions.language_place == "tag" else {}
+        return self.language_tokens if self.conventions.language_place == "tag" else {}
 
     def frame(self, language: str | None, flag: str) -> Frame:
         conventions = self.conventions

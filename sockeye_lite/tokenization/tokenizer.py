@@ -71,6 +71,11 @@ class Tokenizer(ABC):
         return Frame()
 
     @property
+    def language_tokens(self) -> Mapping[str, str]:
+        """The tokens, by language code, that tell a multilingual model a language."""
+        return {}
+
+    @property
     def tags(self) -> Mapping[str, str]:
         """The tokens, by language code, with which a source may begin to choose the language of its translation."""
         return {}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,14 +14,18 @@ import numpy as np
 from sockeye_lite import constants as C
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import read_bytes, reading
+from sockeye_lite.core.options import flag_of
 from sockeye_lite.tokenization.counting_vocab import CountingVocab
-from sockeye_lite.tokenization.languages import find_language
+from sockeye_lite.tokenization.languages import closest_codes, find_language, language_name, language_of_title, same_language
 from sockeye_lite.tokenization.normalization import normalize
+from sockeye_lite.tokenization.pretrained import PretrainedTokenizer, new_language
 from sockeye_lite.tokenization.prompt import PromptOptions
 from sockeye_lite.tokenization.sentences import Sentences
 from sockeye_lite.tokenization.tokenizer import TOKENIZERS, Frame, Tokenizer
 from sockeye_lite.tokenization.vocab import SpecialIds, Vocab
 from sockeye_lite.tokenization.words import WordTokenizer
+
+logger = logging.getLogger(__name__)
 
 # The names of each side's vocabulary and model.
 _FILE_NAMES = {
@@ -67,6 +72,29 @@ class TokenizerSet:
             name: normalize(value, self.verbatim).strip() for name, value in options.given().items()
         }
         return dataclasses.replace(self, prompt=PromptOptions(**{name: each or None for name, each in values.items()}))
+
+    def with_published_languages(self, source: str, target: str) -> "TokenizerSet":
+        """Returns a copy with the languages that an OPUS-MT model names, but not with a group such as ROMANCE."""
+        has_tag = not self.source.tags or len(closest_codes(target, self.source.tags)) == 1
+        source_lang, target_lang = (code if language_of_title(code) else None for code in (source, target * has_tag))
+        return self.with_prompt(PromptOptions(source_lang=source_lang, target_lang=target_lang))
+
+    def with_new_languages(self) -> "TokenizerSet":
+        """Returns a copy that has a token for each language of the prompt, if the model tells languages by tokens."""
+        lacking, source, target = self._languages_without_code(), self.source, self.target
+        if not lacking:
+            return self
+        assert isinstance(source, PretrainedTokenizer) and isinstance(target, PretrainedTokenizer)
+        code, token = new_language(getattr(self.prompt, lacking[0]), source.language_tokens, flag_of(lacking[0]))
+        logger.info("The model lacks %s, so it gets the new code %s.", language_name(code), code)
+        target = target.with_language(code, token) if source.vocab == target.vocab else target
+        return dataclasses.replace(self, source=source.with_language(code, token), target=target).with_new_languages()
+
+    def _languages_without_code(self) -> list[str]:
+        """Returns the names of the prompt's languages that need a token and have none. A tag names only the target."""
+        codes, given = self.source.language_tokens, self.prompt.given()
+        names = ["target_lang"] if self.source.tags else ["source_lang", "target_lang"] if codes else []
+        return [name for name in names if name in given and not closest_codes(given[name], codes)]
 
     def extensible(self) -> "TokenizerSet":
         """Returns tokenizers whose unknown tokens are fit to be added to the vocabularies."""
@@ -176,7 +204,11 @@ class TokenizerSet:
             factors.append(WordTokenizer(Vocab.from_json(files[name], str(folder / name))))
         source, target = _read_side("source", files, folder), _read_side("target", files, folder)
         description = json.loads(files.get(C.TOKENIZERS_NAME, "{}"))
-        return cls(source, target, tuple(factors), PromptOptions.pick(description), description.get("normalizes", True))
+        read = cls(source, target, tuple(factors), PromptOptions.pick(description), description.get("normalizes", True))
+        for name in read._languages_without_code():  # earlier releases took sr-Latn for srp_Cyrl, and trained that
+            related = (code for code in source.language_tokens if same_language(code, getattr(read.prompt, name)))
+            read = read.with_prompt(PromptOptions(**{name: next(related, None)}))
+        return read
 
     @classmethod
     def load(cls, folder: Path) -> "TokenizerSet":

@@ -26,7 +26,6 @@ from tests.toy import (
     refusal,
     snapshot,
     weights_of,
-    write_lines,
 )
 
 ARCHITECTURES = {
@@ -208,12 +207,9 @@ def test_a_wrong_base_is_refused(toy, parent, child, fault):
 
 
 def test_what_would_stay_random_is_refused(toy, parent, tmp_path):
-    vocab = write_lines(tmp_path / "vocab.json", ['{"<pad>": 0, "<unk>": 1, "<s>": 2, "</s>": 3, "a": 4, "z": 5}'])
     for changes, cause in (
         ({"params": None}, "Name that model with --params"),
-        ({"extend_vocab": True}, "--extend-vocab adds rows"),
         ({"allow_missing_params": True}, "--allow-missing-params adds"),
-        ({"target_vocab": vocab}, "the new vocabulary adds rows"),
         ({"freeze": ["lora"]}, "no parameter to train"),
     ):
         assert cause in refusal(call("train", *toy.flags(tmp_path / "run", **{"params": parent, **LORA, **changes})))

@@ -90,6 +90,15 @@ class Config:
         return self.model_type != "marian" or self.get("share_encoder_decoder_embeddings", bool)
 
     @property
+    def ignores_output_matrix(self) -> bool:
+        """True if a tied model's own lm_head is a leftover, which transformers overwrote on loading until version 5.
+
+        The converter from Marian has left a random one in several published models, whatever saved them since.
+        """
+        version = str(self.values.get("transformers_version", ""))
+        return self.model_type == "marian" or (not self.is_t5 and version.startswith(("2.", "3.", "4.")))
+
+    @property
     def positions(self) -> int:
         """The number of tokens that the model was made for."""
         return self.size("n_positions" if self.is_t5 else "max_position_embeddings")

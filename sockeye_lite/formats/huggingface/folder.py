@@ -10,7 +10,7 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.formats.format import FORMATS, ModelFormat
 from sockeye_lite.formats.huggingface.adapter import Adapter
 from sockeye_lite.formats.huggingface.config import Config
-from sockeye_lite.formats.huggingface.generation import from_generation_config
+from sockeye_lite.formats.huggingface.generation import EXPORTED_SETTINGS, from_generation_config
 from sockeye_lite.formats.huggingface.json_files import (
     ADAPTER_CONFIG_NAME,
     CONFIG_NAME,
@@ -19,8 +19,9 @@ from sockeye_lite.formats.huggingface.json_files import (
     parse_object,
     read_small,
 )
-from sockeye_lite.formats.huggingface.layout import arrange
+from sockeye_lite.formats.huggingface.layout import arrange, follow_resizing, with_all_tables
 from sockeye_lite.formats.huggingface.names import name_table
+from sockeye_lite.formats.huggingface.tokenizer_writer import to_json
 from sockeye_lite.formats.huggingface.tokenizers import read_tokenizers
 from sockeye_lite.formats.huggingface.weight_files import ADAPTER_WEIGHT_NAMES, WEIGHT_NAMES, open_tensors
 from sockeye_lite.formats.huggingface.writer import write_folder
@@ -40,7 +41,7 @@ LENGTH_RATIO = (2.0, 0.5)
 @FORMATS.register("transformers")
 class HuggingFaceFolder(ModelFormat):
     main_file = CONFIG_NAME
-    keeps_generation = True
+    kept_search = EXPORTED_SETTINGS
 
     def recognizes(self, path: Path) -> bool:
         if not path.is_dir():
@@ -54,7 +55,7 @@ class HuggingFaceFolder(ModelFormat):
             raise InputError(f"{path} is only one file of a Hugging Face model. Give its folder, {path.parent}.")
         adapter = Adapter(path) if (path / ADAPTER_CONFIG_NAME).is_file() else None
         folder = adapter.base_folder() if adapter else path
-        files = _small_files(folder) | (_small_files(path) if adapter else {})
+        files = _files_with_adapter(folder, path) if adapter else _small_files(folder)
         if CONFIG_NAME not in files:
             raise InputError(f"{folder} is incomplete: it has no {CONFIG_NAME}.")
         config = Config(parse_object(files[CONFIG_NAME], folder / CONFIG_NAME), str(folder / CONFIG_NAME))
@@ -62,13 +63,18 @@ class HuggingFaceFolder(ModelFormat):
         settings = parse_object(files[settings_name], folder / settings_name)
 
         with contextlib.ExitStack() as stack:
-            stored = open_tensors(folder, WEIGHT_NAMES, stack)
-            tensors, values = arrange(adapter.merged(stored, stack) if adapter else stored, config)
+            tensors = with_all_tables(open_tensors(folder, WEIGHT_NAMES, stack), config)
+            if adapter:
+                tensors = adapter.merged(tensors, stack, is_t5=config.is_t5)
+                if sizes := follow_resizing(tensors, config):
+                    config.values |= sizes
+                    files[CONFIG_NAME] = to_json(parse_object(files[CONFIG_NAME], folder / CONFIG_NAME) | sizes)
+            values = arrange(tensors, config)
             values = config.architecture() | values | _vocab_sizes(config.vocab_sizes)
             network = Network(ModelConfig.imported(values, config.origin))
             table = name_table(network, is_t5=config.is_t5)
-            require_tensors(table, tensors, network.parameters, str(folder))
-            weights = gather(table, tensors, str(folder))
+            require_tensors(table, tensors, network.parameters, str(path))
+            weights = gather(table, tensors, str(path))
 
         rows = _drop_zero_start(weights, network, config)
         tokenizers = read_tokenizers(files, folder, config, settings, rows)
@@ -78,7 +84,7 @@ class HuggingFaceFolder(ModelFormat):
         generation = _generation(settings, str(folder / settings_name), tokenizers)
         generation |= {"text_handling": True} if _only_translates(config, tokenizers) else {}
         spec = ModelConfig.imported(values, config.origin)
-        return ModelBundle(spec, tokenizers, weights, generation, files, str(folder / settings_name))
+        return ModelBundle(spec, tokenizers, weights, generation, files, str(folder / settings_name)).untied_by_vocab()
 
     def write(self, model: ModelBundle, folder: Path) -> None:
         write_folder(model, folder)
@@ -87,6 +93,14 @@ class HuggingFaceFolder(ModelFormat):
 def _small_files(folder: Path) -> dict[str, bytes]:
     names = (CONFIG_NAME, GENERATION_NAME, *TOKENIZER_NAMES)
     return {name: read_small(folder / name) for name in names if (folder / name).is_file()}
+
+
+def _files_with_adapter(base: Path, adapter: Path) -> dict[str, bytes]:
+    """Returns the small files of both. A tokenizer that was saved with the adapter comes before any of the base's."""
+    files, own = _small_files(base), _small_files(adapter)
+    if own.keys() & {"vocab.json", "spiece.model", "sentencepiece.bpe.model"}:
+        files.pop("tokenizer.json", None)
+    return files | own
 
 
 def _vocab_sizes(rows: tuple[int, int]) -> dict[str, Any]:

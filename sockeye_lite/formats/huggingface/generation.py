@@ -20,6 +20,10 @@ _RENAMED: dict[str, tuple[str, type, float]] = {
     "no_repeat_ngram_size": ("no_repeat_ngram_size", int, 0),
     "repetition_penalty": ("repetition_penalty", float, 1.0),
 }
+EXPORTED_SETTINGS = (
+    *("beam_size", "sample", "softmax_temperature", "min_output_length", "max_output_length", "forced_tokens"),
+    *("suppress_tokens", "begin_suppress_tokens", "bad_words_ids", *(name for name, _, _ in _RENAMED.values())),
+)
 # Settings that change transformers' output and that we lack, each with the value that has no effect.
 _UNSUPPORTED = {
     "num_return_sequences": 1,
@@ -179,13 +183,8 @@ def to_generation_config(
     if samples:
         temperature = float(values.get("softmax_temperature", 1))
         config |= {"do_sample": True, "top_k": int(values["sample"]), "temperature": temperature}
-    lost = {
-        "length_penalty_beta": beams > 1 and float(values.get("length_penalty_beta", 0)) != 0,
-        "softmax_temperature": beams > 1 and float(values.get("softmax_temperature", 1)) != 1,
-        "score_processors": values.get("score_processors"),
-    }
-    if names := [name for name, is_lost in lost.items() if is_lost]:
-        logger.warning("transformers has no equivalent of the model's %s, so its output may differ.", ", ".join(names))
+    elif beams > 1 and float(values.get("softmax_temperature", 1)) != 1:
+        logger.warning("transformers has no softmax_temperature in a beam search, so its output may differ.")
     return {key: value for key, value in config.items() if value is not None}
 
 

@@ -3,6 +3,7 @@
 Files differ in which of the tied matrices they keep, and config.json does not always say which are tied.
 """
 
+import math
 import re
 from typing import Any
 
@@ -19,28 +20,9 @@ _UNUSED = re.compile(r"(.*\.version|.*\.embed_positions\.(weights|_float_tensor)
 _SINUSOID_TOLERANCE = 1e-3  # they may be stored as float16
 
 
-def arrange(stored: dict[str, StoredTensor], config: Config) -> tuple[dict[str, StoredTensor], dict[str, Any]]:
-    """Returns the tensors under the names of `name_table`, and the keys of our config that follow from them."""
+def with_all_tables(stored: dict[str, StoredTensor], config: Config) -> dict[str, StoredTensor]:
+    """Returns the tensors under their full names, with both embeddings and the output matrix, tied or not."""
     tensors = {_full_name(name, config): each for name, each in stored.items() if not _UNUSED.fullmatch(name)}
-    require_memory(4 * max((int(np.prod(each.shape)) for each in tensors.values()), default=0), config.origin)
-    values = _untie(tensors, config)
-    values["output_bias"] = config.model_type in ("marian", "bart", "mbart")
-    if values["output_bias"]:
-        rows = config.vocab_sizes[1]
-        bias = tensors.get(OUTPUT_BIAS, StoredTensor((1, rows), lambda: np.zeros(rows, np.float32)))
-        tensors[OUTPUT_BIAS] = bias.reshaped(rows) if bias.shape == (1, rows) else bias
-    if config.model_type == "marian":
-        values |= _marian_positions(tensors, config)
-    return tensors, values
-
-
-def _full_name(name: str, config: Config) -> str:
-    """A model that was saved without its output layer, as bart-base was, lacks the prefix `model.`."""
-    return f"model.{name}" if not config.is_t5 and name.startswith(("encoder.", "decoder.", "shared.")) else name
-
-
-def _untie(tensors: dict[str, StoredTensor], config: Config) -> dict[str, Any]:
-    """Keeps each embedding once. Matrices are tied if the config allows it and the file has no two that differ."""
     shared_name, source_name, target_name = embedding_names(config.is_t5)
     shared, source, target, output = (
         tensors.pop(name, None) for name in (shared_name, source_name, target_name, OUTPUT_WEIGHT)
@@ -51,16 +33,54 @@ def _untie(tensors: dict[str, StoredTensor], config: Config) -> dict[str, Any]:
         source, target = source or any_one, target or any_one
     else:
         target = target or (output if may_tie else None)
-    if not (source and target and (output or may_tie)):
+    if may_tie and (not output or config.ignores_output_matrix):
+        output = target
+    if not (source and target and output):
         missing = OUTPUT_WEIGHT if source and target else target_name if source else source_name
         raise InputError(f"{config.origin} needs {missing}, which the weights lack.")
-    ties_source = config.shares_embeddings and _equal(source, target)
-    ties_output = not output or (may_tie and _equal(output, target))
-    tensors[target_name] = target
-    if not ties_source:
-        tensors[source_name] = source
-    if output and not ties_output:
-        tensors[OUTPUT_WEIGHT] = output
+    return tensors | {source_name: source, target_name: target, OUTPUT_WEIGHT: output}
+
+
+def arrange(tensors: dict[str, StoredTensor], config: Config) -> dict[str, Any]:
+    """Leaves those of `with_all_tables` that `name_table` names, and returns the keys of our config that follow."""
+    require_memory(4 * max(math.prod(each.shape) for each in tensors.values()), config.origin)
+    values = _tie(tensors, config)
+    values["output_bias"] = config.model_type in ("marian", "bart", "mbart")
+    if values["output_bias"]:
+        rows = config.vocab_sizes[1]
+        bias = tensors.get(OUTPUT_BIAS, StoredTensor((1, rows), lambda: np.zeros(rows, np.float32)))
+        tensors[OUTPUT_BIAS] = bias.reshaped(rows) if bias.shape == (1, rows) else bias
+    if config.model_type == "marian":
+        values |= _marian_positions(tensors, config)
+    return values
+
+
+def follow_resizing(tensors: dict[str, StoredTensor], config: Config) -> dict[str, int]:
+    """Returns the keys of config.json that an adapter has changed by resizing, and fits the output's bias to them."""
+    source, target = (sum(tensors[name].shape[:1]) for name in embedding_names(config.is_t5)[1:])
+    if (source, target) == config.vocab_sizes:
+        return {}
+    if (bias := tensors.get(OUTPUT_BIAS)) and (kept := math.prod(bias.shape)) != target:
+        padding = (0, max(0, target - kept))  # new tokens get zeros, as in transformers
+        tensors[OUTPUT_BIAS] = StoredTensor((target,), lambda: np.pad(bias.read().ravel()[:target], padding))
+    return {"vocab_size": source} | ({"decoder_vocab_size": target} if config.model_type == "marian" else {})
+
+
+def _full_name(name: str, config: Config) -> str:
+    """A model that was saved without its output layer, as bart-base was, lacks the prefix `model.`."""
+    return f"model.{name}" if not config.is_t5 and name.startswith(("encoder.", "decoder.", "shared.")) else name
+
+
+def _tie(tensors: dict[str, StoredTensor], config: Config) -> dict[str, Any]:
+    """Keeps each embedding once. Matrices are tied if the config allows it and they are equal."""
+    _, source_name, target_name = embedding_names(config.is_t5)
+    target = tensors[target_name]
+    ties_source = config.shares_embeddings and _equal(tensors[source_name], target)
+    ties_output = config.get("tie_word_embeddings", bool) and _equal(tensors[OUTPUT_WEIGHT], target)
+    if ties_source:
+        del tensors[source_name]
+    if ties_output:
+        del tensors[OUTPUT_WEIGHT]
     kind = "src_" * ties_source + "trg" + "_softmax" * ties_output
     return {"weight_tying": True, "weight_tying_type": kind} if kind != "trg" else {}
 

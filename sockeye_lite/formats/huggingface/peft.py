@@ -15,10 +15,10 @@ from sockeye_lite.formats.format import FORMATS, ModelFormat
 from sockeye_lite.formats.huggingface.adapter import PREFIX
 from sockeye_lite.formats.huggingface.config_writer import EPSILON, Family
 from sockeye_lite.formats.huggingface.json_files import ADAPTER_CONFIG_NAME, CONFIG_NAME
-from sockeye_lite.formats.huggingface.names import name_table
+from sockeye_lite.formats.huggingface.names import OUTPUT_BIAS, OUTPUT_WEIGHT, embedding_names, name_table
 from sockeye_lite.formats.huggingface.tokenizer_writer import export_tokenizer, to_json
 from sockeye_lite.formats.huggingface.weight_files import ADAPTER_WEIGHT_NAMES
-from sockeye_lite.formats.huggingface.writer import save_tensors
+from sockeye_lite.formats.huggingface.writer import exported_tensors, save_tensors
 from sockeye_lite.formats.params_folder import folder_of
 from sockeye_lite.model.adapters import adapter_parts, is_adapter
 from sockeye_lite.model.bundle import ModelBundle
@@ -72,10 +72,13 @@ class PeftFormat(ModelFormat):
             "target_modules": sorted(modules),
             "inference_mode": True,
         }
-        save_tensors(tensors, folder / ADAPTER_WEIGHT_NAMES[0])
         contents = {ADAPTER_CONFIG_NAME: to_json(config)}
-        if family.name in ("mbart", "m2m_100"):  # their tokenizers hold the languages
+        if adapters.base_vocab_sizes:
+            tables, tokenizer_files = _new_vocabulary(model, family)
+            tensors, contents = tensors | tables, contents | tokenizer_files
+        elif family.name in ("mbart", "m2m_100"):  # their tokenizers hold the languages
             contents |= export_tokenizer(model, family.positions).files
+        save_tensors(tensors, folder / ADAPTER_WEIGHT_NAMES[0])
         for name, content in contents.items():
             files.write_flushed(folder / name, content)
 
@@ -86,6 +89,24 @@ class PeftFormat(ModelFormat):
             return name, None
         repository, _, revision = name.removeprefix(C.HUB_PREFIX).partition("@")
         return repository, revision or None
+
+
+def _new_vocabulary(model: ModelBundle, family: Family) -> tuple[dict[str, np.ndarray], dict[str, bytes]]:
+    """Returns the tensors with a row for each token, as PEFT saves those of a resized model, and the tokenizer's files."""
+    if not model.config.options.ties_embeddings:
+        raise InputError(
+            "Fine-tuning added tokens, and PEFT cannot resize a base with two embeddings. "
+            "--format transformers writes the whole model."
+        )
+    tokenizer = export_tokenizer(model, family.positions, for_adapters=True)
+    rows = len(tokenizer.target)
+    if rows > max(model.config.adapters.base_vocab_sizes):
+        logger.info("There are new tokens, so call resize_token_embeddings(%d) on the base before PEFT loads them.", rows)
+    tensors, _ = exported_tensors(model.merged(), family, tokenizer, (rows, rows))
+    shared = embedding_names(family.is_t5)[0]
+    tensors.setdefault(OUTPUT_WEIGHT, tensors[shared])
+    tables = {PREFIX + name: tensors[name] for name in (shared, OUTPUT_WEIGHT, OUTPUT_BIAS) if name in tensors}
+    return tables, tokenizer.files
 
 
 def _recorded_parent(source: Path | None, model: ModelBundle) -> str:

@@ -1,6 +1,7 @@
 """Reads the tokenizer files of a Hugging Face folder: which tokens there are, and how text splits into them."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,14 +9,18 @@ from typing import Any
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.formats.huggingface.json_files import parse_object
-from sockeye_lite.tokenization.pretrained import SENTINEL, PretrainedTokenizer
+from sockeye_lite.tokenization.pretrained import REGION_CODE, SCRIPT_CODE, PretrainedTokenizer
 from sockeye_lite.tokenization.pretrained_bytes import ByteTokenizer
 from sockeye_lite.tokenization.pretrained_json import HIDDEN, ByteLevelBPE, JsonTokenizer
 from sockeye_lite.tokenization.pretrained_pieces import PretrainedSentencePiece
 from sockeye_lite.tokenization.subwords import load_sentencepiece
 
+SPECIAL_LISTS = ("additional_special_tokens", "extra_special_tokens")  # before transformers 5, and since
+NEW_LANGUAGE_PREFIX = "added_"  # before src_lang or tgt_lang, for a code that transformers would fail on
 _FAIRSEQ_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
 _CONTROLS = {*_FAIRSEQ_SPECIALS, "<mask>"}
+# A language's code or tag, or one of the rows with which M2M-100 pads its vocabulary.
+_OWN_SPECIAL = re.compile(rf"{REGION_CODE.pattern}|{SCRIPT_CODE.pattern}|__[a-z][\w-]*__|>>.*<<|<?madeupword\d+>?")
 _WORD_STEPS = [
     {"type": "WhitespaceSplit"},
     {"type": "Metaspace", "replacement": "\u2581", "prepend_scheme": "always", "split": True},
@@ -45,12 +50,13 @@ class Pieces:
     kind: type[PretrainedTokenizer]
     model: bytes | None
     tokens: dict[int, str]  # by id
-    controls: set[str] = field(default_factory=set)  # special tokens, which a text never produces
+    controls: set[str] = field(default_factory=set)  # the model's own special tokens, which a text never produces
     added: set[str] = field(default_factory=set)  # tokens that are found whole in a text
 
     def add(self, number: int, token: str, *, special: bool) -> None:
+        """A `special` token that someone added to steer the model, such as [TO_DE], must be found in a text too."""
         self.tokens[number] = token
-        is_control = (special or token in _CONTROLS or token in self.controls) and not SENTINEL.fullmatch(token)
+        is_control = token in _CONTROLS or token in self.controls or (special and _OWN_SPECIAL.fullmatch(token))
         (self.controls if is_control else self.added).add(token)
 
 
@@ -92,10 +98,11 @@ class TokenizerFiles:
         prefix_space = bool(self.config.get("add_prefix_space"))
         added = self._with_added(Pieces(ByteLevelBPE, None, {}))
         model = {"type": "BPE", "vocab": vocab, "merges": merges}
+        listed = self.config.get("added_tokens_decoder", {})
         return self._described(
             {
                 "version": "1.0",
-                "added_tokens": [_added_token(*each, each[1] in added.controls) for each in added.tokens.items()],
+                "added_tokens": [added_token(*each, listed.get(str(each[0]), {})) for each in added.tokens.items()],
                 "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": prefix_space, "trim_offsets": True},
                 "model": model,
             }
@@ -147,7 +154,7 @@ class TokenizerFiles:
         pieces.controls |= _CONTROLS & set(pieces.tokens.values())
         listed = self.config.get("added_tokens_decoder", {})
         known = set(pieces.tokens.values())
-        specials = set(map(_content, self.config.get("additional_special_tokens") or []))
+        specials = {_content(each) for key in SPECIAL_LISTS for each in self.config.get(key) or []}
         added = {number: (token, token in specials) for token, number in self._json("added_tokens.json").items()}
         added |= {int(number): (each["content"], each.get("special", False)) for number, each in listed.items()}
         for number, (token, special) in added.items():
@@ -184,6 +191,7 @@ def _content(token: Any) -> str:
     return str(token["content"] if isinstance(token, dict) else token)
 
 
-def _added_token(number: int, token: str, special: bool) -> dict[str, Any]:
-    options = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
-    return {"id": number, "content": token, "special": special, **options}
+def added_token(number: int, token: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns an entry for the added_tokens of a tokenizer.json."""
+    switches = ("single_word", "lstrip", "rstrip", "normalized", "special")
+    return {"id": number, "content": token, **{name: bool(options.get(name)) for name in switches}}

@@ -2,25 +2,32 @@
 
 import itertools
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sockeye_lite.core.errors import InputError, name_some
 from sockeye_lite.formats.huggingface.json_files import CONFIG_NAME, TOKENIZER_NAMES
+from sockeye_lite.formats.huggingface.tokenizer_files import NEW_LANGUAGE_PREFIX, SPECIAL_LISTS, added_token
 from sockeye_lite.formats.sentencepiece_file import UNKNOWN_PENALTY, subword_model, with_pieces
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.tokenization.languages import find_language
-from sockeye_lite.tokenization.pretrained import PretrainedTokenizer, fill_rows
+from sockeye_lite.tokenization.pretrained import fill_rows, is_unused
 from sockeye_lite.tokenization.pretrained_json import JsonTokenizer
 from sockeye_lite.tokenization.pretrained_pieces import PretrainedSentencePiece
 from sockeye_lite.tokenization.subwords import SentencePieceTokenizer, load_sentencepiece
 from sockeye_lite.tokenization.tokenizer import TOKENIZERS
 from sockeye_lite.tokenization.words import WordTokenizer
 
+logger = logging.getLogger(__name__)
+
 PAD = "<pad>"
+_KEPT_SHARE = 0.999  # of the rows. Unused ones are in the softmax too, and more of them would show in the scores
 _SETTINGS_NAME = "tokenizer_config.json"
 _CLASSES = {"t5": "T5", "mt5": "T5", "bart": "Bart", "mbart": "MBart", "m2m_100": "Nllb"}  # if a folder names none
+# These classes look some languages up in a list of their own, and fail to load with any other.
+_FIXED_LANGUAGES = {"MBart50Tokenizer": ("src_lang",), "M2M100Tokenizer": ("src_lang", "tgt_lang")}
 
 
 @dataclass(frozen=True)
@@ -55,13 +62,18 @@ def token_names(model: ModelBundle) -> tuple[list[str], list[str]]:
     return without_pad(source[: len(source) - only_pads]), without_pad(target)
 
 
-def export_tokenizer(model: ModelBundle, positions: int) -> ExportedTokenizer:
-    """Returns the tokenizer of a model that takes up to `positions` tokens."""
+def export_tokenizer(model: ModelBundle, positions: int, *, for_adapters: bool = False) -> ExportedTokenizer:
+    """Returns the tokenizer of a model that takes up to `positions` tokens.
+
+    One `for_adapters` must suit their base: new tokens take its unused rows before it has to grow, and Marian's start
+    keeps its id.
+    """
+    base_rows = max(model.config.adapters.base_vocab_sizes, default=None) if for_adapters else None
     sides = model.tokenizers.source, model.tokenizers.target
     if sides[0].pretrained and original(model, CONFIG_NAME).get("model_type") in _CLASSES:
-        return _of_ancestor(model)
+        return _of_ancestor(model, base_rows)
     if all(type(each) in (SentencePieceTokenizer, PretrainedSentencePiece) for each in sides):
-        return _marian(model, positions)
+        return _marian(model, positions, base_rows)
     if all(type(each) is WordTokenizer for each in sides):
         return _words(model, positions)
     source, target = (TOKENIZERS.name_of(type(each)) for each in sides)
@@ -71,36 +83,56 @@ def export_tokenizer(model: ModelBundle, positions: int) -> ExportedTokenizer:
     )
 
 
-def _of_ancestor(model: ModelBundle) -> ExportedTokenizer:
-    """Returns the imported files, with the model's languages and the tokens that --extend-vocab added."""
+def _of_ancestor(model: ModelBundle, base_rows: int | None) -> ExportedTokenizer:
+    """Returns the imported files, with the model's languages and the tokens that fine-tuning added."""
     files = {name: model.originals[name] for name in TOKENIZER_NAMES if name in model.originals}
     config, settings, tokenizers = original(model, CONFIG_NAME), original(model, _SETTINGS_NAME), model.tokenizers
     family = "M2M100" if config["model_type"] == "m2m_100" and "vocab.json" in files else _CLASSES[config["model_type"]]
     settings["tokenizer_class"] = (
         settings.get("tokenizer_class") or config.get("tokenizer_class") or f"{family}Tokenizer"
     )
-    prompt, source = tokenizers.prompt, tokenizers.source
-    codes = source.conventions.language_tokens if isinstance(source, PretrainedTokenizer) else {}
-    for key, side, language in (("src_lang", "source", prompt.source_lang), ("tgt_lang", "target", prompt.target_lang)):
-        if codes and language:
-            settings[key] = find_language(language, codes, f"--{side}-lang")
-
     entries = list(dict.fromkeys([*tokenizers.source_vocab.entries, *tokenizers.target_vocab.entries]))
     rows = config.get("vocab_size") or len(entries)
-    if new := entries[rows:]:
-        if isinstance(source, JsonTokenizer):
-            _extend_description(files, entries, rows)
-            moved: dict[int, int | None] = dict.fromkeys(range(rows, len(entries)))
-        else:
-            place = _extend_sentencepiece(files, new, rows)
-            moved = {number: number + len(new) for number in range(place, rows)}
-            entries = [*entries[:place], *new, *entries[place:rows]]
-        _move_added_tokens(files, settings, moved)
+    old, new = entries[:rows], entries[rows:]
+    while base_rows and len(old) + len(new) > base_rows and is_unused(old[-1]) and len(old) - 1 >= rows * _KEPT_SHARE:
+        old.pop()
+    codes = [token for token in new if token in tokenizers.source.language_tokens.values()]
+    if new and isinstance(tokenizers.source, JsonTokenizer):
+        entries = old + new
+        _extend_description(files, entries, len(old), codes)
+        _move_added_tokens(files, settings, dict.fromkeys(range(len(old), len(entries))))
+    elif new:
+        pieces = [token for token in new if token not in codes]
+        place = _extend_sentencepiece(files, pieces, len(old))
+        entries = [*old[:place], *pieces, *old[place:], *codes]
+        _move_added_tokens(files, settings, {number: number + len(pieces) for number in range(place, len(old))})
+    _declare_languages(model, settings, {code: entries.index(code) for code in codes})
     return ExportedTokenizer(files | {_SETTINGS_NAME: to_json(settings)}, entries, entries)
 
 
-def _extend_description(files: dict[str, bytes], entries: Sequence[str], rows: int) -> None:
-    """Makes all entries pieces of tokenizer.json's model. As added tokens, new ones would each end a word."""
+def _declare_languages(model: ModelBundle, settings: dict[str, Any], new_ids: Mapping[str, int]) -> None:
+    """Makes the model's languages the tokenizer's defaults, and lists the codes that it has gained."""
+    for token, number in new_ids.items():
+        settings.setdefault("added_tokens_decoder", {})[str(number)] = {"content": token, "special": True}
+        for key in SPECIAL_LISTS:
+            if isinstance(settings.get(key), list):
+                settings[key].append(token)
+    tokens, prompt = model.tokenizers.source.language_tokens, model.tokenizers.prompt
+    kind = settings["tokenizer_class"].removesuffix("Fast")
+    for key, side, language in (("src_lang", "source", prompt.source_lang), ("tgt_lang", "target", prompt.target_lang)):
+        if not (tokens and language):
+            continue
+        settings[key] = code = find_language(language, tokens, f"--{side}-lang")
+        if tokens[code] in new_ids and key in _FIXED_LANGUAGES.get(kind, ()):
+            settings[NEW_LANGUAGE_PREFIX + key] = settings.pop(key)
+            logger.warning(
+                "transformers' %s cannot have a new code as its %s. Put the token %s before each %s that you encode.",
+                *(kind, key, tokens[code], side),
+            )
+
+
+def _extend_description(files: dict[str, bytes], entries: Sequence[str], rows: int, codes: Sequence[str]) -> None:
+    """Makes all entries pieces of tokenizer.json's model. As added tokens, new characters would each end a word."""
     description = json.loads(files["tokenizer.json"])
     vocab = description["model"]["vocab"]
     if isinstance(vocab, dict):
@@ -109,7 +141,8 @@ def _extend_description(files: dict[str, bytes], entries: Sequence[str], rows: i
         score = min(score for _, score in vocab) - UNKNOWN_PENALTY
         vocab[rows:] = []
         vocab += [[entry, score] for entry in entries[len(vocab) :]]
-    description["added_tokens"] = [each for each in description.get("added_tokens", []) if each["id"] < rows]
+    kept = [each for each in description.get("added_tokens", []) if each["id"] < rows]
+    description["added_tokens"] = kept + [added_token(entries.index(code), code, {"special": True}) for code in codes]
     files["tokenizer.json"] = json.dumps(description, ensure_ascii=False).encode()
     for name in ("spiece.model", "sentencepiece.bpe.model"):  # they lack the new tokens
         files.pop(name, None)
@@ -142,18 +175,20 @@ def _move_added_tokens(files: dict[str, bytes], settings: dict[str, Any], moved:
         files["added_tokens.json"] = to_json({token: new for token, new in ids.items() if new is not None})
 
 
-def _marian(model: ModelBundle, positions: int) -> ExportedTokenizer:
+def _marian(model: ModelBundle, positions: int, base_rows: int | None) -> ExportedTokenizer:
     """Marian's tokenizer looks SentencePiece's pieces up by name, as ours do."""
     tokenizers = model.tokenizers
-    source, target = _with_pad(model, *token_names(model))
+    source, target = _with_pad(model, *token_names(model), base_rows)
     conventions = getattr(tokenizers.source, "conventions", None)
     added = dict.fromkeys(conventions.added_tokens, False) if conventions else {}
     settings = original(model, _SETTINGS_NAME) | _settings("MarianTokenizer", positions)
     settings |= {name: code for name, code in tokenizers.prompt.given().items() if name.endswith("_lang")}
     settings["separate_vocabs"] = source != target
+    start = {"bos_token": "<s>"} if "<s>" in source and not tokenizers.source.pretrained else {}
+    settings |= start
     settings["added_tokens_decoder"] = {
         str(source.index(token)): {"content": token, "special": special}
-        for token, special in (added | dict.fromkeys((PAD, "</s>", "<unk>"), True)).items()
+        for token, special in (added | dict.fromkeys((PAD, "</s>", "<unk>", *start.values()), True)).items()
         if token in source
     }
     files = {
@@ -192,12 +227,15 @@ def _words(model: ModelBundle, positions: int) -> ExportedTokenizer:
     return ExportedTokenizer(files, entries, entries)
 
 
-def _with_pad(model: ModelBundle, source: list[str], target: list[str]) -> tuple[list[str], list[str]]:
+def _with_pad(model: ModelBundle, source: list[str], target: list[str], base_rows: int | None = None) -> tuple[list[str], list[str]]:
     """Gives a model that starts from zeros the last token that transformers starts from, with one id on both sides."""
     if model.config.options.zero_start_id is None:
         return source, target
     rows = max(len(source), len(target))
-    return [*fill_rows(dict(enumerate(source)), rows), PAD], [*fill_rows(dict(enumerate(target)), rows), PAD]
+    source, target = (fill_rows(dict(enumerate(each)), rows) for each in (source, target))
+    for each in (source, target):
+        each.insert(base_rows or rows, PAD)
+    return source, target
 
 
 def _settings(name: str, positions: int) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from typing import Any
 
 from sockeye_lite.core.errors import InputError, name_some
 from sockeye_lite.formats.huggingface.config import Config
-from sockeye_lite.formats.huggingface.tokenizer_files import Pieces, TokenizerFiles
-from sockeye_lite.tokenization.pretrained import Conventions, fill_rows, language_tags
+from sockeye_lite.formats.huggingface.tokenizer_files import NEW_LANGUAGE_PREFIX, Pieces, TokenizerFiles
+from sockeye_lite.tokenization.pretrained import REGION_CODE, SCRIPT_CODE, Conventions, fill_rows, language_tags
 from sockeye_lite.tokenization.prompt import PromptOptions
 from sockeye_lite.tokenization.tokenizer import Tokenizer
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
@@ -25,10 +25,10 @@ _FAMILIES = {
 }
 # What a language's token looks like. The group is its code.
 _LANGUAGE_TOKENS = {
-    "mbart": "([a-z]{2,3}_[A-Z]{2})",
-    "mbart50": "([a-z]{2,3}_[A-Z]{2})",
+    "mbart": f"({REGION_CODE.pattern})",
+    "mbart50": f"({REGION_CODE.pattern})",
     "m2m100": "__([a-z][\\w-]*)__",
-    "nllb": "([a-z]{2,3}_[A-Z][a-z]{3})",
+    "nllb": f"({SCRIPT_CODE.pattern})",
 }
 
 
@@ -70,11 +70,18 @@ class _Builder:
             readers = {"t5": files.t5, "byt5": files.byt5, "bart": files.bart, "m2m100": files.m2m100}
             source = target = readers[family]() if family in readers else files.fairseq(family)
         languages = self._languages(source, rows[0])
-        return TokenizerSet(
+        tokenizers = TokenizerSet(
             self._tokenizer(source, rows[0], languages, "source"),
             self._tokenizer(target, rows[1], {} if family == "marian" else languages, "target"),
             prompt=self._default_languages(languages, target) if family in _LANGUAGE_TOKENS else PromptOptions(),
         )
+        if family == "marian":
+            named = (str(files.config.get(key) or "") for key in ("source_lang", "target_lang"))
+            tokenizers = tokenizers.with_published_languages(*named)
+        prefix = self._config.get("prefix", str, "")
+        tag, after_tag = tokenizers.source.split_tag(prefix)
+        is_default = tokenizers.prefixed(["."])[0] == f"{tag} ."  # in the prefix, it would overrule --target-lang
+        return tokenizers.with_prompt(PromptOptions(source_prefix=after_tag if is_default else prefix))
 
     def _languages(self, pieces: Pieces, rows: int) -> dict[str, str]:
         tokens = [token for number, token in sorted(pieces.tokens.items()) if number < rows]
@@ -94,7 +101,8 @@ class _Builder:
         codes = {token: code for code, token in languages.items()}
         keys = ("forced_bos_token_id", "decoder_start_token_id")
         forced = [codes.get(target.tokens.get(self._ids.get(key, -1), "")) for key in keys]
-        source, named = (self._files.config.get(key) for key in ("src_lang", "tgt_lang"))
+        settings = self._files.config
+        source, named = (settings.get(key) or settings.get(NEW_LANGUAGE_PREFIX + key) for key in ("src_lang", "tgt_lang"))
         return PromptOptions(
             source_lang=source if source in languages else None,
             target_lang=next((code for code in (*forced, named) if code in languages), None),

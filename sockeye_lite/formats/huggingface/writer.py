@@ -15,7 +15,7 @@ from sockeye_lite.formats.huggingface.config_writer import EPSILON, Family
 from sockeye_lite.formats.huggingface.generation import to_generation_config
 from sockeye_lite.formats.huggingface.json_files import CONFIG_NAME, GENERATION_NAME
 from sockeye_lite.formats.huggingface.names import OUTPUT_BIAS, OUTPUT_WEIGHT, embedding_names, name_table
-from sockeye_lite.formats.huggingface.tokenizer_writer import PAD, export_tokenizer, to_json, token_names
+from sockeye_lite.formats.huggingface.tokenizer_writer import PAD, ExportedTokenizer, export_tokenizer, to_json, token_names
 from sockeye_lite.formats.huggingface.weight_files import WEIGHT_NAMES
 from sockeye_lite.formats.sentencepiece_file import preprocessing_script
 from sockeye_lite.formats.tensors import scatter
@@ -33,8 +33,7 @@ def write_folder(model: ModelBundle, folder: Path) -> None:
     # Only Marian can have two vocabularies of different sizes.
     sizes = [len(tokenizer.source), len(tokenizer.target)]
     sizes = sizes if family.name == "marian" else [max(sizes)] * 2
-    origins = map(_origins, token_names(model), (tokenizer.source, tokenizer.target), sizes)
-    tensors, tying = _tensors(model, family, *origins)
+    tensors, tying = exported_tensors(model, family, tokenizer, sizes)
     config = family.values | tying | {"vocab_size": sizes[0], "prefix": None}
     config |= {key: generation[key] for key in ("decoder_start_token_id", "eos_token_id", "pad_token_id")}
     config["forced_eos_token_id"] = generation.get("forced_eos_token_id")
@@ -75,10 +74,14 @@ def _renumbered(table: np.ndarray, origins: np.ndarray, filler: np.ndarray | flo
     return rows
 
 
-def _tensors(
-    model: ModelBundle, family: Family, source_ids: np.ndarray, target_ids: np.ndarray
+def exported_tensors(
+    model: ModelBundle, family: Family, tokenizer: ExportedTokenizer, sizes: Sequence[int]
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """Returns the weights under transformers' names, and the keys of config.json that say which are tied."""
+    """Returns the weights under transformers' names, and the keys of config.json that say which are tied.
+
+    The tables have the `tokenizer`'s ids, and these `sizes` for source and target.
+    """
+    source_ids, target_ids = map(_origins, token_names(model), (tokenizer.source, tokenizer.target), sizes)
     if family.takes_any_positions:
         model = _with_position_tables(with_all_biases(model), family)
     network, options, weights = Network(model.config), model.config.options, model.weights

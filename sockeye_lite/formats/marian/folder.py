@@ -1,6 +1,7 @@
 """A model as Marian trains it and OPUS-MT publishes it: an .npz, vocabularies, SentencePiece models and decoder.yml."""
 
 import contextlib
+import re
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -14,7 +15,7 @@ from sockeye_lite.formats.marian.config import architecture, generation
 from sockeye_lite.formats.marian.npz import open_arrays
 from sockeye_lite.formats.marian.package import Package
 from sockeye_lite.formats.marian.tokenizers import PREPROCESS_NAME, read_tokenizer
-from sockeye_lite.formats.marian.writer import write_zip
+from sockeye_lite.formats.marian.writer import DECODER_SETTINGS, write_zip
 from sockeye_lite.formats.params_folder import has_config
 from sockeye_lite.formats.tensors import StoredTensor, gather, require_tensors
 from sockeye_lite.model.bundle import ModelBundle
@@ -30,7 +31,8 @@ _MAX_LENGTH = 511  # what transformers allows OPUS-MT, without </s>
 @FORMATS.register("marian")
 class MarianFolder(ModelFormat):
     suffix = ".zip"
-    keeps_generation = keeps_languages = True
+    keeps_languages = True
+    kept_search = DECODER_SETTINGS
 
     def recognizes(self, path: Path) -> bool:
         if not path.is_dir():
@@ -67,11 +69,11 @@ class MarianFolder(ModelFormat):
         values |= {"zero_start_id": target.special.bos, "max_seq_len": _MAX_LENGTH, "length_ratio": (2.0, 0.5)}
         return ModelBundle(
             ModelConfig.imported(values, origin),
-            TokenizerSet(source, target),
+            TokenizerSet(source, target).with_published_languages(*_languages(files.get("README.md", b""))),
             weights,
             generation(decoder, target.special.unk),
             {name: files[name] for name in _KEPT_NAMES if name in files},
-        )
+        ).untied_by_vocab()
 
     def write(self, model: ModelBundle, folder: Path) -> None:
         write_zip(model, folder)
@@ -112,6 +114,12 @@ def _vocab_names(package: Package, decoder: Mapping[str, Any]) -> list[str]:
     if any(name.endswith(".fsv") for name in listed):
         raise InputError(f"{package.path} has a factored vocabulary (.fsv), which cannot be opened.")
     return listed
+
+
+def _languages(readme: bytes) -> tuple[str, str]:
+    """Returns the two codes of the folder in the README's link, where OPUS-CAT finds them too."""
+    link = re.search(r"^\* download: .*/(\w+)-(\w+)/", readme.decode(errors="replace"), re.MULTILINE)
+    return (link[1], link[2]) if link else ("", "")
 
 
 def _embeddings(tensors: Mapping[str, StoredTensor], origin: str) -> dict[str, Any]:

@@ -12,12 +12,13 @@ from sockeye_lite.core.options import Options, Pattern, option
 from sockeye_lite.data_io.text import TextOptions
 from sockeye_lite.formats.loading import is_bare_file, load_bare_weights, load_model
 from sockeye_lite.formats.params_file import Arrays
+from sockeye_lite.model.adapters import is_adapter
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.ensemble import Architecture
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.parameters import require_fit
-from sockeye_lite.model.vocab_rows import move_rows, vocabs_by_table
+from sockeye_lite.model.vocab_rows import move_rows, reachable_rows, vocabs_by_table
 from sockeye_lite.tokenization.pretrained import SENTINEL
 from sockeye_lite.tokenization.tokenizer import Tokenizer
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
@@ -74,21 +75,15 @@ def load_parent(path: str | None) -> ModelBundle | None:
     return load_model(path) if path and not is_bare_file(path) else None
 
 
-def require_whole_base(options: PretrainedOptions, parent: ModelBundle | None, tokenizers: TokenizerSet | None) -> None:
-    """Refuses a run with adapters whose frozen base would hold random values, which it could never learn."""
+def require_whole_base(options: PretrainedOptions) -> None:
+    """Refuses a run with adapters whose frozen base would hold random layers, which it could never learn."""
     if not options.params:
         raise InputError("--lora-rank trains adapters on a pretrained model. Name that model with --params.")
-    columns = zip(tokenizers.columns, parent.tokenizers.columns, strict=False) if parent and tokenizers else []
-    for cause, present in (
-        ("--extend-vocab adds rows", options.extend_vocab),
-        ("--allow-missing-params adds parameters", options.allow_missing_params),
-        ("the new vocabulary adds rows", any(set(new.vocab.entries) - set(old.vocab.entries) for new, old in columns)),
-    ):
-        if present:
-            raise InputError(
-                f"--lora-rank freezes all but the adapters, and {cause} that would stay random. "
-                "Leave out one or the other. Without --lora-rank, --freeze can limit what is trained."
-            )
+    if options.allow_missing_params:
+        raise InputError(
+            "--lora-rank freezes all but the adapters, and --allow-missing-params adds parameters that would stay "
+            "random. Leave out one or the other. Without --lora-rank, --freeze can limit what is trained."
+        )
 
 
 def inherited_options(parent: ModelBundle) -> dict[str, Any]:
@@ -134,11 +129,12 @@ def pretrained_weights(
     fresh: Mapping[str, np.ndarray],
     model: ModelBundle | None,
 ) -> Arrays:
-    """Returns the parameters that `options` provide. Rows that they do not provide come from `fresh`.
+    """Returns the parameters that `options` provide, but for adapters. New rows are made from those of `fresh`.
 
     `model` is the one at `options.params`, if the caller has read it already.
     """
     network = Network(config)
+    needed = {name: each for name, each in network.parameters.items() if not is_adapter(name)}
     loaded: Arrays = {}
     parts = [
         (part, _Parent(part.path, load_parent(part.path), network, tokenizers, fresh, part.pattern))
@@ -153,7 +149,7 @@ def pretrained_weights(
         )
         require_fit(
             parent.weights,
-            {name: parameter for name, parameter in network.parameters.items() if name not in taken},
+            {name: parameter for name, parameter in needed.items() if name not in taken},
             options.params,
             allow_missing=options.allow_missing_params,
             ignore_extra=options.ignore_extra_params,
@@ -164,7 +160,7 @@ def pretrained_weights(
         loaded |= {name: array for name, array in parent.weights.items() if name in fresh}
         logger.info("Loaded %d parameters from %s.", len(loaded), options.params)
     for part, parent in parts:
-        wanted = {name: parameter for name, parameter in network.parameters.items() if part.pattern.finds(name)}
+        wanted = {name: parameter for name, parameter in needed.items() if part.pattern.finds(name)}
         if not wanted:
             raise InputError(
                 f"--params-from: '{part.pattern}' matches no parameter. Names look like {name_some(list(fresh))}."
@@ -201,7 +197,7 @@ class _Parent:
     ) -> None:
         self._path, self._config = path, network.config
         self._model = model
-        weights = model.weights if model else load_bare_weights(path, network.config)
+        weights = model.weights if model else load_bare_weights(path, network.config.without_adapters())
         self.weights = {name: array for name, array in weights.items() if pattern is None or pattern.finds(name)}
         if self._model is None:
             warn_of_bare_file(path)
@@ -213,9 +209,11 @@ class _Parent:
                     and vocab != old[name]
                     and self.weights[name].shape[1:] == fresh[name].shape[1:]
                 ):
-                    self.weights[name], kept = move_rows(
-                        self.weights[name], old[name], fresh[name], vocab, around_mean=tokenizers.target.pretrained
-                    )
+                    trained, start, is_imported = self.weights[name], fresh[name], tokenizers.target.pretrained
+                    if is_imported or network.config.adapters.lora_rank:  # otherwise fresh rows are soon learned
+                        codes = tokenizers.source.language_tokens.values()
+                        start = reachable_rows(trained, old[name], start, vocab, near_unk=is_imported, codes=codes)
+                    self.weights[name], kept = move_rows(trained, old[name], start, vocab)
                     logger.info("Remapped %s by token: kept %d rows, %d are new.", name, kept, len(vocab) - kept)
 
     def require_same_arithmetic(self, *, lenient: bool) -> None:

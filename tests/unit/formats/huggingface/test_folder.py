@@ -221,3 +221,52 @@ def test_an_adapter_that_cannot_be_merged_is_refused_by_name(changes, named, tmp
     copy_of("bart", tmp_path)
     edit_json(copy_of("lora", tmp_path) / "adapter_config.json", **changes)
     assert named in refusal(tmp_path / "lora")
+
+
+def test_a_leftover_output_matrix_of_a_tied_model_is_ignored(tmp_path):
+    def with_leftover(folder, rows):
+        leftover = np.random.default_rng(1).standard_normal((rows, 16), np.float32)
+        table = next(each for each in load_file(folder / "model.safetensors").values() if each.shape == (rows, 16))
+        edit_tensors(folder, lambda arrays: arrays | {"model.shared.weight": table, "lm_head.weight": leftover})
+        return folder
+
+    marian = with_leftover(marian_as_safetensors(tmp_path), load_model(FOLDER / "marian").config.data.target_vocab_size + 1)
+    sources = expected("marian")["sources"]
+    assert Translator.load(marian, text_handling=False, threads=1).translate(sources) == expected("marian")["beam 1"]
+    bart = with_leftover(copy_of("bart", tmp_path), 300)
+    for version, is_tied in (("4.30.0", True), ("5.1.0", False)):  # as the version that saved it would load it
+        edit_json(bart / "config.json", transformers_version=version)
+        assert load_model(bart).config.options.ties_output == is_tied
+
+
+@pytest.mark.parametrize(
+    ("name", "named", "taken"),
+    [
+        ("marian", ("de", "fra"), ("de", "fra")),
+        ("marian", ("ROMANCE", "mul"), (None, None)),
+        ("marian-separate", ("en", "gmw"), ("en", None)),
+        ("marian-separate", ("en", "fi"), ("en", None)),
+        ("marian-separate", ("en", "nl"), ("en", "nl")),
+    ],
+)
+def test_opus_mt_names_its_languages_unless_they_are_groups(name, named, taken, tmp_path):
+    folder = copy_of(name, tmp_path)
+    edit_json(folder / "tokenizer_config.json", source_lang=named[0], target_lang=named[1])
+    prompt = Translator.load(folder, threads=1).tokenizers.prompt
+    assert (prompt.source_lang, prompt.target_lang) == taken
+
+
+def test_the_prefix_of_config_json_goes_before_each_source(tmp_path):
+    t5, marian = copy_of("t5", tmp_path), copy_of("marian-separate", tmp_path)
+    edit_json(t5 / "config.json", prefix="summarize: ")
+    assert load_model(t5).tokenizers.prefixed(["a"]) == ["summarize: a"]
+    edit_json(marian / "config.json", prefix=">>deu<< ")
+    edit_json(marian / "tokenizer_config.json", target_lang="de")
+    assert Translator.load(marian, target_lang="nl", threads=1).tokenizers.prefixed(["a"]) == [">>nld<< a"]
+
+
+@pytest.mark.parametrize("name", ["resized", "modules_to_save", "trainable_tokens"])
+def test_an_adapter_with_whole_tensors_scores_as_in_peft(name):
+    stored = expected("peft")[name]
+    translator = Translator.load(FOLDER / f"peft-{name}", threads=1)
+    assert translator.score_tokens([stored["source"]], [stored["target"]])[0] == pytest.approx(stored["nll"], abs=5e-4)

@@ -8,6 +8,7 @@ import pytest
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.formats import load_model
+from sockeye_lite.inference import Translator
 from tests.pretrained import FOLDER, copy_of
 
 MODEL = FOLDER / "opus-mt"
@@ -108,3 +109,19 @@ def test_an_arrays_header_is_checked_before_its_numbers_are_allocated(tmp_path):
     assert "encoder_l1_ffn_W1 has the shape (1000000, 1000000)" in refusal(folder)
     edit_arrays(copy_of("opus-mt", tmp_path / "objects"), lambda arrays: arrays | {"Wemb": np.array([{}])})
     assert "Wemb has the type object" in refusal(tmp_path / "objects" / "opus-mt")
+
+
+def test_the_readme_names_the_languages(tmp_path):
+    folder = copy_of("opus-mt", tmp_path)
+    (folder / "README.md").write_text("* download: [opus.zip](https://example.org/models/de-ROMANCE/opus.zip)\n")
+    assert load_model(folder).tokenizers.prompt.given() == {"source_lang": "de"}
+
+
+def test_one_matrix_over_two_vocabularies_becomes_two(tmp_path):
+    folder = copy_of("opus-mt", tmp_path)
+    (folder / "target.vocab.yml").write_text((folder / "opus.vocab.yml").read_text().replace("null", "nil"))
+    (folder / "decoder.yml").write_text("models: [opus.npz]\nvocabs: [opus.vocab.yml, target.vocab.yml]\n")
+    models = load_model(folder), load_model(FOLDER / "opus-mt")
+    assert [model.config.options.ties_embeddings for model in models] == [False, True]
+    untied, tied = (Translator([model], threads=1).score(["the cat"], ["die Katze"]) for model in models)
+    assert untied == tied
