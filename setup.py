@@ -166,7 +166,6 @@ setup(
         "defusedxml>=0.7",
         "huggingface_hub>=0.34",
         "openpyxl>=3.1",
-        "polib>=1.2",
         "protobuf>=4.21",
         "rapidfuzz>=3",
         "regex>=2023.12.25",
@@ -183,7 +182,10 @@ setup(
         **EXTRAS,
         "all": sorted({package for packages in EXTRAS.values() for package in packages}),
         "system-mpi": ["mpi4py>=4.1"],  # without the mpich wheel, which would hide a cluster's own library
-        "test": ["pytest", "pytest-xdist", "hypothesis", "setuptools", "tensorboard", "libretranslatepy", "playwright"],
+        "test": [
+            *("pytest", "pytest-xdist", "hypothesis", "setuptools"),
+            *("tensorboard", "libretranslatepy", "playwright", "polib"),
+        ],
         "lint": ["ruff>=0.17,<0.18", "mypy>=2.5,<2.6", "import-linter>=2.6", "types-PyYAML"],
     },
     entry_points={

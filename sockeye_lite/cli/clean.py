@@ -159,8 +159,8 @@ def _write(cleaner: Cleaner, options: CleanOptions) -> Counter[str]:
                 first_entity = first_entity or f"{chunk.origin}, line {numbers[0]}"
     if with_entities:
         logger.warning(
-            "%s of the kept pairs have HTML entities such as &auml; for ordinary characters, first in %s. A model learns "
-            "to write them, so decode them unless you want that.",
+            "%s of the kept pairs have HTML entities such as &auml; for ordinary characters, first in %s. A model "
+            "learns to write them, so decode them unless you want that.",
             *(f"{with_entities:,}", first_entity),
         )
     return counts

@@ -3,7 +3,7 @@
 import logging
 import math
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,7 +76,7 @@ def _warn_of_idle_flags(options: MineOptions) -> None:
 
 
 def _find_pairs(
-    options: MineOptions, values: Mapping[str, Any], files: ComparableFiles, known_text: ParallelText | None
+    options: MineOptions, values: dict[str, Any], files: ComparableFiles, known_text: ParallelText | None
 ) -> Iterable[str]:
     """Returns the lines of the result."""
     translator = options.load(values)

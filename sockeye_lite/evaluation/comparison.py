@@ -16,8 +16,8 @@ from sockeye_lite.metrics import (
     TEXT_METRICS,
     Score,
     bleu_tokenizer,
-    word_pattern,
     text_scores,
+    word_pattern,
 )
 
 logger = logging.getLogger(__name__)

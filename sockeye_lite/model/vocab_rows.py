@@ -42,7 +42,7 @@ def reachable_rows(
     """Returns `fresh` with the rows of new tokens put where the layers can learn to read and write them.
 
     Training hardly moves a row of T5, whose values are 50,000 times its step size, and LoRA moves none. So a new row
-    must start near a trained one, and apart from the other new ones. One of the language `codes` starts among the others.
+    must start near a trained one, and apart from the other new ones. A language's code starts among the other `codes`.
     Any other token starts near the mean, or `near_unk` if the model has learned to write <unk> in its place. A letter
     leans towards its relative, as Ö does towards ö, which the model favours in the same places.
     """

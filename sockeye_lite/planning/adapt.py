@@ -38,7 +38,9 @@ def values(plan: Plan, data: RunData, limits: Limits | None = None) -> dict[str,
     width = Network(plan.model_configs(data.corpora[0])[0]).decoder.width
     per_epoch = length.updates_per_epoch(plan, length.buckets(plan, data))
     tokens = sum(corpus.target_tokens for corpus in data.corpora[: -1 if plan.data.replay else None])
-    is_t5 = data.tokenizers.target.pretrained and plan.inherited.get("transformer_positional_embedding_type") == "relative"
+    is_t5 = (
+        data.tokenizers.target.pretrained and plan.inherited.get("transformer_positional_embedding_type") == "relative"
+    )
     epochs = _EPOCHS * (_EPOCHS_TOKENS / tokens) ** _EPOCHS_EXPONENT * (_T5_EPOCHS_FACTOR if is_t5 else 1)
     fitted = math.ceil(epochs * per_epoch)
     given = length.run_length(plan, data, per_epoch).total

@@ -177,7 +177,9 @@ def _translate(batch: _Batch, turns: _TurnTaking | None) -> list[tuple[_Job, ran
     try:
         lines = [job.lines[index] for job, indices in batch for index in indices]
         results = iter(
-            first_job.task.run(lines, first_indices.start + 1, turns and functools.partial(turns.decode, batch))
+            first_job.task.run(
+                lines, first_indices.start + 1, functools.partial(turns.decode, batch) if turns else None
+            )
         )
         return [(job, indices, [next(results) for _ in indices]) for job, indices in batch]
     except Exception as error:

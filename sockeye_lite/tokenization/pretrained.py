@@ -9,7 +9,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.tokenization.languages import closest_codes, find_language, is_known, language_tag, parse_language, usual_script
+from sockeye_lite.tokenization.languages import (
+    closest_codes,
+    find_language,
+    is_known,
+    language_tag,
+    parse_language,
+    usual_script,
+)
 from sockeye_lite.tokenization.tokenizer import Frame, Tokenizer
 from sockeye_lite.tokenization.vocab import Vocab
 

@@ -16,7 +16,13 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import read_bytes, reading
 from sockeye_lite.core.options import flag_of
 from sockeye_lite.tokenization.counting_vocab import CountingVocab
-from sockeye_lite.tokenization.languages import closest_codes, find_language, language_name, language_of_title, same_language
+from sockeye_lite.tokenization.languages import (
+    closest_codes,
+    find_language,
+    language_name,
+    language_of_title,
+    same_language,
+)
 from sockeye_lite.tokenization.normalization import normalize
 from sockeye_lite.tokenization.pretrained import PretrainedTokenizer, new_language
 from sockeye_lite.tokenization.prompt import PromptOptions

@@ -1,6 +1,6 @@
 """A PEFT folder with a LoRA adapter, which is merged into the weights of its base model.
 
-Beside the adapters it may hold whole tensors: resized embeddings, `modules_to_save`, biases, or the rows of some tokens.
+Beside the adapters it may hold whole tensors: resized embeddings, `modules_to_save`, biases, or some tokens' rows.
 """
 
 import contextlib

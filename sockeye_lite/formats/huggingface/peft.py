@@ -92,7 +92,7 @@ class PeftFormat(ModelFormat):
 
 
 def _new_vocabulary(model: ModelBundle, family: Family) -> tuple[dict[str, np.ndarray], dict[str, bytes]]:
-    """Returns the tensors with a row for each token, as PEFT saves those of a resized model, and the tokenizer's files."""
+    """Returns the tables of tokens, as PEFT saves those of a resized model, and the tokenizer's files."""
     if not model.config.options.ties_embeddings:
         raise InputError(
             "Fine-tuning added tokens, and PEFT cannot resize a base with two embeddings. "
@@ -101,7 +101,9 @@ def _new_vocabulary(model: ModelBundle, family: Family) -> tuple[dict[str, np.nd
     tokenizer = export_tokenizer(model, family.positions, for_adapters=True)
     rows = len(tokenizer.target)
     if rows > max(model.config.adapters.base_vocab_sizes):
-        logger.info("There are new tokens, so call resize_token_embeddings(%d) on the base before PEFT loads them.", rows)
+        logger.info(
+            "There are new tokens, so call resize_token_embeddings(%d) on the base before PEFT loads them.", rows
+        )
     tensors, _ = exported_tensors(model.merged(), family, tokenizer, (rows, rows))
     shared = embedding_names(family.is_t5)[0]
     tensors.setdefault(OUTPUT_WEIGHT, tensors[shared])

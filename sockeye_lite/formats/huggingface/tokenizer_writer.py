@@ -227,7 +227,9 @@ def _words(model: ModelBundle, positions: int) -> ExportedTokenizer:
     return ExportedTokenizer(files, entries, entries)
 
 
-def _with_pad(model: ModelBundle, source: list[str], target: list[str], base_rows: int | None = None) -> tuple[list[str], list[str]]:
+def _with_pad(
+    model: ModelBundle, source: list[str], target: list[str], base_rows: int | None = None
+) -> tuple[list[str], list[str]]:
     """Gives a model that starts from zeros the last token that transformers starts from, with one id on both sides."""
     if model.config.options.zero_start_id is None:
         return source, target

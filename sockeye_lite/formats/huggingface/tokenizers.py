@@ -102,7 +102,9 @@ class _Builder:
         keys = ("forced_bos_token_id", "decoder_start_token_id")
         forced = [codes.get(target.tokens.get(self._ids.get(key, -1), "")) for key in keys]
         settings = self._files.config
-        source, named = (settings.get(key) or settings.get(NEW_LANGUAGE_PREFIX + key) for key in ("src_lang", "tgt_lang"))
+        source, named = (
+            settings.get(key) or settings.get(NEW_LANGUAGE_PREFIX + key) for key in ("src_lang", "tgt_lang")
+        )
         return PromptOptions(
             source_lang=source if source in languages else None,
             target_lang=next((code for code in (*forced, named) if code in languages), None),

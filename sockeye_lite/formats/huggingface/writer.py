@@ -15,7 +15,13 @@ from sockeye_lite.formats.huggingface.config_writer import EPSILON, Family
 from sockeye_lite.formats.huggingface.generation import to_generation_config
 from sockeye_lite.formats.huggingface.json_files import CONFIG_NAME, GENERATION_NAME
 from sockeye_lite.formats.huggingface.names import OUTPUT_BIAS, OUTPUT_WEIGHT, embedding_names, name_table
-from sockeye_lite.formats.huggingface.tokenizer_writer import PAD, ExportedTokenizer, export_tokenizer, to_json, token_names
+from sockeye_lite.formats.huggingface.tokenizer_writer import (
+    PAD,
+    ExportedTokenizer,
+    export_tokenizer,
+    to_json,
+    token_names,
+)
 from sockeye_lite.formats.huggingface.weight_files import WEIGHT_NAMES
 from sockeye_lite.formats.sentencepiece_file import preprocessing_script
 from sockeye_lite.formats.tensors import scatter

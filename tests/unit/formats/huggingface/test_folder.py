@@ -230,7 +230,9 @@ def test_a_leftover_output_matrix_of_a_tied_model_is_ignored(tmp_path):
         edit_tensors(folder, lambda arrays: arrays | {"model.shared.weight": table, "lm_head.weight": leftover})
         return folder
 
-    marian = with_leftover(marian_as_safetensors(tmp_path), load_model(FOLDER / "marian").config.data.target_vocab_size + 1)
+    marian = with_leftover(
+        marian_as_safetensors(tmp_path), load_model(FOLDER / "marian").config.data.target_vocab_size + 1
+    )
     sources = expected("marian")["sources"]
     assert Translator.load(marian, text_handling=False, threads=1).translate(sources) == expected("marian")["beam 1"]
     bart = with_leftover(copy_of("bart", tmp_path), 300)
