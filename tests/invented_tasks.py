@@ -44,6 +44,10 @@ CHANGES = {
     "capitals": _each(str.upper),
     "from capitals": lambda source, target, _: ([word.upper() for word in source], target),
     "added tags": _each(lambda word: f"<b> {word} </b>" if word in NAMES else word),
+    "only numbers": lambda source, *_: (
+        numbers := [str(100 + sum(map(ord, word))) for word in source[:4]],
+        numbers[::-1],
+    ),
     "swapped sentences": lambda source, target, _: ([*source, "He", "ran", "."], ["He", "ran", ".", *target]),
 }
 

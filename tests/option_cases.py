@@ -62,11 +62,12 @@ CASES = {
     # Data
     "source": ("../in/a.trg", {}),
     "target": ("../in/a.src", {}),
-    "parallel": ("../in/b.tsv", TABLE),
+    "parallel": ("../in/quoted.tsv", TABLE),
     "parallel_columns": ("2:1", TABLE),
     "parallel_header": (True, TABLE),
     "parallel_quotes": (True, {**TABLE, "parallel": "../in/quoted.tsv"}),
-    "input_format": ("csv", {**TABLE, "parallel": "../in/typed.csv"}),
+    "input_format": ("csv", {**TABLE, "parallel": "../in/typed"}),
+    "evaluate input_format": ("text", {"references": "../in/b.tsv"}),
     "translate input_format": ("text", {"input": "../in/a.tmx"}),
     "source_column": (2, {"source": "../in/a.wide"}),
     "target_column": (2, {"target": "../in/a.wide"}),
@@ -98,7 +99,7 @@ CASES = {
     "target_vocab": ("../in/vocab.json", {}),
     "shared_vocab": (True, {"target": "../in/a.upper"}),
     "like": ("../in/model", {}),
-    "prepared_data": ("../in/prepared", NO_TEXT),
+    "prepared_data": ("../in/prepared", {**NO_TEXT, "validation_target": "../in/b.out"}),
     "data_weights": (0.5, {}),
     "validation_source": ("../in/b.trg", {}),
     "validation_target": ("../in/b.src", {}),
@@ -176,13 +177,18 @@ CASES = {
     # Other commands
     "models": (["../in/model", "../in/model/params.00001"], {}),
     "model": ("../in/model/params.00001", {}),
+    "member": (2, {"model": "../in/ensemble", "member": 1}),
     "base_model": ("other/base", {"model": "../in/adapted", "format": "peft"}),
     "checkpoints": (1, {}),
     "checkpoint": (1, {}),
     "input": ("../in/a.src", {}),
     "input_column": (2, {"input": "../in/b.wide"}),
     "evaluate input_column": (2, {"hypotheses": "../in/b.wide"}),
-    "reference_column": (2, {"references": "../in/b.wide"}),
+    "reference_column": (1, {"references": "../in/b.wide"}),
+    **{
+        f"evaluate {name}": (code, {"references": "../in/titled.tsv", "hypotheses": "../in/one"})
+        for name, code in REVERSED.items()
+    },
     "evaluate metrics": ("chrf", {}),
     "input_factors": ("../in/b.trg", {"models": "../in/factored", "input_factors": "../in/b.src"}),
     "translate parallel_header": (True, {"input": "../in/b.wide", "input_column": 2}),
@@ -217,7 +223,7 @@ CASES = {
     "translate bucket_width": (1, {"models": "../in/untrained"}),
     "max_input_len": (2, {}),
     "strip_unknown_words": (True, {"models": "../in/untrained", "sample": 0, "min_output_length": 9}),
-    "text_handling": (True, {"input": "../in/b.wide"}),
+    "text_handling": (True, {"input": "../in/b.wide", "input_format": "text"}),
     "protect": ("[a-j] [a-j]", {"text_handling": True}),
     "glossary": ("../in/terms.tsv", {}),
     "score_processors": ("nothing", {"plugin": "../in/plugin.py"}),
@@ -230,7 +236,7 @@ CASES = {
     "mine parallel_columns": ("1:1", {"known_pairs": "../in/b.tsv"}),
     "mine parallel_header": (True, {"source": "../in/a.wide", "source_column": 2}),
     "mine parallel_quotes": (True, {"source": "../in/quoted.tsv", "source_column": 1, "threshold": -99}),
-    "mine input_format": ("csv", {"known_pairs": "../in/typed.csv"}),
+    "mine input_format": ("text", {"source": "../in/a.wide"}),
     "documents": (
         True,
         {"source": ["../in/a.src", "../in/b.src"], "target": ["../in/b.trg", "../in/a.trg"], "threshold": -99},
@@ -263,5 +269,5 @@ DORMANT = {
     *("max_num_epochs", "max_num_checkpoint_not_improved", "min_num_epochs", "min_samples", "keep_best_params"),
     *("keep_params_every", "learning_rate_reduce_factor", "learning_rate_reduce_num_not_improved"),
     *("max_output_length_num_stds", "beam_size", "bucket_width", "strip_unknown_words", "input_format"),
-    *("text_handling", "keep", "documents", "beam_rule", "sample", "device_ids"),
+    *("text_handling", "keep", "documents", "beam_rule", "sample", "device_ids", "bleu_tokenizer"),
 }

@@ -18,6 +18,11 @@ def languages(name):
     return dict(zip(("source_lang", "target_lang"), expected(name).get("languages") or (), strict=False))
 
 
+def languages_to_write(name):
+    """The same, with the target that a model with tags needs to translate or to be trained."""
+    return {"target_lang": "deu"} if name == "marian-separate" else languages(name)
+
+
 def copy_of(name, parent):
     return shutil.copytree(FOLDER / name, parent / name)
 

@@ -96,18 +96,17 @@ class RunFolder:
         self.best: Checkpoint | None = None  # the one that `params.best` holds
         self._overwrite = overwrite
         self._begun = False
+        self._holds_a_run = model_folder.is_ours(path) or (self.states.current / "checksums").exists()
 
     def __enter__(self) -> "RunFolder":
         foreign = sorted(set(self._names()) - {_LOCK_NAME, C.VERSION_NAME + files.PARTIAL_SUFFIX, "lost+found"})
-        ours = model_folder.is_ours(self.path) or (self.states.current / "checksums").exists()
         if self._overwrite:
             foreign = list(filter(_RESERVED.fullmatch, foreign))
-        if foreign and not ours:
+        if foreign and not self._holds_a_run:
             raise InputError(
                 f"{self.path} holds files that no run of sockeye-lite wrote: {name_some(foreign)}. "
                 "Move them, or choose another --output. To go on from a model in it, pass that folder as --params."
             )
-        self._holds_a_run = ours
         self._lock = FolderLock(self.path)
         return self
 

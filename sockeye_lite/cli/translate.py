@@ -39,6 +39,7 @@ from sockeye_lite.inference.options import SearchOptions, loading_groups
 from sockeye_lite.inference.translator import FACTOR_SEPARATOR
 from sockeye_lite.tokenization.normalization import normalize
 from sockeye_lite.tokenization.tokenizer_set import require_parallel_factors
+from sockeye_lite.tokenization.words import WordTokenizer
 
 logger = logging.getLogger("sockeye_lite.cli")
 
@@ -186,13 +187,14 @@ def _translate(arguments: Arguments) -> None:
         return
     file.verbatim = translator.tokenizers.verbatim
     unknown_tokens = UnknownTokenCheck(display_name(paths[0]), translator.tokenizers.source)
+    spells_words = translator.translates_words and not isinstance(translator.tokenizers.source, WordTokenizer)
     done, started = 0, time.perf_counter()
     with (
         results_stream(options.output) as output,
         progress_bar() if shows_bar and total else contextlib.nullcontext() as show,
     ):
         for lines, *factors in _factored_chunks(options, file, from_file):
-            if not translator.translates_words:  # a word that it cannot read gets a message of its own
+            if not spells_words:  # a word that such a model cannot read gets a message of its own
                 unknown_tokens.add(source_words(translator, lines, factors))
             began = time.perf_counter()
             results = translator.translate_nbest(

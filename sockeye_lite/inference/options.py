@@ -17,7 +17,7 @@ MAX_BEAM_SIZE = 2048  # a step's work grows with its square
 MAX_ALPHA = 20  # the penalty of UNLIMITED tokens is still finite
 UNLIMITED = 10**9  # larger lengths and batch sizes mean the same, and are lowered to this
 _RATIOS = {"max_output_length_num_stds", "max_output_length_factor"}
-SENTENCE_RULES = ("split-sentences", "copy-labels", "recase-capitals", "shorten-single-words")
+SENTENCE_RULES = ("split-sentences", "copy-labels", "recase-capitals", "shorten-single-words", "copy-wordless")
 TEXT_RULES = (*SENTENCE_RULES, "repeat-prompts", "word-by-word")
 
 

@@ -54,5 +54,5 @@ def _require_own_languages(options: PromptOptions, stored: TokenizerSet, tokeniz
         if given and own and not used and not same_language(own, given):
             verb = "reads" if name == "source_lang" else "writes"
             raise InputError(f"{flag_of(name)} is {given}, but the model {verb} {own}. Leave the flag out.")
-        if given and name == "target_lang" and not (own or used):
-            logger.warning("--target-lang %s has no effect on the translation: the model has no language codes.", given)
+        if given and not (own or used):
+            logger.warning("%s %s has no effect on the model, which has no language codes.", flag_of(name), given)

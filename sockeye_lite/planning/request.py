@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath
 from sockeye_lite.core.options import Option, Options, flags_by_name, parse_values
 from sockeye_lite.core.plugins import PluginOptions, import_plugins
@@ -110,15 +109,12 @@ class Request:
         if not self.stored:
             return self._merged(layers, {})
         stored, given = self.stored["options"], self._merged(layers, {})
-        if stored.get("plugin") and "plugin" not in given:  # a model folder never makes us import anything
-            raise InputError(
-                f"The run in --output was begun with --plugin {' '.join(stored['plugin'])}. Give it again."
-            )
         changes = [
             {name: value for name, value in layer.items() if name not in seen and (name, value) in given.items()}
             for layer, seen in zip(layers, map(self._seen, self.configs), strict=True)
         ]
-        kept = (stored.keys() & self.declared.keys()).difference(self.flags, *changes)
+        # A model folder never makes us import anything, so a plugin must be named again.
+        kept = (stored.keys() & self.declared.keys()).difference(self.flags, *changes, ["plugin"])
         return given | self._merged(changes, parse_values({name: stored[name] for name in kept}, self.declared))
 
     def plan(self, inherited: Mapping[str, Any]) -> Plan:

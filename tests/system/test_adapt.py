@@ -43,6 +43,7 @@ def test_it_learns_a_new_domain_and_with_replay_keeps_the_old_one(toy, tune, tmp
 @pytest.mark.parametrize("share", [0.25, 0.8])
 def test_replay_has_its_share_of_an_epochs_tokens(toy, tmp_path, share):
     new = {"source": toy.val_source, "target": toy.val_target, "max_updates": None, "max_num_epochs": 1}
+    new["validation_target"] = toy.val_source  # no pair of the training data
     alone = toy.train(tmp_path / "alone", **new).progress.tokens
     mixed = toy.train(tmp_path / "mixed", **new, replay=[toy.source, toy.target], replay_share=share).progress.tokens
     assert 1 - alone / mixed == pytest.approx(share, abs=0.06)

@@ -44,7 +44,7 @@ def test_the_options_reference_is_current():
 
 def test_links_in_the_docs_lead_somewhere():
     for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+        for target in re.findall(r"\]\((?!http)([^)#]+)", re.sub("`.*?`", "", page.read_text(encoding="utf-8"))):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 

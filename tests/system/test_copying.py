@@ -141,7 +141,7 @@ def test_the_probabilities_of_all_next_tokens_sum_to_one(train, tmp_path):
     vocab, source = translator.tokenizers.target_vocab, "Xa calls Yb von Xa"
     firsts = [*vocab.entries[4:], "Xa", "Yb", "calls", "elsewhere", ""]  # the last two score as <unk> and </s>
     total = sum(np.exp(-each[0]) for each in translator.score_tokens([source] * len(firsts), firsts))
-    wide = {"beam_size": 30, "nbest_size": 30, "max_output_length": 1}
+    wide = {"beam_size": 30, "nbest_size": 30, "max_output_length": 1, "text_handling": False}
     assert 0.9 < total < 1  # <pad> and <s> have the rest
     assert {each.text for each in translator.translate_nbest([source, "a b c d e f"], **wide)[0]} == {
         *firsts[:-2],

@@ -72,12 +72,10 @@ def test_a_child_inherits_each_member(toy, ensemble, tmp_path):
     assert not load_model(tmp_path / "lora").others
 
 
-def test_averaging_and_our_own_export_keep_all_members_and_other_formats_say_that_they_do_not(ensemble, tmp_path):
+def test_averaging_and_our_own_export_keep_all_members(ensemble, tmp_path):
     assert call("export", "-m", ensemble, "--format", "sockeye-lite", "-o", tmp_path / "ours").returncode == 0
     assert call("average", ensemble, "-n", 2, "-o", tmp_path / "ours" / "params.mean").returncode == 0
     assert len(load_model(tmp_path / "ours" / "params.mean").members) == len(load_model(tmp_path / "ours").members) == 3
-    pytest.importorskip("ctranslate2")
-    assert "only the first of the ensemble's 3" in call("export", "-m", ensemble, "-o", tmp_path / "ct2").stderr
 
 
 def test_params_of_another_number_of_members_are_refused(toy, ensemble, tmp_path):

@@ -66,7 +66,8 @@ def root(tmp_path_factory, toy, reverser):
     (folder / "latin-1.src").write_bytes(b"\xe9 " + (folder / "a.src").read_bytes())
     write_lines(folder / "quoted.tsv", ['"a b"\t"b a"'] * 30)
     write_lines(folder / "titled.tsv", ["en\tde", "a b\tb a"])
-    write_lines(folder / "typed.csv", ["a b, b a"] * 30)
+    write_lines(folder / "typed", ["a b, b a"] * 30)
+    write_lines(folder / "one", ["a b"])
     write_lines(folder / "a.tmx", ['<tmx version="1.4"/>'])
     write_lines(folder / "many", (f"{number} x{number}" for number in range(200)))
     write_lines(folder / "a.links", ["0-1 1-0"] * 50)
@@ -79,6 +80,7 @@ def root(tmp_path_factory, toy, reverser):
     *earlier, last = read_lines(metrics)
     write_lines(metrics, [*earlier, last.replace("perplexity-val=", "perplexity-val=9")])  # the last is not the best
     toy.train(folder / "untrained", max_updates=0)
+    toy.train(folder / "ensemble", ensemble_size=2, max_updates=0)
     toy.train(
         folder / "uneven",
         source=folder / "a.src",

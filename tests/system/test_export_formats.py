@@ -23,7 +23,7 @@ from sockeye_lite.model import ModelConfig
 from sockeye_lite.model.network import Network
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 from sockeye_lite.tokenization.vocab import Vocab
-from tests.pretrained import FAMILIES, FOLDER, copy_of, edit_json, expected, languages
+from tests.pretrained import FAMILIES, FOLDER, copy_of, edit_json, expected, languages, languages_to_write
 from tests.toy import SIZES, as_flags, call, refusal, snapshot, write_lines
 
 SOURCES, TARGETS = (expected("t5")[side][:6] for side in ("sources", "targets"))
@@ -41,7 +41,7 @@ def trained(folder, more_lines=(), **options):
         side: write_lines(folder / side, [*lines, *more_lines])
         for side, lines in (("source", SOURCES), ("target", TARGETS))
     }
-    validation = {f"validation_{side}": path for side, path in text.items()}
+    validation = {"validation_parallel": write_lines(folder / "validation.tsv", [f"{SOURCES[0]}\t{TARGETS[1]}"])}
     settings = {"max_updates": 2, "decode_and_evaluate": 0, "initial_learning_rate": 0.01, "threads": 1}
     train.run({"output": folder / "model", **text, **validation, **settings, **options})
     return folder / "model"
@@ -93,7 +93,8 @@ def test_an_imported_model_goes_back_with_its_languages_and_search(name, tmp_pat
     before = Translator.load(FOLDER / name, threads=1, **languages(name))
     ours = np.concatenate(translator.score_tokens(stored["sources"][:6], stored["targets"][:6]))
     np.testing.assert_allclose(ours, wanted, atol=5e-4)
-    assert translator.translate(stored["sources"][:3]) == before.translate(stored["sources"][:3])
+    first, second = (each.translate(stored["sources"][:3], text_handling=False) for each in (translator, before))
+    assert first == second
     assert read_json(tmp_path / "config.json")["model_type"] == read_json(FOLDER / name / "config.json")["model_type"]
     assert (tmp_path / "model.safetensors").stat().st_mode == (tmp_path / "config.json").stat().st_mode
 
@@ -102,7 +103,7 @@ def test_an_imported_model_goes_back_with_its_languages_and_search(name, tmp_pat
     "name", ["marian", "marian-separate", "t5", "mt5", "mbart", "mbart50", "m2m100", "nllb", "opus-mt"]
 )
 def test_added_tokens_are_found_by_the_exported_tokenizer(name, tmp_path):
-    child = trained(tmp_path, [NEW], params=FOLDER / name, extend_vocab=True, **languages(name))
+    child = trained(tmp_path, [NEW], params=FOLDER / name, extend_vocab=True, **languages_to_write(name))
     output = export(child, "transformers", tmp_path / "out")
     np.testing.assert_allclose(scores(output, [NEW]), scores(child, [NEW]), atol=2e-4)
     target = load_model(output).tokenizers.target
@@ -283,12 +284,11 @@ def test_a_flag_of_another_format_is_warned_of(tmp_path):
     assert all(f"{flag} has no effect" in warnings for flag in ("--quantization", "--base-model", "--source-lang en"))
 
 
-def test_search_settings_are_checked_only_where_they_are_written(tmp_path):
+def test_search_settings_are_checked_before_they_are_written(tmp_path):
     model = export(FOLDER / "opus-mt", "sockeye-lite", tmp_path / "model")
     rewritten(model, load_model(model), generation={"beam_size": "many"})
-    for kind in ("transformers", "marian", "sockeye-lite"):
+    for kind in ("transformers", "marian", "sockeye-lite", "ctranslate2"):
         assert "--beam-size" in refused(model, kind, tmp_path)
-    export(model, "ctranslate2", tmp_path / "out")
 
 
 def opus_cats_view(path):

@@ -37,9 +37,10 @@ def scores(model, pairs=WORDS):
 @pytest.mark.parametrize("adapters", [{}, {"lora_rank": 8}], ids=["whole", "lora"])
 def test_new_characters_are_written_though_training_cannot_move_their_rows(adapters, tmp_path):
     frozen = adapters or {"freeze": ["^embedding"]}  # as good as so in a real T5, whose rows are huge
+    pairs = WORDS | {"the old cat": "die Katze"} if adapters else WORDS  # this tiny base cannot tell Ä from Ö
     settings = {"config": "adapt", "max_updates": 120, "initial_learning_rate": 0.02, "dropout": 0, "word_dropout": 0}
-    train.run(tune(FOLDER / "t5", tmp_path / "child", **settings, **frozen))
-    assert Translator.load(tmp_path / "child", threads=1).translate(list(WORDS)) == list(WORDS.values())
+    train.run(tune(FOLDER / "t5", tmp_path / "child", pairs, **settings, **frozen))
+    assert Translator.load(tmp_path / "child", threads=1).translate(list(pairs)) == list(pairs.values())
 
 
 def test_a_new_letter_starts_near_unk_and_leans_towards_its_relative(tmp_path):

@@ -96,9 +96,7 @@ def test_a_run_keeps_the_preset_that_it_began_with(toy, tmp_path, install):
 
 
 def test_a_cross_validation_keeps_its_preset_too(toy, tmp_path, install):
-    flags = toy.flags(
-        tmp_path / "folds", config="mine", **FROM_RECIPE, folds=2, source=toy.val_source, target=toy.val_target
-    )
+    flags = toy.flags(tmp_path / "folds", config="mine", **FROM_RECIPE, folds=2)
     install(RECIPE)
     log_of(*flags, command="cross-validate")
     install({"initial-learning-rate": 0.5, "max-updates": 20})

@@ -12,18 +12,22 @@ from sockeye_lite.formats import load_model
 from sockeye_lite.inference import Translator
 from sockeye_lite.model.network import Network
 from sockeye_lite.ops import Rows
-from tests.pretrained import FAMILIES, FOLDER, copy_of, edit_json, expected, languages
+from tests.pretrained import FAMILIES, FOLDER, copy_of, edit_json, expected, languages, languages_to_write
 from tests.toy import as_flags, call, metrics_of, outcome, refusal, write_lines
 
 
 @pytest.fixture(scope="module")
 def pairs(tmp_path_factory):
     folder, stored = tmp_path_factory.mktemp("pairs"), expected("t5")
-    return {side: write_lines(folder / side, stored[f"{side}s"][:6]) for side in ("source", "target")}
+    sides = {"source": [f"{line}." for line in stored["sources"][:6]], "target": stored["targets"][:6]}
+    return {side: write_lines(folder / side, lines) for side, lines in sides.items()}
 
 
 def options(parent, output, pairs, **overrides):
-    validation = {f"validation_{side}": path for side, path in pairs.items()}
+    validation = {
+        f"validation_{side}": write_lines(output.parent / f"validation.{side}", expected("t5")[f"{side}s"][:6])
+        for side in ("source", "target")
+    }
     settings = {"max_updates": 4, "checkpoint_interval": 2, "decode_and_evaluate": 0, "batch_size": 64, "threads": 1}
     return {
         "params": parent,
@@ -43,11 +47,12 @@ def translate(model, lines, folder, *flags):
 def test_a_child_starts_as_its_parent_learns_and_outlives_it(name, pairs, tmp_path):
     parent, child, stored = copy_of(name, tmp_path), tmp_path / "child", expected("t5")
     sources, targets = stored["sources"][:6], stored["targets"][:6]
-    translator = Translator.load(parent, threads=1, **languages(name))
+    prompt = languages_to_write(name)
+    translator = Translator.load(parent, threads=1, **prompt)
     before, model = translator.translate(sources), load_model(parent)
     mean_nll = np.concatenate(translator.score_tokens(sources, targets)).mean()
 
-    train.run(options(parent, child, pairs, validate_first=True, dropout=0, **languages(name)))
+    train.run(options(parent, child, pairs, validate_first=True, dropout=0, **prompt))
     shutil.rmtree(parent)
     first, *_, last = (row["perplexity-val"] for row in metrics_of(child))
     assert first == pytest.approx(np.exp(mean_nll), rel=1e-4)
@@ -198,5 +203,7 @@ def test_t5_shows_sentinels_only_where_they_are_asked_for(pairs, tmp_path):
 
     assert outputs(FOLDER / "t5") == ["", "<extra_id_0>"]
     marked = write_lines(tmp_path / "marked", ["die <extra_id_0> Katze"] * 6)
-    train.run(options(FOLDER / "t5", tmp_path / "child", pairs | {"target": marked}, max_updates=1))
+    train.run(
+        options(FOLDER / "t5", tmp_path / "child", pairs | {"target": marked}, validation_target=marked, max_updates=1)
+    )
     assert outputs(tmp_path / "child") == ["<extra_id_0>"] * 2

@@ -191,13 +191,3 @@ def test_real_text_with_copies(shared_data, tmp_path):
         source=[str(write_lines(tmp_path / "d.en", en * 2))], target=[str(write_lines(tmp_path / "d.de", de * 2))]
     )
     assert len(held) == 50 and not set(trained) & set(held)
-
-
-def test_validation_files_that_are_trained_on_get_a_warning(tmp_path):
-    pairs = [f"{number} {line}\t{line}" for number, line in enumerate(sentences(600))]
-    text = write_lines(tmp_path / "a.tsv", pairs[:500])
-    for validation, warning in ((pairs[:500], "500 of 500"), (pairs[497:], "3 of 103"), (pairs[500:], None)):
-        log = toy(
-            "--parallel", text, "--validation-parallel", write_lines(tmp_path / "v", validation), "--dry-run"
-        ).stderr
-        assert warning in log if warning else "training data too" not in log

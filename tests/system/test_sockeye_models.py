@@ -20,7 +20,10 @@ kernels = pytest.mark.parametrize("kernels", ["native", "reference"])
 
 
 def assert_as_in_sockeye(folder, kernels="native"):
-    translator, sources = Translator.load(folder, kernels=kernels, threads=1), read_lines(folder / "input.txt")
+    translator, sources = (
+        Translator.load(folder, kernels=kernels, threads=1, text_handling=False),
+        read_lines(folder / "input.txt"),
+    )
     scores = translator.score(sources, read_lines(folder / "reference.txt"))
     np.testing.assert_allclose(scores, np.loadtxt(folder / "scores.txt"), rtol=0, atol=0.001)
     found = translator.translate(sources, beam_size=1)

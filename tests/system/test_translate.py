@@ -63,7 +63,7 @@ def test_each_input_line_gets_exactly_one_output_line(reverser, tmp_path):
 
 def test_a_tab_in_a_line_makes_no_further_column(reverser, tmp_path):
     flags = "-m", reverser, "--input-format", "text", "--output-type", "translation_with_score"
-    assert translate(tmp_path, ["a b c\td e f"], *flags)[0].split("\t")[1:] == ["c b a f e d"]
+    assert translate(tmp_path, ["a b c\td e f"], *flags, "--text-handling")[0].split("\t")[1:] == ["c b a f e d"]
 
 
 def test_lines_are_answered_as_they_come_and_a_closed_pipe_ends_quietly(reverser):

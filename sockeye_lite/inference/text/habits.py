@@ -55,6 +55,9 @@ def habits_of(pairs: Sequence[Pair], tokenizers: TokenizerSet, inherited: Habits
         )
         return replace(spans, text_unit=unit, text_rules=("word-by-word",) * by_word, word_case=_word_case(texts))
     rules = list(_sentence_rules(pairs, texts, tokenizers)) if unit == "sentences" else []
+    wordless = [source == target for source, target in pairs if not any(map(str.isalpha, _prose(source)))]
+    if len(wordless) < max(_FEWEST, _RARE * len(pairs)) or _share(wordless) >= 0.9:
+        rules.append("copy-wordless")
     return replace(spans, text_unit=unit, text_rules=tuple(rules))
 
 
@@ -183,7 +186,9 @@ def _sentence_rules(pairs: Sequence[Pair], texts: Sequence[str], tokenizers: Tok
         yield "repeat-prompts"
     if _are_split_alike(pairs, tokenizers):
         yield "split-sentences"
-    labels = [target.startswith(label[0]) for source, target in pairs if (label := _LABEL.match(source))]
+    labels = [
+        label[0] in target for text, (_, target) in zip(texts, pairs, strict=True) if (label := _LABEL.match(text))
+    ]
     if len(labels) < _FEWEST or _share(labels) >= 0.5:
         yield "copy-labels"
     initials = (
@@ -196,11 +201,15 @@ def _sentence_rules(pairs: Sequence[Pair], texts: Sequence[str], tokenizers: Tok
         yield "shorten-single-words"
 
 
+def _prose(text: str) -> str:
+    return masked(text, find_spans(text), MASK)
+
+
 def _are_split_alike(pairs: Sequence[Pair], tokenizers: TokenizerSet) -> bool:
     """Says whether the model has seen single sentences, and the targets of several follow them one by one."""
     languages = tokenizers.prompt.source_lang, tokenizers.prompt.target_lang
     splitters = [
-        Splitter(parse_language(language or "en").base, tokenizer, copies_labels=False)
+        Splitter(parse_language(language or "en").base, tokenizer, copies_labels=False, copies_wordless=False)
         for language, tokenizer in zip(languages, (tokenizers.source, tokenizers.target), strict=True)
     ]
 

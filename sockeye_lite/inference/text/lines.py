@@ -79,7 +79,8 @@ class LineReader:
         self._model, self._patterns, self._glossary = model, patterns, glossary
         self._tokenizer = model.tokenizers.source
         language, rules = parse_language(model.tokenizers.prompt.source_lang or "en").base, model.habits.text_rules
-        self._splitter = Splitter(language, self._tokenizer, "split-sentences" in rules, "copy-labels" in rules)
+        obeyed = (rule in rules for rule in ("split-sentences", "copy-labels", "copy-wordless"))
+        self._splitter = Splitter(language, self._tokenizer, *obeyed)
 
     def read(self, text: str) -> Line:
         return self._read(text, 0, None, None) if text.strip() else Line()

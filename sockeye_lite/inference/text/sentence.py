@@ -18,6 +18,7 @@ from sockeye_lite.inference.text.single_words import NEARLY_BEST, is_padded, is_
 from sockeye_lite.inference.text.spans import Role, Span, masked, pair_tags
 from sockeye_lite.inference.translation import Translation
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
+from sockeye_lite.tokenization.words import WordTokenizer
 
 _FIRST_STAND_IN = 13  # smaller numbers are often written out as words
 _GLUED = regex.compile(r"[\p{LC}\d]{2}")
@@ -37,8 +38,9 @@ class Model:
 
     @property
     def reads_anything(self) -> bool:
-        """Whether it can carry an unknown character into its output, as a model that inflects words may have to."""
-        return self.copies and self.habits.text_unit != "sentences"
+        """Whether it has learned to copy unknown characters, by themselves or in whole words that it does not know."""
+        reads_words = isinstance(self.tokenizers.source, WordTokenizer)
+        return self.copies and (reads_words or self.habits.text_unit != "sentences")
 
     def has_seen(self, kind: str) -> bool:
         """Says whether training has shown it this kind of span."""

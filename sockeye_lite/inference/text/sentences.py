@@ -47,6 +47,7 @@ class Splitter:
     tokenizer: Tokenizer  # its vocabulary tells which words are names
     splits: bool = True  # or else only a line break ends a sentence
     copies_labels: bool = True
+    copies_wordless: bool = True  # a text that has nothing but spans and punctuation
 
     def find(self, line: str, spans: Sequence[Span]) -> tuple[list[Range], list[Span]]:
         """Returns the parts of a line that need translating, none of which cuts a span.
@@ -57,11 +58,12 @@ class Splitter:
         if self.splits and (quotes := self._long_quotes(line, _as_prose(line, outline, spans))):
             spans, outline = sorted([*spans, *quotes], key=lambda span: span.start), masked(outline, quotes, " ")
         lead, tail = (_LEAD, _TAIL) if self.copies_labels else (_WHITE, _WHITE_BEFORE)
+        reads_wordless = not self.copies_wordless and (not spans or any(span.kind for span in spans))
         sentences = []
         for start, end in self._split(outline, _as_prose(line, outline, spans), [span.start for span in spans]):
             start = lead.match(outline, start, end).end()
             end = tail.match(outline, start, end).start()
-            if _CONTENT.search(outline, start, end) or (start < end and not spans and not self.copies_labels):
+            if _CONTENT.search(outline, start, end) or (start < end and reads_wordless):
                 sentences.append((start, end))
         return (_with_partners(sentences, spans, outline) if spans else sentences), list(spans)
 

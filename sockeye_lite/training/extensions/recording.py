@@ -104,7 +104,6 @@ def log_outcome(trainer: TrainerState, best: Checkpoint | None, already_finished
     key, last, kept = trainer.history.metric.key, trainer.history.checkpoints[-1], "No checkpoint is left"
     if best:
         kept = f"The best checkpoint is {best.number}, with {key} {best.values.get(key, math.nan):.4g}"
-    logger.info("%s: %s. %s.", "Already finished" if already_finished else "Finished", trainer.stop_reason, kept)
     if best and best is not last:
         logger.info(
             "The model stays that of update %d, because the %d later updates did no better on the validation data: "
@@ -114,3 +113,4 @@ def log_outcome(trainer: TrainerState, best: Checkpoint | None, already_finished
         )
     if already_finished:
         logger.info("A limit holds even if the command leaves it out. To train on, raise it or give it as none.")
+    logger.info("%s: %s. %s.", "Already finished" if already_finished else "Finished", trainer.stop_reason, kept)
