@@ -101,7 +101,7 @@ class BuildOperators(build_ext):
         folder.mkdir(parents=True, exist_ok=True)
         for outdated in [failure, *folder.glob("*.so")]:
             outdated.unlink(missing_ok=True)
-        bundled = folder.parents[1] / "sockeye_lite.libs"  # core/mxnet_import.py looks there
+        bundled = folder.parents[1] / "sockeye_lite.libs"  # core/backend.py looks there
         if BUNDLES_MXNET or not self.inplace:  # in a checkout, another environment may be using it
             shutil.rmtree(bundled, ignore_errors=True)
         if BUNDLES_MXNET:
@@ -150,9 +150,8 @@ setup(
     package_dir={"sockeye_lite.configs": "configs"},
     package_data={
         "sockeye_lite": ["py.typed"],
-        "sockeye_lite.recipes": ["*.yaml"],
         "sockeye_lite.configs": ["*.yaml"],
-        "sockeye_lite.serving": ["*.html", "*.yaml"],
+        "sockeye_lite.tools.serving": ["*.html", "*.yaml"],
     },
     include_package_data=False,
     install_requires=[

@@ -12,9 +12,9 @@ import numpy as np
 import threadpoolctl
 from harness import CORES, multi30k
 
+from sockeye_lite.config.layers import Request
+from sockeye_lite.config.plan import Plan
 from sockeye_lite.data_io import ParallelSampleIter, read_corpus
-from sockeye_lite.planning.plan import Plan
-from sockeye_lite.planning.request import Request
 from sockeye_lite.training import TrainingModel
 
 

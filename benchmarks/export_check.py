@@ -194,7 +194,7 @@ def export(model, kind, output, *flags):
 def make_task(folder, flags, kind, pairs):
     """Exports a model, and returns what the other tool needs to know."""
     from sockeye_lite.formats import load_model
-    from sockeye_lite.formats.exporting import source_prefix
+    from sockeye_lite.formats.format import source_prefix
 
     model, output, more = load_model(folder), folder.with_name(f"{folder.name} {kind}"), []
     prefix, is_imported = source_prefix(model), "config.json" in model.originals
@@ -215,7 +215,7 @@ def make_task(folder, flags, kind, pairs):
 def our_results(folder, kind, pairs):
     import numpy as np
 
-    from sockeye_lite.data_io.pairs import Pairs
+    from sockeye_lite.data_io.batching import Pairs
     from sockeye_lite.formats import load_model
     from sockeye_lite.formats.huggingface.tokenizer_writer import export_tokenizer
     from sockeye_lite.inference import Translator

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness import data_flags, measure, ours, program
 
-from sockeye_lite.checkpoints.history import read_metrics
+from sockeye_lite.training.history import read_metrics
 
 HOSTS = [f"sockeye-lite-{os.getpid()}-{number}" for number in (1, 2)]
 # Over TCP on the link, although both ranks share a machine.

@@ -13,7 +13,7 @@ import sacrebleu
 from harness import lines_of, measure, ours, pytorch_loop, write_lines
 from limit import peak_flops
 
-from sockeye_lite.checkpoints.history import read_metrics
+from sockeye_lite.training.history import read_metrics
 
 MODEL, PREFIX, RANK = "google-t5/t5-small", "translate English to German: ", 16
 FLOPS = 363e6  # of the dense products per target token, when all weights are trained

@@ -1,6 +1,6 @@
 # Fine-tuning --params on hundreds to tens of thousands of pairs.
 # Add --replay with general text, so that the model does not forget the old domain.
-# The learning rate and the number of updates depend on the parent and the data. planning/adapt.py has their rules.
+# The learning rate and the number of updates depend on the parent and the data. config/adapt.py has their rules.
 
 # A new domain brings characters that a small parent has never seen.
 extend-vocab: true

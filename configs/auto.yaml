@@ -1,3 +1,3 @@
 # Any data: it chooses the whole recipe. Start here.
-# Its values are chosen at the start of a run, by the rules in planning/auto/rules.py. With --params, it is `adapt`.
+# Its values are chosen at the start of a run, by the rules in config/auto.py. With --params, it is `adapt`.
 {}

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
-from sockeye_lite.core.registry import Registry
+from sockeye_lite.core.plugins import Registry
 from sockeye_lite.core.stateful import Stateful
 
 __all__ = ["SCHEDULERS", "LearningRateScheduler", "RunLength", "create_scheduler"]

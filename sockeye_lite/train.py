@@ -15,41 +15,35 @@ from typing import Any
 
 from sockeye_lite import __version__, training
 from sockeye_lite import constants as C
-from sockeye_lite.checkpoints.run_folder import RunFolder
-from sockeye_lite.checkpoints.training_state import TrainingState
+from sockeye_lite.config import fitting, length
+from sockeye_lite.config.layers import Request
+from sockeye_lite.config.members import create_ensemble
+from sockeye_lite.config.placement import Placement, check_ranks_agree
+from sockeye_lite.config.plan import ModelPlan, Plan
+from sockeye_lite.config.resuming import edited_generation, resume
 from sockeye_lite.core import safe_yaml
 from sockeye_lite.core.backend import Context, return_freed_memory
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.core.files import StrPath
+from sockeye_lite.core.files import StrPath, as_private_as
 from sockeye_lite.core.log_file import LogFile
 from sockeye_lite.core.named_files import inputs_of, require_not_read
-from sockeye_lite.core.permissions import as_private_as
 from sockeye_lite.data_io import BaseParallelSampleIter
-from sockeye_lite.formats.base_file import base_checksum, require_base, split_base
-from sockeye_lite.formats.model_folder import describing_files
+from sockeye_lite.formats.model_folder import base_checksum, describing_files, require_base, split_base
 from sockeye_lite.inference import Translator
 from sockeye_lite.inference.options import parse_generation
 from sockeye_lite.lr_scheduler import SCHEDULERS, LearningRateScheduler
-from sockeye_lite.mining.iterator import ComparableIter
+from sockeye_lite.mining.comparable import ComparableIter
 from sockeye_lite.model import ModelBundle, ModelConfig
 from sockeye_lite.model.bundle import originals_among
 from sockeye_lite.model.network import Network
-from sockeye_lite.planning import fitting, length
-from sockeye_lite.planning.members import create_ensemble
-from sockeye_lite.planning.placement import Placement, check_ranks_agree
-from sockeye_lite.planning.plan import ModelPlan, Plan
-from sockeye_lite.planning.request import Request
-from sockeye_lite.planning.resuming import edited_generation, resume
 from sockeye_lite.training.distributed.communicator import Communicator, connect
 from sockeye_lite.training.distributed.shards import WorkerLayout
-from sockeye_lite.training.extensions.final_score import FinalScore
-from sockeye_lite.training.extensions.forecast import Forecast
+from sockeye_lite.training.ensemble import Model, TrainingEnsemble
+from sockeye_lite.training.extensions.forecast import Forecast, ScheduleCheck
 from sockeye_lite.training.extensions.mining import MinedCount, Mining
-from sockeye_lite.training.extensions.recording import log_outcome
 from sockeye_lite.training.extensions.saving import Saving
-from sockeye_lite.training.extensions.schedule_check import ScheduleCheck
-from sockeye_lite.training.extensions.validation import Validation
-from sockeye_lite.training.fine_tuning.pretrained import (
+from sockeye_lite.training.extensions.validation import FinalScore, Validation
+from sockeye_lite.training.fine_tuning import (
     PretrainedOptions,
     inherited_generation,
     inherited_options,
@@ -60,7 +54,9 @@ from sockeye_lite.training.fine_tuning.pretrained import (
     warn_of_bare_file,
 )
 from sockeye_lite.training.run_data import load_run_data
-from sockeye_lite.training.training_ensemble import Model, TrainingEnsemble
+from sockeye_lite.training.run_folder import RunFolder
+from sockeye_lite.training.saved_state import TrainingState
+from sockeye_lite.training.trainer import log_outcome
 
 __all__ = ["create_training_model", "gradient_compression_params", "run"]
 

@@ -13,7 +13,7 @@ from unittest import mock
 
 import uvicorn
 
-from sockeye_lite.serving.server import MUTED_LOGGERS
+from sockeye_lite.tools.serving.server import MUTED_LOGGERS
 from tests.toy import call
 
 PAIR = {"source": "en", "target": "de"}

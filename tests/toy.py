@@ -14,8 +14,8 @@ from types import MappingProxyType
 import numpy as np
 
 from sockeye_lite import train
-from sockeye_lite.checkpoints.history import read_metrics
 from sockeye_lite.formats import params_file
+from sockeye_lite.training.history import read_metrics
 
 ROOT = Path(__file__).parents[1]
 TIMINGS = ("time-elapsed", "target-tokens-per-second")

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from sockeye_lite.checkpoints.averaging import AveragingOptions, Scorer, Scores, average
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals
+from sockeye_lite.config.resuming import stored_run
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.log_file import muted
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.formats.params_file import Arrays
 from sockeye_lite.inference import Translator
-from sockeye_lite.planning.resuming import stored_run
+from sockeye_lite.training.averaging import AveragingOptions, Scorer, Scores, average
 from sockeye_lite.training.extensions.validation import score_outputs, translate_pairs
 
 DESCRIPTION = "Averages the best or the last checkpoints of a run, or given params files, and validates the mean."

@@ -10,9 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sockeye_lite.cleaning.cleaner import REASONS, Cleaner
-from sockeye_lite.cleaning.markup import has_entity
-from sockeye_lite.cleaning.repeats import HeldOutText
+from sockeye_lite.cleaning.cleaner import REASONS, Cleaner, HeldOutText, has_entity
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
 from sockeye_lite.cli.translate import ModelChoice, require_factor_count
@@ -22,16 +20,14 @@ from sockeye_lite.core.named_files import inputs_of, require_not_read
 from sockeye_lite.core.options import Options, flag_of, option, options_by_name
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
+from sockeye_lite.data_io.files.pipes import STDIN, Pipes, is_pipe
+from sockeye_lite.data_io.files.reader import ParallelOptions, UnitReader
+from sockeye_lite.data_io.files.sides import UNKNOWN
+from sockeye_lite.data_io.files.table_formats import converted_table
+from sockeye_lite.data_io.files.text import TextFile, one_line
 from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths, warn_of_idle_table_flags
-from sockeye_lite.data_io.pipes import STDIN, Pipes, is_pipe
-from sockeye_lite.data_io.readers.reader import ParallelOptions
-from sockeye_lite.data_io.readers.units import UnitReader
-from sockeye_lite.data_io.sides import UNKNOWN
-from sockeye_lite.data_io.table_formats import converted_table
-from sockeye_lite.data_io.text import TextFile
-from sockeye_lite.data_io.text_chunk import one_line
-from sockeye_lite.tokenization.normalization import normalize
-from sockeye_lite.tokenization.prompt import PromptOptions
+from sockeye_lite.tokenization.sentences import normalize
+from sockeye_lite.tokenization.tokenizer_set import PromptOptions
 
 logger = logging.getLogger("sockeye_lite.cli")
 

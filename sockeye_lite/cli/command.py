@@ -14,9 +14,9 @@ from sockeye_lite.core.files import is_stream, output_file, writing
 from sockeye_lite.core.named_files import require_no_part_of_a_model
 from sockeye_lite.core.process import exit_now
 from sockeye_lite.core.process import exit_on_signals as exit_on_signals
-from sockeye_lite.data_io.syntax.detection import BILINGUAL_FORMATS, FORMAT_NAMES
-from sockeye_lite.data_io.table_formats import TableOptions
-from sockeye_lite.data_io.text import TextFile
+from sockeye_lite.data_io.files.detection import BILINGUAL_FORMATS, FORMAT_NAMES
+from sockeye_lite.data_io.files.table_formats import TableOptions
+from sockeye_lite.data_io.files.text import TextFile
 
 Arguments = Sequence[str] | None
 

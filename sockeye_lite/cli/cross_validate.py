@@ -4,12 +4,12 @@ import statistics
 import sys
 from collections.abc import Iterator, Sequence
 
-from sockeye_lite import cross_validation
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
 from sockeye_lite.cli.progress import TrainingProgress
 from sockeye_lite.cli.train import read_options
 from sockeye_lite.core.options import Options
-from sockeye_lite.cross_validation import FoldOptions, FoldResult
+from sockeye_lite.tools import cross_validation
+from sockeye_lite.tools.cross_validation import FoldOptions, FoldResult
 
 DESCRIPTION = "Trains and tests on each of K folds. The same command starts it and continues it."
 _REFUSED = ("dry_run", "prepared_data", "data_weights", "guided_alignment", "guided_alignment_weight")

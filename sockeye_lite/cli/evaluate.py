@@ -10,11 +10,16 @@ from typing import Any
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
 from sockeye_lite.core.options import Options, option
-from sockeye_lite.evaluation.comparison import Comparison, ComparisonOptions
-from sockeye_lite.evaluation.errors import confusions, line_scores, worst_first
-from sockeye_lite.evaluation.outputs import Outputs
-from sockeye_lite.evaluation.significance import SIGNIFICANCE_LEVEL
 from sockeye_lite.metrics import Lines, Score, accepted_lines
+from sockeye_lite.tools.comparison import (
+    SIGNIFICANCE_LEVEL,
+    Comparison,
+    ComparisonOptions,
+    confusions,
+    line_scores,
+    worst_first,
+)
+from sockeye_lite.tools.outputs import Outputs
 
 logger = logging.getLogger("sockeye_lite.cli")
 

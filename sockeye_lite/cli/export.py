@@ -13,14 +13,14 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option, options_by_name, warn_of_idle_options
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.formats import FORMATS, ModelFormat
-from sockeye_lite.formats.exporting import WRITABLE_FORMATS, export_model, source_prefix
+from sockeye_lite.formats.format import WRITABLE_FORMATS, export_model, source_prefix
 from sockeye_lite.formats.loading import load_model
-from sockeye_lite.inference.builtin_processors import require_known_ids
 from sockeye_lite.inference.options import HandlingOptions, SearchOptions, parse_generation
+from sockeye_lite.inference.processors import require_known_ids
 from sockeye_lite.inference.prompting import prompted
 from sockeye_lite.inference.text.habits import habits_in_use
 from sockeye_lite.model.bundle import ModelBundle
-from sockeye_lite.tokenization.prompt import PromptOptions
+from sockeye_lite.tokenization.tokenizer_set import PromptOptions
 
 logger = logging.getLogger("sockeye_lite.cli")
 

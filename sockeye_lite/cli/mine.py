@@ -16,14 +16,14 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
+from sockeye_lite.data_io.files.pipes import Pipes
+from sockeye_lite.data_io.files.reader import ParallelOptions
 from sockeye_lite.data_io.parallel_text import ParallelText
-from sockeye_lite.data_io.pipes import Pipes
-from sockeye_lite.data_io.readers.reader import ParallelOptions
 from sockeye_lite.data_io.validation_set import read_validation_set
 from sockeye_lite.formats import load_model
-from sockeye_lite.mining.collection import ComparableFiles
+from sockeye_lite.mining.comparable import ComparableFiles
 from sockeye_lite.mining.miner import Miner, own_translations
-from sockeye_lite.tokenization.prompt import PromptOptions
+from sockeye_lite.tokenization.tokenizer_set import PromptOptions
 
 logger = logging.getLogger("sockeye_lite.cli")
 

@@ -11,14 +11,14 @@ from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals
 from sockeye_lite.core.backend import keep_freed_memory
 from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.files import as_private_as
 from sockeye_lite.core.named_files import inputs_of
 from sockeye_lite.core.options import Options, option, options_by_name
-from sockeye_lite.core.permissions import as_private_as
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.data_io.corpus_builder import CorpusOptions
 from sockeye_lite.data_io.prepared import open_prepared, prepare
-from sockeye_lite.formats.folder_tokenizers import load_tokenizers
 from sockeye_lite.formats.loading import load_model
+from sockeye_lite.formats.model_folder import load_tokenizers
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
 logger = logging.getLogger("sockeye_lite.cli")

@@ -17,10 +17,10 @@ from sockeye_lite.core.named_files import require_no_part_of_a_model
 from sockeye_lite.core.options import Options, Pattern, option, options_by_name, warn_of_idle_options
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
-from sockeye_lite.data_io.text import TextFile, TextOptions
+from sockeye_lite.data_io.files.text import TextFile, TextOptions
 from sockeye_lite.inference import Prober
 from sockeye_lite.model.probes import UnitOptions
-from sockeye_lite.tokenization.prompt import PromptOptions
+from sockeye_lite.tokenization.tokenizer_set import PromptOptions
 
 logger = logging.getLogger("sockeye_lite.cli")
 

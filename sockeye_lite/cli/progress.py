@@ -1,18 +1,39 @@
-"""The progress of training, on stderr: a live bar on a terminal, and plain lines anywhere else."""
+"""Shows progress on stderr: a live bar on a terminal, and plain lines anywhere else."""
 
 import collections
 import contextlib
 import datetime
 import logging
 import sys
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from sockeye_lite.cli.progress_bar import progress_bar
 from sockeye_lite.training import Extension, Priority, StepReport, TrainerState
 
 logger = logging.getLogger(__name__)
 
 _LINE_SECONDS = 10
 _RECENT_UPDATES = 20
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[float | None, str], None]]:
+    """Shows a bar, and gives a function that updates it with the share that is done (or None) and a text."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    columns: list[Any] = [BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}", markup=False)]
+    console = Console(stderr=True, highlight=False)
+    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, refresh_per_second=2)
+    bar.start()
+    try:
+        task = bar.add_task("", total=None)
+        yield lambda share, text: bar.update(
+            task, total=None if share is None else 1, completed=share, description=text
+        )
+    finally:
+        with contextlib.suppress(OSError):  # the terminal may have hung up
+            bar.stop()
 
 
 class TrainingProgress(Extension):

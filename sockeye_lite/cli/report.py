@@ -9,8 +9,8 @@ from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, result
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.named_files import Input
 from sockeye_lite.core.options import Options, option
-from sockeye_lite.evaluation.comparison import Comparison, ComparisonOptions
-from sockeye_lite.report import Run, render
+from sockeye_lite.tools.comparison import Comparison, ComparisonOptions
+from sockeye_lite.tools.report import Run, render
 
 logger = logging.getLogger("sockeye_lite.cli")
 

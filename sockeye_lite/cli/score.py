@@ -16,15 +16,15 @@ from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.alignments import pharaoh
 from sockeye_lite.data_io.batching import BatchOptions
+from sockeye_lite.data_io.files.pipes import is_pipe
+from sockeye_lite.data_io.files.reader import ParallelOptions
+from sockeye_lite.data_io.files.text import TextChunk
 from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths, warn_of_idle_table_flags
-from sockeye_lite.data_io.pipes import is_pipe
-from sockeye_lite.data_io.readers.reader import ParallelOptions
-from sockeye_lite.data_io.text_chunk import TextChunk
 from sockeye_lite.data_io.unknown_tokens import UnknownTokenCheck
 from sockeye_lite.inference import Translator
 from sockeye_lite.inference.options import UNLIMITED, PenaltyOptions
 from sockeye_lite.model.probes import UnitOptions
-from sockeye_lite.tokenization.prompt import PromptOptions
+from sockeye_lite.tokenization.tokenizer_set import PromptOptions
 
 logger = logging.getLogger("sockeye_lite.cli")
 

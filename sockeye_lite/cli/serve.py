@@ -11,9 +11,9 @@ from sockeye_lite.core.options import Options, flags_by_name, option, options_by
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.inference.options import DtypeOptions, HandlingOptions, SearchOptions, search_groups
-from sockeye_lite.serving.models import LanguagePair, load_models
-from sockeye_lite.serving.options import ServerOptions
-from sockeye_lite.tokenization.prompt import PromptOptions
+from sockeye_lite.tokenization.tokenizer_set import PromptOptions
+from sockeye_lite.tools.serving.models import LanguagePair, load_models
+from sockeye_lite.tools.serving.options import ServerOptions
 
 logger = logging.getLogger("sockeye_lite.cli")
 
@@ -84,7 +84,7 @@ def _serve(arguments: Arguments) -> None:
     exit_on_signals()
     chosen, options, devices = ServedModels.pick(values), ServerOptions.pick(values), DeviceOptions.pick(values)
     warn_of_idle_options(values, [devices], options_by_name([DeviceOptions]))
-    server, app = (import_extra(f"sockeye_lite.serving.{name}", "serve") for name in ("server", "app"))
+    server, app = (import_extra(f"sockeye_lite.tools.serving.{name}", "serve") for name in ("server", "app"))
     keys = options.api_keys()
     given = {name: values[name] for name in values.keys() & flags_by_name(translator_groups())}
     with server.bind(options, bool(keys)) as listener:

@@ -10,10 +10,9 @@ from sockeye_lite import train
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, log_to_stderr
 from sockeye_lite.cli.progress import TrainingProgress
+from sockeye_lite.config.layers import Request, load_configs, presets, summary
+from sockeye_lite.config.plan import all_groups
 from sockeye_lite.core.options import Options
-from sockeye_lite.planning.plan import all_groups
-from sockeye_lite.planning.request import Request, load_configs
-from sockeye_lite.recipes.configs import presets, summary
 from sockeye_lite.training.distributed.communicator import abort_job, connect
 
 DESCRIPTION = "Trains, resumes or fine-tunes a model. The same command starts a run and continues it."

@@ -1,52 +1,185 @@
 """sockeye-lite-translate"""
 
 import contextlib
+import dataclasses
 import functools
+import json
 import logging
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sockeye_lite.cli import flags
-from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, log_to_stderr, results_stream
-from sockeye_lite.cli.output_types import (
-    ALIGNED_TYPES,
-    OUTPUT_TYPES,
-    TEXT_ONLY_TYPES,
-    WORD_ALIGNED_TYPE,
-    line_format,
-    with_word_alignments,
-)
-from sockeye_lite.cli.progress_bar import progress_bar
-from sockeye_lite.cli.translate_document import translate_document
+from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, log_to_stderr, results_stream, stored_format
+from sockeye_lite.cli.progress import progress_bar
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, flag_of, option, options_by_name, warn_of_idle_options
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
-from sockeye_lite.data_io.columns import Column
-from sockeye_lite.data_io.pipes import STDIN, display_name, is_pipe
-from sockeye_lite.data_io.readers.line_aligned import require_plain_text
-from sockeye_lite.data_io.table import read_column
-from sockeye_lite.data_io.table_formats import TableOptions
-from sockeye_lite.data_io.text import TextFile
-from sockeye_lite.data_io.text_chunk import in_chunks
+from sockeye_lite.data_io.alignments import pharaoh
+from sockeye_lite.data_io.files.columns import Column
+from sockeye_lite.data_io.files.detection import BILINGUAL_FORMATS
+from sockeye_lite.data_io.files.document import Document
+from sockeye_lite.data_io.files.html import Html
+from sockeye_lite.data_io.files.line_aligned import require_plain_text
+from sockeye_lite.data_io.files.other_formats import require_no_syntax
+from sockeye_lite.data_io.files.pipes import STDIN, display_name, is_pipe
+from sockeye_lite.data_io.files.po import Catalogue
+from sockeye_lite.data_io.files.subtitles import Ass, Srt, WebVtt
+from sockeye_lite.data_io.files.table import read_column
+from sockeye_lite.data_io.files.table_formats import TableOptions
+from sockeye_lite.data_io.files.text import TextFile, in_chunks
+from sockeye_lite.data_io.files.xliff import Xliff
 from sockeye_lite.data_io.unknown_tokens import UnknownTokenCheck
-from sockeye_lite.documents import DOCUMENTS
-from sockeye_lite.documents.other_formats import require_no_syntax
-from sockeye_lite.inference import Translator
+from sockeye_lite.inference import Translation, Translator
 from sockeye_lite.inference.options import SearchOptions, loading_groups
 from sockeye_lite.inference.translator import FACTOR_SEPARATOR
-from sockeye_lite.tokenization.normalization import normalize
+from sockeye_lite.tokenization.sentences import normalize
+from sockeye_lite.tokenization.tokenizer import WordTokenizer
 from sockeye_lite.tokenization.tokenizer_set import require_parallel_factors
-from sockeye_lite.tokenization.words import WordTokenizer
 
 logger = logging.getLogger("sockeye_lite.cli")
 
+# From the line's number, the line, its translations and the seconds that it took.
+OutputType = Callable[[int, str, list[Translation], float], str]
+
+# Options that are about lines, each with the one value that suits a document.
+_FIXED = {
+    "output_type": "translation",
+    "nbest_size": 1,
+    "input_column": None,
+    "input_factors": (),
+    "text_handling": True,
+}
+
+DOCUMENTS: dict[str, type[Document]] = {
+    "ass": Ass,
+    "html": Html,
+    "po": Catalogue,
+    "srt": Srt,
+    "vtt": WebVtt,
+    "xliff": Xliff,
+}
 DESCRIPTION = (
     "Translates line by line, or whole subtitle, PO, XLIFF and HTML files. "
     "A model may bring its own beam size and length penalty, which come before the defaults below."
 )
+
+
+def _each(cells: Callable[[Translation], list[str]]) -> OutputType:
+    """Returns an output type that writes the cells of each entry of an n-best list, separated by tabs."""
+
+    def write(_number: int, _line: str, translations: list[Translation], _seconds: float) -> str:
+        row = [" ".join(cell.splitlines()) for each in translations for cell in cells(each)]
+        return "\t".join(cell.replace("\t", " ") for cell in row) if len(row) > 1 else row[0]
+
+    return write
+
+
+def _alignments(translation: Translation) -> str:
+    """Returns source-target links: for each target token, the source token that it attends to most."""
+    attention = translation.attention
+    links: Iterable[int] = [] if attention is None or not attention.size else attention.argmax(axis=1)
+    return pharaoh((source, target) for target, source in enumerate(links))
+
+
+def with_word_alignments(
+    translator: Translator, columns: Sequence[Sequence[str]], results: list[list[Translation]], first_line: int
+) -> list[list[Translation]]:
+    """Aligns each translation with its line. `columns` are the lines of the input and of each file of factors.
+
+    The search's own attention would not do, since text handling changes the words on both sides.
+    """
+    aligned: list[list[Translation]] = [[] for _ in results]
+    for rank in range(max(map(len, results))):
+        texts = [nbest[rank].text if rank < len(nbest) else "" for nbest in results]
+        alignments = translator.align(columns[0], texts, factors=columns[1:], first_line=first_line)
+        for done, nbest, links in zip(aligned, results, alignments, strict=True):
+            done += [dataclasses.replace(each, word_alignment=links) for each in nbest[rank : rank + 1]]
+    return aligned
+
+
+def _json(number: int, line: str, translations: list[Translation], _seconds: float, *, nbest: bool = False) -> str:
+    best = translations[0]
+    result: dict[str, object] = {"sentence_id": number, "text": line, "translation": best.text, "score": best.score}
+    if nbest:
+        result |= {
+            "translations": [each.text for each in translations],
+            "scores": [each.score for each in translations],
+        }
+    if best.unreadable:
+        result["unreadable"] = list(best.unreadable)
+    if best.attention is not None:
+        attention = best.attention.astype(float).round(4).tolist()
+        result |= {"source_tokens": best.source_tokens, "tokens": best.tokens, "attention": attention}
+    text = json.dumps(result, ensure_ascii=False)
+    return text.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})  # some readers break lines there
+
+
+def _benchmark(_number: int, line: str, translations: list[Translation], seconds: float) -> str:
+    best = translations[0]
+    return (
+        f"input={' '.join(line.split())}\toutput={' '.join(best.text.split())}\tinput_tokens={len(best.source_tokens)}"
+        f"\toutput_tokens={len(best.tokens)}\ttranslation_time={seconds:.4f}"
+    )
+
+
+WORD_ALIGNED_TYPE = "translation_with_word_alignments"
+OUTPUT_TYPES: dict[str, OutputType] = {
+    "translation": _each(lambda each: [each.text]),
+    "translation_with_score": _each(lambda each: [f"{each.score:.3f}", each.text]),
+    "translation_with_alignments": _each(lambda each: [each.text, _alignments(each)]),
+    WORD_ALIGNED_TYPE: _each(lambda each: [each.text, pharaoh(each.word_alignment or ())]),
+    "score": _each(lambda each: [f"{each.score:.3f}"]),
+    "json": _json,
+    "json_with_attention": _json,
+    "benchmark": _benchmark,
+}
+TEXT_ONLY_TYPES = ("translation", "translation_with_alignments", WORD_ALIGNED_TYPE, "benchmark")  # they show no score
+ALIGNED_TYPES = ("translation_with_alignments", "json_with_attention")
+
+
+def line_format(name: str, nbest_size: int) -> OutputType:
+    """Returns the output type of this name. All JSON lines have the same keys, even if a list has only one entry."""
+    return functools.partial(_json, nbest=nbest_size > 1) if OUTPUT_TYPES[name] is _json else OUTPUT_TYPES[name]
+
+
+def translate_document(
+    file: TextFile, format_name: str, translator: Translator, given: Mapping[str, Any], chunk_size: int, bar: bool
+) -> None:
+    """Translates a file. If the output is a catalogue in the same format, its translations are kept."""
+    for name, value in _FIXED.items():
+        if given.get(name, value) != value:
+            raise InputError(
+                f"{file.name} is written back in its own format, so leave out {flag_of(name)}. "
+                "--input-format text translates its lines as they are."
+            )
+    if translator.num_source_factors:
+        raise InputError(f"The model needs factors for each word, which {file.name} cannot give. Translate plain text.")
+    prompt, output = translator.tokenizers.prompt, given.get("output")
+
+    def read(file: TextFile) -> Document:
+        languages = prompt.source_lang or "", prompt.target_lang or ""
+        return DOCUMENTS[format_name](file.name, "".join(file.valid_text()), languages)
+
+    def translate(lines: Sequence[str]) -> list[str]:
+        done: list[str] = []
+        with progress_bar() if bar else contextlib.nullcontext() as show:
+            for start in range(0, len(lines), chunk_size):
+                done += translator.translate(lines[start : start + chunk_size], first_line=start + 1)
+                if show:
+                    show(len(done) / len(lines), f"{len(done):,} of {len(lines):,} texts")
+        return done
+
+    document = read(file)
+    if merges := format_name in BILINGUAL_FORMATS and stored_format(output) == format_name:
+        document = document.continuing(read(TextFile(given["output"], given.get("encoding"))))
+    with results_stream(output, keeps_translations=merges) as stream:
+        stream.write(document.translate(translate))
+    kept = f" Entries left as they were: {document.kept:,}." if document.kept else ""
+    logger.info("%s: texts translated: %s.%s", document.name, f"{len(document.passages):,}", kept)
 
 
 @dataclass(frozen=True)

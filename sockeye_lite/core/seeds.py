@@ -1,8 +1,12 @@
-"""Derives every random seed by hashing, so that no generator has state to save."""
+"""Derives every random seed by hashing, so that no generator has to be saved."""
 
 import hashlib
+from collections.abc import Iterable
+from typing import TypeVar
 
 import numpy as np
+
+T = TypeVar("T")
 
 
 def derive_seed(seed: int, *place: int | str) -> int:
@@ -16,3 +20,14 @@ def derive_seed(seed: int, *place: int | str) -> int:
 
 def generator(seed: int, *place: int | str) -> np.random.Generator:
     return np.random.default_rng(derive_seed(seed, *place))
+
+
+def fixed_sample(items: Iterable[T], size: int, purpose: str) -> list[T]:
+    """Returns at most `size` of the items. The draw depends on `purpose`, and not on --seed."""
+    random = generator(0, purpose)
+    sample: list[T] = []
+    for seen, item in enumerate(items):
+        place = seen if seen < size else int(random.random() * (seen + 1))
+        if place < size:
+            sample[place : place + 1] = [item]
+    return sample

@@ -1,9 +1,10 @@
-"""Finds the cores that this process may use, and runs a thread for each MXNet context."""
+"""Finds the cores and the memory that this process may use, and runs a thread for each context."""
 
 import functools
 import logging
 import math
 import os
+import resource
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -21,6 +22,8 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 MAX_THREADS = 1024
+
+_RESERVED_BYTES = 600_000_000  # address space that libraries and stacks take without using it
 
 
 @dataclass(frozen=True)
@@ -156,3 +159,14 @@ class Workers:
         with _numpy_blas().limit(limits=1):  # its own threads would spin on the cores that ours need
             self.map(work, range(self.count))
         return [results[place] for place in range(len(items))]
+
+
+def memory_limit(processes: int = 1) -> tuple[int, str]:
+    """Returns the most bytes that each of so many processes can have, and the words that name the limit."""
+    each = f", for each of {processes} ranks," if processes > 1 else ""
+    limits = [(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // processes, f"the machine has{each}")]
+    for limit in cgroup_memory_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")):
+        limits.append((limit // processes, f"the container or job may use{each}"))
+    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        limits.append((max(0, limit - _RESERVED_BYTES), "ulimit -v leaves it"))
+    return min(limits)

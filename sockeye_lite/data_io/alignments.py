@@ -1,27 +1,50 @@
-"""Word alignments in Pharaoh format, and the links between tokens that a corpus makes of them.
+"""Word alignments in Pharaoh format, and the links between tokens that follow from them.
 
 A target token's links are one int64: the first source token that it is linked to, and below that a bit for this token
 and for each of the next 39. A word without a link is linked to the source's </s>, and 0 means that nothing is known.
 """
 
+import functools
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.data_io.pairs import Pairs
+from sockeye_lite.data_io.batching import Pairs
+from sockeye_lite.data_io.files.text import TextChunk, TextFile
 from sockeye_lite.data_io.parallel_text import ParallelText
-from sockeye_lite.data_io.text import TextFile
-from sockeye_lite.data_io.text_chunk import TextChunk
+from sockeye_lite.tokenization.tokenizer import Tokenizer
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
-from sockeye_lite.tokenization.word_bounds import WordBounds
 
 Link = tuple[int, int]  # a source word and a target word, from 0
 
 _REACH = 40
 _LINK = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
+
+
+class WordBounds:
+    """It works for any tokenizer, since it only counts tokens."""
+
+    def __init__(self, tokenizer: Tokenizer, prefixed: Callable[[Sequence[str]], Sequence[str]] = list) -> None:
+        """`prefixed` puts before each line what the model reads there."""
+        self._tokenizer, self._prefixed = tokenizer, prefixed
+        prefix = prefixed(["."])[0][:-1].strip()
+        self._first = tokenizer.prefix_length(prefix) if prefix else 0
+        self._count = functools.lru_cache(1 << 16)(lambda word: len(tokenizer.tokenize(word)))
+
+    @classmethod
+    def of_both_sides(cls, tokenizers: TokenizerSet) -> tuple["WordBounds", "WordBounds"]:
+        return cls(tokenizers.source, tokenizers.prefixed), cls(tokenizers.target)
+
+    def __call__(self, line: str, tokens: int) -> np.ndarray:
+        """Returns (words + 1,): the first token of each word, and the end of the last. The line has `tokens` in all."""
+        bounds = np.cumsum([self._first, *map(self._count, line.split())])
+        if bounds[-1] != tokens:  # a word alone is split otherwise than within a line
+            beginnings = self._prefixed([line[: word.end()] for word in re.finditer(r"\S+", line)])
+            bounds[1:] = [len(self._tokenizer.tokenize(each)) for each in beginnings]
+        return np.asarray(np.maximum.accumulate(bounds).clip(max=tokens))
 
 
 def pharaoh(links: Iterable[Link]) -> str:

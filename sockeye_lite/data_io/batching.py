@@ -1,12 +1,41 @@
-"""Decides which pairs go into which batch, from their lengths alone."""
+"""Decides from their lengths which pairs go into which batch."""
 
+import hashlib
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from sockeye_lite.core.options import Options, option
-from sockeye_lite.data_io.pairs import Pairs
+from sockeye_lite.tokenization.sentences import Sentences
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    source: Sentences
+    target: Sentences
+
+    @classmethod
+    def join(cls, parts: Sequence["Pairs"]) -> "Pairs":
+        return cls(Sentences.join([part.source for part in parts]), Sentences.join([part.target for part in parts]))
+
+    def take(self, numbers: np.ndarray) -> "Pairs":
+        return Pairs(self.source.take(numbers), self.target.take(numbers))
+
+    @property
+    def target_tokens(self) -> int:
+        """The number of target tokens, with each sentence's </s>."""
+        return len(self.target.ids) + len(self)
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    @property
+    def fingerprint(self) -> str:
+        arrays = (self.source.ids, self.source.lengths, self.target.ids, self.target.lengths)
+        digest = hashlib.sha256(b"".join(array.astype("<i4").tobytes() for array in arrays)).hexdigest()
+        return f"{len(self)} pairs, checksum {digest[:16]}"
 
 
 @dataclass(frozen=True)

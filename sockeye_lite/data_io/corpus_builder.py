@@ -18,24 +18,31 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath, read_bytes
 from sockeye_lite.core.options import option, options_by_name, parse_values
 from sockeye_lite.data_io.alignments import AlignmentReader
-from sockeye_lite.data_io.corpus import ARRAY_NAMES, BLOCK_PAIRS, LENGTHS, LINKS, SOURCE_IDS, TARGET_IDS, Corpus
-from sockeye_lite.data_io.pairs import Pairs
+from sockeye_lite.data_io.batching import Pairs
+from sockeye_lite.data_io.corpus import (
+    ARRAY_NAMES,
+    BLOCK_PAIRS,
+    LENGTHS,
+    LINKS,
+    SOURCE_IDS,
+    SPELLINGS,
+    TARGET_IDS,
+    Corpus,
+    Spellings,
+    spellings_line,
+)
+from sockeye_lite.data_io.files.pipes import Pipes
+from sockeye_lite.data_io.files.reader import ParallelOptions
+from sockeye_lite.data_io.files.sides import direction
+from sockeye_lite.data_io.files.text import TextChunk
 from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths, languages_of
-from sockeye_lite.data_io.pipes import Pipes
-from sockeye_lite.data_io.readers.reader import ParallelOptions
-from sockeye_lite.data_io.sides import direction
-from sockeye_lite.data_io.spellings import SPELLINGS, Spellings, spellings_line
 from sockeye_lite.data_io.statistics import CorpusStatistics
-from sockeye_lite.data_io.text_chunk import TextChunk
 from sockeye_lite.data_io.unknown_tokens import require_known_script, warn_of_rare_tokens, warn_of_unknown_tokens
 from sockeye_lite.data_io.validation_set import require_language_tags
-from sockeye_lite.tokenization.counting_vocab import CountingVocab
-from sockeye_lite.tokenization.prompt import PromptOptions
 from sockeye_lite.tokenization.subwords import SentencePieceTokenizer
-from sockeye_lite.tokenization.tokenizer import Subwords, Tokenizer
-from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
-from sockeye_lite.tokenization.vocab import Vocab
-from sockeye_lite.tokenization.words import WordTokenizer
+from sockeye_lite.tokenization.tokenizer import Subwords, Tokenizer, WordTokenizer
+from sockeye_lite.tokenization.tokenizer_set import PromptOptions, TokenizerSet
+from sockeye_lite.tokenization.vocab import CountingVocab, Vocab
 
 logger = logging.getLogger(__name__)
 

@@ -10,12 +10,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from sockeye_lite.core.aliases import alias
 from sockeye_lite.core.seeds import generator
 from sockeye_lite.core.stateful import State, Stateful
-from sockeye_lite.data_io.batching import BatchOptions, Bucket, describe_buckets, plan_batches
+from sockeye_lite.data_io.batching import BatchOptions, Bucket, Pairs, describe_buckets, plan_batches
 from sockeye_lite.data_io.corpus import Corpus
-from sockeye_lite.data_io.pairs import Pairs
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
 # An epoch is shuffled in windows of this many random blocks, which bounds memory. A smaller corpus is one window.
@@ -26,7 +24,6 @@ class BaseParallelSampleIter(Stateful, ABC):
     """An endless source of batches."""
 
     tokenizers: TokenizerSet | None = None  # what the ids stand for, if that is known
-    codec = alias("tokenizers")
 
     @abstractmethod
     def next_batch(self) -> Pairs: ...
@@ -92,8 +89,6 @@ class ParallelSampleIter(BaseParallelSampleIter):
     def bucket_statistics(self) -> list[Bucket]:
         """Returns an epoch's buckets, estimated from the first window, wherever the iterator stands."""
         return describe_buckets(*self.preview(), self.options, self._windows)
-
-    survey = alias("bucket_statistics")
 
     def state_dict(self) -> State:
         return {

@@ -1,36 +1,83 @@
-"""Parallel text in one or several corpora: it chooses a reader for each, and hands out their pairs in chunks."""
+"""Parallel text in one or several corpora: it chooses a reader for each, and the catalogues of a folder."""
 
 import copy
 import itertools
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.errors import InputError, name_some
 from sockeye_lite.core.files import StrPath
-from sockeye_lite.data_io.catalogues import choose_catalogues
-from sockeye_lite.data_io.lexicon import split_variants
-from sockeye_lite.data_io.pipes import Pipes, display_name, is_pipe
-from sockeye_lite.data_io.readers.reader import READERS, CorpusReader, ParallelOptions
-from sockeye_lite.data_io.sides import UNKNOWN, Languages, are_reversed, common_code, direction
-from sockeye_lite.data_io.text import TextFile
-from sockeye_lite.data_io.text_chunk import TextChunk
-from sockeye_lite.tokenization.languages import matches, same_language, with_script
-from sockeye_lite.tokenization.prompt import PromptOptions
-from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
+from sockeye_lite.data_io.files.detection import detect_format, extension_of
+from sockeye_lite.data_io.files.lexicon import split_variants
+from sockeye_lite.data_io.files.pipes import Pipes, display_name, is_pipe
+from sockeye_lite.data_io.files.reader import READERS, CorpusReader, ParallelOptions, UnitReader
+from sockeye_lite.data_io.files.sides import UNKNOWN, Languages, are_reversed, common_code, direction
+from sockeye_lite.data_io.files.text import TextChunk, TextFile
+from sockeye_lite.tokenization.languages import (
+    closest_codes,
+    language_of_title,
+    language_tag,
+    matches,
+    same_language,
+    with_script,
+)
+from sockeye_lite.tokenization.tokenizer_set import PromptOptions, TokenizerSet
+
+logger = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-logger = logging.getLogger(__name__)
 
 # The files of one corpus: source, target and factors, or one file with both sides.
 CorpusPaths = Sequence[StrPath]
 # A tag before a source can say into which language it goes.
 _TAG = re.compile(r"\s*(<\S+>|>>\S+<<|\[\S+\]|__\S+__)\s")
+
+
+def choose_catalogues(folder: Path, wanted: Languages, reader_of: Callable[[Path], CorpusReader]) -> list[Path]:
+    """Returns the catalogues that translate into a `wanted` language. If there is only one language, all do."""
+    by_language: dict[str, list[Path]] = {}
+    for path in catalogue_paths(folder):
+        reader = reader_of(path)
+        units = reader.units() if isinstance(reader, UnitReader) else ()
+        if unit := next((each for each in units if not each.unfit and all(each.texts)), None):
+            language = unit.codes[-1] or _language_of_path(path)
+            by_language.setdefault(language_tag(language), []).append(path)
+    if not by_language:
+        raise InputError(f"{folder} is a folder without translated PO, MO or XLIFF files. Name the files themselves.")
+    if len(by_language) == 1:
+        return next(iter(by_language.values()))
+    # Catalogues translate out of English, so en_GB is not what a model from German into English needs.
+    code = wanted[0] if wanted[0] and same_language(wanted[1], "en") else wanted[1] or wanted[0]
+    found = closest_codes(code, by_language) if code else []
+    if len(found) != 1:
+        languages = name_some(sorted(filter(None, found or by_language)), 50)
+        raise InputError(f"{folder} has catalogues for {languages}. Which is meant? Name it with --target-lang.")
+    return by_language[found[0]]
+
+
+def catalogue_paths(folder: Path) -> list[Path]:
+    """Returns the catalogues below a folder in a fixed order, without hidden ones and those compiled from a PO file."""
+    paths: list[Path] = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        for path in (Path(parent, name) for name in names if not name.startswith(".")):
+            if extension_of(path.name) == "mo":
+                paths += [] if path.stem + ".po" in names else [path]
+            elif extension_of(path.name) == "po" or detect_format("", path.name) == "xliff":
+                paths.append(path)
+    return sorted(paths)
+
+
+def _language_of_path(path: Path) -> str:
+    """Returns the language of de.po or de/LC_MESSAGES/app.po, for a file whose header names none."""
+    name = path.parent.parent.name if path.parent.name == "LC_MESSAGES" else path.name.partition(".")[0]
+    return language_of_title(name) or ""
 
 
 class ParallelText:

@@ -14,11 +14,10 @@ from sockeye_lite import constants as C
 from sockeye_lite.core import files, safe_yaml
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
-from sockeye_lite.data_io.corpus import ARRAY_NAMES, LINKS, Corpus
+from sockeye_lite.data_io.corpus import ARRAY_NAMES, LINKS, SPELLINGS, Corpus, Spellings
 from sockeye_lite.data_io.corpus_builder import FILE_NAMES, OPTIONAL_NAMES, CorpusOptions, encode_text
+from sockeye_lite.data_io.files.pipes import Pipes
 from sockeye_lite.data_io.parallel_text import warn_of_idle_table_flags
-from sockeye_lite.data_io.pipes import Pipes
-from sockeye_lite.data_io.spellings import SPELLINGS, Spellings
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
 FORMAT = 2

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.data_io.text_chunk import TextChunk
+from sockeye_lite.data_io.files.text import TextChunk
 
 logger = logging.getLogger(__name__)
 

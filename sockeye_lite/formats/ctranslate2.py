@@ -10,19 +10,24 @@ from sockeye_lite import constants as C
 from sockeye_lite.core import files
 from sockeye_lite.core.errors import InputError, import_extra
 from sockeye_lite.core.options import Options, option
-from sockeye_lite.formats.equivalents import position_table
-from sockeye_lite.formats.exporting import source_prefix
-from sockeye_lite.formats.format import FORMATS, ModelFormat
-from sockeye_lite.formats.huggingface.json_files import CONFIG_NAME
+from sockeye_lite.formats.conversion import (
+    POST_NORM,
+    PRE_NORM,
+    position_table,
+    preprocessing_script,
+    require_settings,
+    require_transformer,
+    steps,
+    subword_model,
+)
+from sockeye_lite.formats.format import FORMATS, ModelFormat, source_prefix
+from sockeye_lite.formats.huggingface.files import CONFIG_NAME
 from sockeye_lite.formats.huggingface.tokenizer_writer import export_tokenizer, to_json
-from sockeye_lite.formats.sentencepiece_file import preprocessing_script, subword_model
-from sockeye_lite.formats.settings import POST_NORM, PRE_NORM, require_settings, require_transformer, steps
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.transformer import ROTARY_BASE
-from sockeye_lite.tokenization.fitted_model import stand_ins
-from sockeye_lite.tokenization.subwords import SentencePieceTokenizer
+from sockeye_lite.tokenization.subwords import SentencePieceTokenizer, stand_ins
 
 _SETTINGS_NAME = "translation.json"
 _POSITIONS = 1024  # the longest input that CTranslate2 takes by default

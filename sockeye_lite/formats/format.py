@@ -1,12 +1,19 @@
-"""The `ModelFormat` interface."""
+"""The `ModelFormat` interface, and writing a model into a new folder or file, whole or not at all."""
 
-from collections.abc import Collection
+import contextlib
+import os
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
+from sockeye_lite.core import files
+from sockeye_lite.core.errors import InputError, RunError, name_some
 from sockeye_lite.core.options import Options
-from sockeye_lite.core.registry import Registry
+from sockeye_lite.core.plugins import Registry
+from sockeye_lite.core.process import UNFINISHED_FILES
 from sockeye_lite.model.bundle import ModelBundle
+
+_STAGING_NAME = "sockeye-lite-export" + files.PARTIAL_SUFFIX
 
 
 class ModelFormat:
@@ -40,3 +47,85 @@ class ModelFormat:
 
 
 FORMATS: Registry[type[ModelFormat]] = Registry("model format")
+
+
+class _WritableFormats(Collection[str]):
+    """The names of the formats that can be written, with those that plugins register later."""
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name, kind in FORMATS.items() if kind.write is not ModelFormat.write)
+
+    def __contains__(self, name: object) -> bool:
+        return name in list(iter(self))
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+
+WRITABLE_FORMATS = _WritableFormats()
+
+
+def export_model(model: ModelBundle, output: Path, writer: ModelFormat) -> None:
+    """Writes a model with `writer`. `output` is a new or empty folder, or a new file with the format's suffix."""
+    if not writer.is_lossless:
+        _require_plain(model, FORMATS.name_of(type(writer)))
+    _require_free(output)
+    # A folder that exists may be mounted, or the working directory, so that one is filled and not replaced.
+    fills = output.is_dir()
+    staging = output / _STAGING_NAME if fills else output.with_name(f"{output.name}.{_STAGING_NAME}")
+    with _temporary_folder(staging):
+        with files.writing(output):
+            writer.write(model, staging)
+        written = sorted(staging.iterdir(), key=lambda path: path.name == writer.main_file)
+        for path in (*written, staging):
+            files.flush_folder(path)
+        _require_free(output)  # writing a large model takes a while
+        if fills:
+            for path in written:
+                files.rename(path, output / path.name)
+        else:
+            files.rename(written[0] if output.suffix.lower() == writer.suffix else staging, output)
+
+
+def _require_plain(model: ModelBundle, name: str) -> None:
+    if model.config.options.copy:
+        raise InputError(
+            f"The format {name} has no place for the pointer of a --copy model. "
+            "Deploy it with --format sockeye-lite, or train again with --copy no."
+        )
+    if model.others:
+        raise InputError(
+            f"The format {name} holds one model, and this is an ensemble of {len(model.members)}. Choose one with "
+            "--member 1, which alone translates less well, or keep them all with --format sockeye-lite."
+        )
+
+
+def _require_free(output: Path) -> None:
+    with files.reading(output):
+        if not output.is_dir():
+            if os.path.lexists(output):
+                raise InputError(f"{output} already exists. Choose a new --output.")
+        elif present := sorted(set(os.listdir(output)) - {_STAGING_NAME, "lost+found"}):
+            raise InputError(f"{output} already holds {name_some(present)}. Choose a new or empty --output.")
+
+
+@contextlib.contextmanager
+def _temporary_folder(path: Path) -> Iterator[None]:
+    """Makes a folder in place of what a killed export has left there. Removes it again, with new empty parents."""
+    new_parents = [each for each in path.parents if not each.exists()]
+    UNFINISHED_FILES.add(path)
+    try:
+        files.remove(path)
+        files.make_folder(path)
+        yield
+    finally:
+        UNFINISHED_FILES.discard(path)
+        with contextlib.suppress(RunError, OSError):
+            files.remove(path)
+            for parent in new_parents:
+                parent.rmdir()
+
+
+def source_prefix(model: ModelBundle) -> str:
+    """Returns the text that goes before each source: the tag of the target language, and the prefix."""
+    return model.tokenizers.prefixed(["."])[0][:-1].strip()

@@ -8,13 +8,12 @@ from sockeye_lite import constants as C
 from sockeye_lite.core.errors import InputError, name_some
 from sockeye_lite.core.files import StrPath, require_reachable
 from sockeye_lite.formats import params_file
-from sockeye_lite.formats.base_file import load_with_base
 from sockeye_lite.formats.format import FORMATS, ModelFormat
+from sockeye_lite.formats.huggingface.files import read_object
 from sockeye_lite.formats.huggingface.hub import download
-from sockeye_lite.formats.huggingface.json_files import read_object
-from sockeye_lite.formats.model_folder import ModelFolder
-from sockeye_lite.formats.params_folder import has_config
-from sockeye_lite.formats.sockeye.params import convert_weights, has_sockeye_names, our_name
+from sockeye_lite.formats.model_folder import ModelFolder, load_with_base
+from sockeye_lite.formats.params_file import has_config
+from sockeye_lite.formats.sockeye import convert_weights, has_sockeye_names, our_name
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.config import ModelConfig
 

@@ -1,15 +1,20 @@
-"""Other programs' tensors, which are read one at a time, and the tables that give them our names."""
+"""Other programs' tensors, which are read one at a time, also from zip files, and the tables that name them."""
 
+import contextlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
 import numpy as np
 
 from sockeye_lite.core import bfloat16
-from sockeye_lite.core.errors import InputError, name_some
-from sockeye_lite.core.memory_limit import memory_limit
+from sockeye_lite.core.errors import InputError, RunError, name_some
+from sockeye_lite.core.files import StrPath, reading
+from sockeye_lite.core.workers import memory_limit
 from sockeye_lite.model.parameters import Parameter
 
 # How each type of number is stored.
@@ -17,6 +22,37 @@ STORED_TYPES = {"float32": "<f4", "float16": "<f2", "bfloat16": "<u2"}
 
 # For each of our parameters, the names of the tensors that are stacked along the first axis to make it.
 NameTable = dict[str, tuple[str, ...]]
+
+
+@contextlib.contextmanager
+def unzipping(origin: StrPath) -> Iterator[None]:
+    """Turns a failure to unpack `origin` into an `InputError`."""
+    try:
+        with reading(origin):
+            yield
+    except (InputError, RunError):
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError) as error:
+        raise InputError(f"{origin} is cut off or damaged ({error}). Copy or download it again.") from None
+
+
+def open_zip(file: Path | IO[bytes], origin: str | None = None) -> zipfile.ZipFile:
+    """Opens a zip whose members are stored or deflated. Python unpacks the other kinds without a limit."""
+    with unzipping(origin or str(file)):
+        archive = zipfile.ZipFile(file)
+    if any(each.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for each in archive.infolist()):
+        archive.close()
+        raise InputError(f"{origin or file} is compressed by another method than deflate. Unpack it first.")
+    return archive
+
+
+def read_member(archive: zipfile.ZipFile, name: str, limit: int, origin: str | None = None) -> bytes:
+    """Returns the content of a member that has at most `limit` bytes."""
+    origin = origin or str(archive.filename)
+    if archive.getinfo(name).file_size > limit:
+        raise InputError(f"{origin}: {name} is larger than {limit:,} bytes, the limit for such a file.")
+    with unzipping(origin), archive.open(name) as member:
+        return member.read(limit)
 
 
 @dataclass(frozen=True)

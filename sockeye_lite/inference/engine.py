@@ -13,8 +13,7 @@ import numpy as np
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.seeds import derive_seed
-from sockeye_lite.data_io.batching import BatchOptions, by_length
-from sockeye_lite.data_io.pairs import Pairs
+from sockeye_lite.data_io.batching import BatchOptions, Pairs, by_length
 from sockeye_lite.inference.hypotheses import Hypothesis
 from sockeye_lite.inference.options import UNLIMITED, SearchOptions
 from sockeye_lite.inference.processors import ScoreProcessor

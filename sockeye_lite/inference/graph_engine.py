@@ -7,22 +7,40 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sockeye_lite.core.errors import RunError
+from sockeye_lite.core.backend import Symbol
+from sockeye_lite.core.errors import InputError, RunError
 from sockeye_lite.core.workers import DeviceOptions, Workers
-from sockeye_lite.data_io.batching import BatchOptions, by_length
-from sockeye_lite.data_io.pairs import Pairs
-from sockeye_lite.inference.copying import CopyingDecoder
+from sockeye_lite.data_io.batching import BatchOptions, Pairs, by_length
 from sockeye_lite.inference.engine import Engine, OpenDecoder, Taps
-from sockeye_lite.inference.incremental import IncrementalDecoder
-from sockeye_lite.inference.taps import read_taps
+from sockeye_lite.inference.incremental import CopyingDecoder, IncrementalDecoder
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.collator import Feed
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.replica import Replica
 from sockeye_lite.model.weights import Weights
-from sockeye_lite.ops import choose_operators
+from sockeye_lite.ops import Rows, choose_operators
 
 T = TypeVar("T")
+
+
+def read_taps(replica: Replica, feed: Feed, names: Sequence[str]) -> list[dict[str, np.ndarray]]:
+    """Returns for each pair of `feed` its rows of these `Rows.taps`. Those of the source are named encoder.*."""
+    network, longest = replica.network, replica.network.unrolled_lengths(feed)
+
+    def build() -> Sequence[list[Symbol]]:
+        source, target = Rows("source", longest=longest[0]), Rows("target", longest=longest[1])
+        network.decode(target, source)
+        taps = source.taps | target.taps
+        if missing := set(names) - set(taps):
+            raise InputError(f"The {network.config.options.decoder} decoder does not show its {min(missing)}.")
+        return [[taps[name]() for name in names]]
+
+    (arrays,) = replica.run_groups(("taps", tuple(names), longest), build, feed)
+    by_pair = [
+        np.split(array.asnumpy(), feed["source" if name.startswith("encoder.") else "target"].starts[1:])
+        for name, array in zip(names, arrays, strict=True)
+    ]
+    return [dict(zip(names, each, strict=True)) for each in zip(*by_pair, strict=True)]
 
 
 class GraphEngine(Engine):

@@ -8,15 +8,16 @@ import numpy as np
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, Pattern, flag_of, option, options_by_name, parse_values
+from sockeye_lite.core.plugins import Registry
 from sockeye_lite.core.workers import DeviceOptions
-from sockeye_lite.inference.processors import SCORE_PROCESSORS
 from sockeye_lite.model.probes import UnitOptions
-from sockeye_lite.tokenization.prompt import PromptOptions
+from sockeye_lite.tokenization.tokenizer_set import PromptOptions
 
 MAX_BEAM_SIZE = 2048  # a step's work grows with its square
 MAX_ALPHA = 20  # the penalty of UNLIMITED tokens is still finite
 UNLIMITED = 10**9  # larger lengths and batch sizes mean the same, and are lowered to this
 _RATIOS = {"max_output_length_num_stds", "max_output_length_factor"}
+SCORE_PROCESSORS: Registry[Any] = Registry("score processor")  # subclasses of `ScoreProcessor`
 SENTENCE_RULES = ("split-sentences", "copy-labels", "recase-capitals", "shorten-single-words", "copy-wordless")
 TEXT_RULES = (*SENTENCE_RULES, "repeat-prompts", "word-by-word")
 

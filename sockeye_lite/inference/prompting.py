@@ -8,8 +8,7 @@ from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import flag_of
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.tokenization.languages import language_of_title, same_language
-from sockeye_lite.tokenization.prompt import PromptOptions
-from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
+from sockeye_lite.tokenization.tokenizer_set import PromptOptions, TokenizerSet
 
 logger = logging.getLogger(__name__)
 

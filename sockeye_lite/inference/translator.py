@@ -15,15 +15,13 @@ from sockeye_lite.core.files import StrPath
 from sockeye_lite.core.options import Options, flag_of, options_by_name, parse_values, warn_of_idle_options
 from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.alignments import Link
-from sockeye_lite.data_io.batching import BatchOptions
-from sockeye_lite.data_io.pairs import Pairs
+from sockeye_lite.data_io.batching import BatchOptions, Pairs
 from sockeye_lite.data_io.validation_set import encode_pairs
 from sockeye_lite.formats import load_model
-from sockeye_lite.inference.builtin_processors import builtin_processors, require_known_ids
-from sockeye_lite.inference.engine_choice import create_engine
-from sockeye_lite.inference.hypotheses import Hypothesis
-from sockeye_lite.inference.joining import join_segments
+from sockeye_lite.inference.hypotheses import Hypothesis, Key, Results, Translation, ranked
+from sockeye_lite.inference.native_engine import create_engine
 from sockeye_lite.inference.options import (
+    SCORE_PROCESSORS,
     DtypeOptions,
     HandlingOptions,
     SearchOptions,
@@ -33,20 +31,16 @@ from sockeye_lite.inference.options import (
     parse_generation,
     search_groups,
 )
-from sockeye_lite.inference.processors import SCORE_PROCESSORS, ScoreProcessor
+from sockeye_lite.inference.processors import ScoreProcessor, builtin_processors, require_known_ids
 from sockeye_lite.inference.prompting import prompted
-from sockeye_lite.inference.segments import Segments
-from sockeye_lite.inference.text.alphabet import Alphabet
-from sockeye_lite.inference.text.lost_capitals import LostCapitals
-from sockeye_lite.inference.translation import Key, Results, Translation, ranked
+from sockeye_lite.inference.segments import Segments, join_segments
+from sockeye_lite.inference.text.alphabet import Alphabet, LostCapitals
 from sockeye_lite.inference.word_alignment import word_links
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.ensemble import split_members
 from sockeye_lite.model.probes import ALIGNMENT, UnitOptions
-from sockeye_lite.tokenization.normalization import normalize
-from sockeye_lite.tokenization.prompt import PromptOptions
-from sockeye_lite.tokenization.sentences import Sentences
-from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
+from sockeye_lite.tokenization.sentences import Sentences, normalize
+from sockeye_lite.tokenization.tokenizer_set import PromptOptions, TokenizerSet
 
 if TYPE_CHECKING:
     from sockeye_lite.inference.text.pipeline import Pipeline

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from sockeye_lite.data_io.alignments import Link
-from sockeye_lite.data_io.pairs import Pairs
+from sockeye_lite.data_io.alignments import Link, WordBounds
+from sockeye_lite.data_io.batching import Pairs
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
-from sockeye_lite.tokenization.word_bounds import WordBounds
 
 
 def word_links(

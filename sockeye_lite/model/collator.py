@@ -7,10 +7,10 @@ import numpy as np
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.seeds import derive_seed
 from sockeye_lite.data_io.alignments import linked_tokens
-from sockeye_lite.data_io.pairs import Pairs
+from sockeye_lite.data_io.batching import Pairs
 from sockeye_lite.model.config import ModelConfig
-from sockeye_lite.model.copy_ids import CopyIds
-from sockeye_lite.model.sampled_softmax import SampledVocab
+from sockeye_lite.model.copying import CopyIds
+from sockeye_lite.model.heads import SampledVocab
 from sockeye_lite.ops import Packing
 from sockeye_lite.tokenization.sentences import Sentences
 from sockeye_lite.tokenization.tokenizer import Frame

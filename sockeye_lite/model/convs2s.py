@@ -8,9 +8,8 @@ from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Decoder, Encoder, Stack, StackConfig, Step, StepOutput
-from sockeye_lite.model.layers import Linear, StackProbes, zeros_per_sentence
+from sockeye_lite.model.layers import Linear, Positions, StackProbes, zeros_per_sentence
 from sockeye_lite.model.parameters import Scope
-from sockeye_lite.model.positions import Positions
 from sockeye_lite.model.probes import ALIGNMENT
 from sockeye_lite.ops import Rows
 

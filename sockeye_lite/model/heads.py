@@ -1,10 +1,76 @@
-"""The output head, which turns the decoder's output into logits. Shapes: T rows, D width, V vocabulary size."""
+"""Output heads, which turn the decoder's output into a token's probability. Shapes: T rows, D width, V tokens."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from sockeye_lite.core.backend import Symbol, mx
+from sockeye_lite.core.seeds import generator
+from sockeye_lite.data_io.batching import Pairs
 from sockeye_lite.model.parameters import Parameter, Scope
 from sockeye_lite.ops import Operators
+from sockeye_lite.tokenization.sentences import Sentences
+
+_SIZE_STEP = 64  # each size needs a graph of its own, so there are few
+_UNSEEN_COUNT = 0.3  # so that every token can be drawn
+
+
+def sampling_weights(targets: Sentences, vocab_size: int) -> np.ndarray:
+    """Returns each token's count in `targets` to the power of 3/4 (Mikolov et al., 2013), (vocab_size,)."""
+    roots = np.sqrt(np.bincount(targets.ids[:, 0], minlength=vocab_size) + _UNSEEN_COUNT)
+    return np.asarray(roots * np.sqrt(roots))  # unlike a power, a root has the same bits on every processor
+
+
+@dataclass(frozen=True)
+class SampledVocab:
+    """All target tokens of a batch, and a sample of the others as negatives."""
+
+    ids: np.ndarray  # (N,), rising
+    log_weights: np.ndarray  # (N,): ln of how many tokens each stands for, which makes the softmax's sum unbiased
+
+    @classmethod
+    def draw(
+        cls,
+        batch: Pairs,
+        vocab_size: int,
+        added_labels: int | Sequence[int],
+        samples: int,
+        seed: int,
+        weights: np.ndarray | None = None,
+    ) -> "SampledVocab | None":
+        """Draws at least `samples` negatives, or returns None if that leaves no token out. `added_labels` hold </s>.
+
+        The draw is uniform, or in proportion to `weights` (vocab_size,).
+        """
+        used = np.zeros(vocab_size, bool)
+        used[batch.target.ids[:, 0]] = used[np.array(added_labels)] = True
+        own, others = np.flatnonzero(used), np.flatnonzero(~used)
+        count = math.ceil((len(own) + samples) / _SIZE_STEP) * _SIZE_STEP - len(own)
+        if count >= len(others):
+            return None
+        random = generator(seed, "shortlist")
+        if weights is None:
+            places, stands_for = random.permutation(len(others))[:count], np.full(count, len(others) / count)
+        else:
+            places, stands_for = _priority_sample(weights[others], count, random)
+        log_weights = np.zeros(vocab_size, np.float32)
+        log_weights[others[places]] = list(map(math.log, stands_for))  # NumPy's last bit depends on the processor
+        ids = np.union1d(own, others[places])
+        return cls(ids.astype(np.int32), log_weights[ids])
+
+    def index_of(self, labels: np.ndarray) -> np.ndarray:
+        """Returns where each label stands in `ids`."""
+        return np.searchsorted(self.ids, labels).astype(np.int32)
+
+
+def _priority_sample(weights: np.ndarray, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Returns `count` distinct places in `weights`, and one over the chance of each (Duffield et al., 2007)."""
+    priorities = weights / (1 - random.random(len(weights)))
+    order = np.argpartition(-priorities, count)
+    places, threshold = order[:count], priorities[order[count]]
+    return places, np.maximum(1, threshold / weights[places])
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.core.options import Options
-from sockeye_lite.core.registry import Registry
+from sockeye_lite.core.plugins import Registry
 from sockeye_lite.model.parameters import Scope
 from sockeye_lite.ops import Rows
 

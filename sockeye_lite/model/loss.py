@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from sockeye_lite.core.backend import Symbol, mx
+from sockeye_lite.model.copying import Mixture
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.parameters import frozen_among
-from sockeye_lite.model.pointer import Mixture
 from sockeye_lite.model.probes import ALIGNMENT
 from sockeye_lite.model.sparse_gradient import frozen_input, gradient_input
 from sockeye_lite.ops import Rows

@@ -7,10 +7,10 @@ from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.model.collator import Feed
 from sockeye_lite.model.config import ModelConfig
+from sockeye_lite.model.copying import Pointer
 from sockeye_lite.model.heads import OutputHead
 from sockeye_lite.model.interfaces import DECODERS, ENCODERS
 from sockeye_lite.model.parameters import Parameter, Scope
-from sockeye_lite.model.pointer import Pointer
 from sockeye_lite.model.probes import require_settable
 from sockeye_lite.model.sparse_gradient import rows_input
 from sockeye_lite.ops import Operators, Rows

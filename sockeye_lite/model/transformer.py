@@ -5,9 +5,17 @@ import math
 
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Decoder, Encoder, Stack, StackConfig, Step, StepOutput
-from sockeye_lite.model.layers import LayerNorm, Linear, RMSNorm, StackProbes, zeros_per_sentence
+from sockeye_lite.model.layers import (
+    LayerNorm,
+    Linear,
+    Positions,
+    RelativePositionBias,
+    RMSNorm,
+    StackProbes,
+    scaled,
+    zeros_per_sentence,
+)
 from sockeye_lite.model.parameters import Scope, frozen_among
-from sockeye_lite.model.positions import Positions, RelativePositionBias, scaled
 from sockeye_lite.model.probes import ALIGNMENT
 from sockeye_lite.model.transformer_options import StackSpec, TransformerOptions
 from sockeye_lite.ops import Rows

@@ -9,7 +9,6 @@ from typing import Any
 
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[attr-defined, unused-ignore]
 
-from sockeye_lite.core.aliases import keyword_aliases
 from sockeye_lite.core.backend import Symbol, extension_operator, load_extension, mx
 from sockeye_lite.ops.reference import DEFAULT_EPSILON, Adapter, Operators
 from sockeye_lite.ops.rows import Dropout, Rows
@@ -152,7 +151,6 @@ class NativeOperators(Operators):
     ) -> Symbol:
         return _node("norm", {"x": x, "gamma": gamma}, frozen=frozen, epsilon=epsilon)
 
-    @keyword_aliases(turns="rotary")
     def self_attention(
         self,
         x: Symbol,
@@ -184,7 +182,6 @@ class NativeOperators(Operators):
         inputs = {"x": x, "memory": memory, "query_spans": rows.input("spans"), "key_spans": memory_rows.input("spans")}
         return _node("attention", inputs, dropout, heads=heads, scale=scale, causal=0)
 
-    @keyword_aliases(history="cache", turn="rotary")
     def attention_step(
         self,
         x: Symbol,
@@ -229,7 +226,6 @@ class NativeOperators(Operators):
         best, ids, normalizers = _node("top_k", {"logits": logits}, count=count)
         return best, ids, normalizers
 
-    @keyword_aliases(watched="eos_id")
     def output_top_k(
         self, x: Symbol, weight: Symbol, bias: Symbol | None, words: int, count: int, eos_id: int
     ) -> tuple[Symbol, Symbol, Symbol]:

@@ -10,7 +10,6 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from sockeye_lite.core.aliases import alias, keyword_aliases
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.ops.attention_weights import cross_weights, rotated, self_weights
 from sockeye_lite.ops.rows import Dropout, Rows
@@ -112,7 +111,6 @@ class Operators:
         """Divides each row of x (T, D) by its root mean square, then scales it by `gamma`."""
         return x * mx.sym.dot(mx.sym.rsqrt(_row_means(mx.sym.square(x), gamma) + epsilon), _as_row(gamma))
 
-    @keyword_aliases(turns="rotary")
     def self_attention(
         self,
         x: Symbol,
@@ -154,7 +152,6 @@ class Operators:
         weights, _ = cross_weights(x, rows, memory, memory_rows, heads, scale)
         return rows.unpad(mx.sym.mean(mx.sym.reshape(weights, (-4, -1, heads, 0, 0)), axis=1))
 
-    @keyword_aliases(history="cache", turn="rotary")
     def attention_step(
         self,
         x: Symbol,
@@ -259,13 +256,11 @@ class Operators:
         best, ids = mx.sym.topk(mx.sym.log_softmax(logits), k=count, ret_typ="both", dtype="int32")
         return best, ids, mx.sym.max(logits, axis=1, keepdims=True) - mx.sym.slice_axis(best, 1, 0, 1)
 
-    @keyword_aliases(watched="eos_id")
     def top_k_and_eos(self, logits: Symbol, count: int, eos_id: int) -> tuple[Symbol, Symbol, Symbol]:
         """Returns the first two results of `top_k`, and the log-probability (H, 1) of `eos_id`."""
         best, ids, normalizers = self.top_k(logits, count)
         return best, ids, mx.sym.slice_axis(logits, 1, eos_id, eos_id + 1) - normalizers
 
-    @keyword_aliases(watched="eos_id")
     def output_top_k(
         self, x: Symbol, weight: Symbol, bias: Symbol | None, words: int, count: int, eos_id: int
     ) -> tuple[Symbol, Symbol, Symbol]:
@@ -308,13 +303,6 @@ class Operators:
             yielded = label_weight(smoothing, words) * mx.sym.BlockGrad(mx.sym.sigmoid(rivals + nll))
             loss = loss - yielded * (nll - mx.sym.BlockGrad(nll))
         return mx.sym.sum(loss), mx.sym.BlockGrad(mx.sym.concat(loss, nll, label_logit >= largest, dim=1))
-
-    # Names that plugins of release 0.1 use.
-    glance = alias("single_query_attention")
-    glance_weights = alias("single_query_attention_weights")
-    best_tokens = alias("top_k")
-    best_and_watched = alias("top_k_and_eos")
-    best_outputs = alias("output_top_k")
 
 
 def label_weight(smoothing: float, words: int) -> float:

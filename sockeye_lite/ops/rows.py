@@ -1,4 +1,4 @@
-"""Packed rows: sentences laid end to end as (tokens, width), without padding.
+"""Packed rows: sentences laid end to end as (tokens, width), with the tables that depend on their positions.
 
 While a graph is built, `Rows` declares the index arrays that it needs as inputs. When the graph runs, `Packing`
 computes those arrays, under the same names, from the lengths of the sentences.
@@ -8,14 +8,45 @@ Shapes: B sentences, T tokens, L the longest sentence. A cell is one place in th
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from sockeye_lite.core.aliases import alias
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.core.seeds import derive_seed
-from sockeye_lite.ops.position_tables import SINUSOID_BASE, relative_buckets, sinusoids, sinusoids_at
+
+SINUSOID_BASE = 10000
+
+
+def sinusoids(positions: np.ndarray, width: int, base: int = SINUSOID_BASE, endpoint: bool = False) -> np.ndarray:
+    """Returns the sinusoids (N, width) of `positions` (N,): all the sines, then all the cosines.
+
+    Their frequencies fall from 1 towards 1 / `base`. With `endpoint` the last one reaches it.
+    """
+    angles = positions[:, None] / base ** (np.arange(width // 2) * 2 / (width - 2 if endpoint else width))
+    return np.hstack([np.sin(angles), np.cos(angles)]).astype(np.float32)
+
+
+@lru_cache(maxsize=1024)
+def sinusoids_at(position: int, width: int, base: int, endpoint: bool) -> np.ndarray:
+    """Returns the sinusoids (1, width) of one position. They are cached, since each step of a search needs them."""
+    return sinusoids(np.array([position]), width, base, endpoint)
+
+
+def relative_buckets(distances: np.ndarray, buckets: int, max_distance: int, causal: bool) -> np.ndarray:
+    """Returns T5's bucket for each of `distances`, which are query positions minus key positions.
+
+    Unless `causal`, the upper half of the buckets is for keys after the query. In each direction, half of the buckets
+    hold one distance each, and the others grow logarithmically up to `max_distance`.
+    """
+    count = buckets if causal else buckets // 2
+    exact = count // 2
+    sizes = np.maximum(distances, 0) if causal else np.abs(distances)
+    growth = np.log(np.maximum(sizes, exact) / exact) / np.log(max_distance / exact)
+    # Rounding must not push a distance that begins a bucket into the one before.
+    far = np.minimum(exact + (growth * (count - exact) + 1e-9).astype(np.int32), count - 1)
+    first = 0 if causal else count * (distances < 0)
+    return (first + np.where(sizes < exact, sizes, far)).astype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -236,5 +267,3 @@ class Packing:
     def reference_seed(self) -> int:
         """The seed for MXNet's own generator, whose masks do depend on how a batch is split."""
         return derive_seed(self._seed, self._first_row)
-
-    stock_seed = alias("reference_seed")

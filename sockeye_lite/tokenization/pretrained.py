@@ -1,8 +1,12 @@
-"""What the tokenizers of pretrained models share: tokens around a text, language codes and added tokens."""
+"""The tokenizers of pretrained models: SentencePiece, tokenizer.json and bytes, with the tokens around a text."""
 
 import copy
 import dataclasses
+import functools
+import itertools
+import json
 import re
+import unicodedata
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +21,8 @@ from sockeye_lite.tokenization.languages import (
     parse_language,
     usual_script,
 )
-from sockeye_lite.tokenization.tokenizer import Frame, Tokenizer
+from sockeye_lite.tokenization.subwords import WORD_START, load_sentencepiece
+from sockeye_lite.tokenization.tokenizer import TOKENIZERS, Frame, Tokenizer
 from sockeye_lite.tokenization.vocab import Vocab
 
 SENTINEL = re.compile(r"<extra_id_\d+>")  # T5 marks a gap in a text with one, and writes it before the filling
@@ -25,6 +30,16 @@ _UNUSED_ENTRY = "<unused {}>"  # no piece holds a space
 _LEADING_TAG = re.compile(r">>.*?<<")
 # The codes of mBART, such as de_DE, and those of NLLB, such as deu_Latn.
 REGION_CODE, SCRIPT_CODE = re.compile("[a-z]{2,3}_[A-Z]{2}"), re.compile("[a-z]{2,3}_[A-Z][a-z]{3}")
+
+HIDDEN = " (control)"  # ends the name of a piece that no text may produce, since no word holds a space
+
+# Byte-level BPE writes a printable byte as itself, and the others as the characters from 256 on.
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_BYTES = {chr(byte): bytes([byte]) for byte in _PRINTABLE} | {
+    chr(256 + number): bytes([byte]) for number, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))
+}
+
+_BYTE_PIECE = re.compile("<0x[0-9A-F]{2}>")
 
 
 @dataclass(frozen=True)
@@ -173,3 +188,127 @@ class PretrainedTokenizer(Tokenizer):
         other = copy.copy(self)
         other.conventions = dataclasses.replace(self.conventions, splits_unknown=True)
         return other
+
+
+@TOKENIZERS.register("pretrained-bytes")
+class ByteTokenizer(PretrainedTokenizer):
+    """A byte's token is the Latin-1 character of that number."""
+
+    knows_all_text = True
+
+    def _split(self, text: str) -> list[str]:
+        parts = self._split_around_added(text)
+        return [token for added, part in parts for token in ([part] if added else part.encode().decode("latin-1"))]
+
+    def prefix_length(self, prefix: str) -> int:
+        return len(self.tokenize(prefix + " "))
+
+    def _join(self, pieces: list[str]) -> str:
+        runs = [bytes([ord(each)]) if len(each) == 1 and ord(each) < 256 else each.encode() for each in pieces]
+        return b"".join(runs).decode(errors="ignore")
+
+
+@TOKENIZERS.register("pretrained-json")
+class JsonTokenizer(PretrainedTokenizer):
+    """Its `model` is a tokenizer.json without control tokens, whose pieces mark the start of a word with U+2581."""
+
+    def __init__(
+        self, vocab: Vocab | None = None, model: bytes | None = None, settings: Mapping[str, Any] | None = None
+    ) -> None:
+        super().__init__(vocab, model, settings)
+        _compile(model or b"", False)
+
+    def _split(self, text: str) -> list[str]:
+        compiled, tokens, spells_unknown = _compile(self.model, self.conventions.splits_unknown)
+        pieces = [tokens[number] for number in compiled.encode(text, add_special_tokens=False).ids]
+        if not spells_unknown:
+            return pieces
+        groups = itertools.groupby(pieces, is_byte_piece)
+        return [each for are_bytes, group in groups for each in (join_pieces(list(group)) if are_bytes else group)]
+
+    def _join(self, pieces: list[str]) -> str:
+        return join_pieces(pieces).removeprefix(" ")
+
+
+@TOKENIZERS.register("pretrained-byte-bpe")
+class ByteLevelBPE(JsonTokenizer):
+    knows_all_text = True
+
+    def _join(self, pieces: list[str]) -> str:
+        added = set(self.conventions.added_tokens)
+        runs = [
+            piece.encode() if piece in added else b"".join(_BYTES.get(each) or each.encode() for each in piece)
+            for piece in pieces
+        ]
+        return b"".join(runs).decode(errors="replace")
+
+
+@functools.lru_cache(maxsize=4)  # source and target share one, and a large one takes seconds
+def _compile(model: bytes, splits_unknown: bool) -> tuple[Any, dict[int, str], bool]:
+    """Returns the library's tokenizer, its token for each id, and whether it spells unknown characters as bytes."""
+    import tokenizers
+
+    try:
+        description = json.loads(model)
+        spells_unknown = splits_unknown and not description["model"].get("byte_fallback")
+        if spells_unknown:
+            _add_byte_pieces(description["model"])
+        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(description))
+        compiled: Any = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from version 1.0 on
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # the library's panics are no `Exception`
+        raise InputError(f"not a tokenizer that the library tokenizers can run ({error}).") from None
+    return (
+        compiled,
+        {number: token.removesuffix(HIDDEN) for token, number in compiled.get_vocab().items()},
+        spells_unknown,
+    )
+
+
+def _add_byte_pieces(model: dict[str, Any]) -> None:
+    """Makes a model give the bytes of what it does not know. As <unk>, the library would not say what that was."""
+    pieces, vocab = [f"<0x{byte:02X}>" for byte in range(256)], model["vocab"]
+    model["byte_fallback"] = True
+    if isinstance(vocab, dict):
+        vocab.update(zip(pieces, itertools.count(max(vocab.values()) + 1)))
+    else:
+        vocab.extend([piece, -1e6] for piece in pieces)  # so low that a text which spells one out never gets it
+
+
+@TOKENIZERS.register("pretrained-sentencepiece")
+class PretrainedSentencePiece(PretrainedTokenizer):
+    def __init__(
+        self, vocab: Vocab | None = None, model: bytes | None = None, settings: Mapping[str, Any] | None = None
+    ) -> None:
+        super().__init__(vocab, model, settings)
+        self._processor = load_sentencepiece(model)
+        self._replacements = {ord(old[0]): new for old, new in self.conventions.replacements.items() if old}
+
+    def _split(self, text: str) -> list[str]:
+        text = text.translate(self._replacements) if self._replacements else text
+        if self.conventions.blanks_controls and not text.isprintable():
+            text = "".join(" " if unicodedata.category(each)[0] == "C" else each for each in text)
+        parts = self._split_around_added(text)
+        return [piece for added, part in parts for piece in ([part] if added else self._pieces(part))]
+
+    def _pieces(self, text: str) -> list[str]:
+        processor = self._processor
+        pieces: list[str] = processor.encode(text, out_type=str)
+        if not self.conventions.splits_unknown:
+            return pieces
+        unk = processor.unk_id()
+        return [each for piece in pieces for each in (piece if processor.piece_to_id(piece) == unk else [piece])]
+
+    def _join(self, pieces: list[str]) -> str:
+        return join_pieces(pieces).strip()
+
+
+def join_pieces(pieces: list[str]) -> str:
+    """Joins SentencePiece's pieces, with those that stand for single bytes."""
+    runs = [bytes([int(each[3:5], 16)]) if is_byte_piece(each) else each.encode() for each in pieces]
+    return b"".join(runs).decode(errors="replace").replace(WORD_START, " ")
+
+
+def is_byte_piece(piece: str) -> bool:
+    return bool(_BYTE_PIECE.fullmatch(piece))

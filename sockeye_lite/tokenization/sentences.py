@@ -1,11 +1,24 @@
-"""Sentences as token ids."""
+"""Sentences as normalised text and as token ids."""
 
 import itertools
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+
+
+def normalize(text: str, verbatim: bool = False) -> str:
+    """Composes accents (NFC), and drops the byte order marks that joining files leaves behind.
+
+    With `verbatim`, it only drops such a mark at the beginning of a line.
+    """
+    if text.isascii():
+        return text
+    if verbatim:
+        return text.replace("\n\ufeff", "\n").removeprefix("\ufeff")
+    return unicodedata.normalize("NFC", text.replace("\ufeff", ""))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,24 +1,27 @@
-"""Subword tokenization with SentencePiece: BPE, unigram or single characters."""
+"""Subword tokenization with SentencePiece: BPE, unigram, or single characters, whole or decomposed."""
 
 import copy
 import io
 import itertools
 import logging
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.core.sampling import fixed_sample
-from sockeye_lite.tokenization.counting_vocab import CountingVocab
-from sockeye_lite.tokenization.fitted_model import NO_BREAK_SPACES, WORD_START, fit_model, stand_ins
+from sockeye_lite.core.seeds import fixed_sample
 from sockeye_lite.tokenization.sentences import Sentences
 from sockeye_lite.tokenization.tokenizer import TOKENIZERS, Subwords, Tokenizer
-from sockeye_lite.tokenization.vocab import Vocab
+from sockeye_lite.tokenization.vocab import CountingVocab, Vocab
 
 logger = logging.getLogger(__name__)
+
+WORD_START = "\u2581"
+NO_BREAK_SPACES = "\u00a0\u2007\u202f"
+_LAST_RESORT = -1000.0  # the score of a piece that a unigram model is to use only where no other fits
 
 SAMPLE_LINES = 400_000
 # A merge is worth an embedding only if training will see it often enough.
@@ -29,6 +32,41 @@ _BYTE_PIECES = tuple(f"<0x{byte:02X}>" for byte in range(256))
 _BYTES = {piece: bytes([byte]) for byte, piece in enumerate(_BYTE_PIECES)}
 _TAG = re.compile(r"(?<!\S)(?:<[^\s<>]{1,21}>|>>[\w-]{1,20}<<)(?!\S)")  # a word such as <2de> or <PST>
 _MAX_TAGS = 1000
+
+
+def fit_model(model: bytes, vocab: Vocab) -> bytes:
+    """Returns a model that splits the pieces which `vocab` lacks, and knows the characters that only `vocab` has.
+
+    A text whose pieces are all in `vocab` is split as before.
+    """
+    from sentencepiece import sentencepiece_model_pb2
+
+    proto: Any = sentencepiece_model_pb2.ModelProto.FromString(model)  # type: ignore[attr-defined]
+    kinds, names = proto.SentencePiece, [piece.piece for piece in proto.pieces]
+    ids = vocab.encode(names)
+    for number in reversed(range(len(names))):
+        piece = proto.pieces[number]
+        if ids[number] != vocab.special.unk or piece.type not in (kinds.NORMAL, kinds.USER_DEFINED):
+            continue
+        if len(piece.piece) > 1:
+            piece.type = kinds.UNUSED
+        elif piece.piece in NO_BREAK_SPACES or (proto.trainer_spec.byte_fallback and piece.piece != WORD_START):
+            del proto.pieces[number]  # it is then read as a space, or spelled in bytes
+        else:
+            piece.score = _LAST_RESORT
+    characters = {name for name in names if len(name) == 1}
+    for entry in sorted(set(vocab.entries) - set(names) - set(vocab.decode(vocab.special))):
+        if entry and characters.isdisjoint(entry):  # release 0.1 made entries of whole runs of unknown characters
+            proto.pieces.add(piece=entry, type=kinds.USER_DEFINED)
+    content: bytes = proto.SerializeToString()
+    return content
+
+
+def stand_ins(vocab: Vocab) -> dict[str, str]:
+    """Returns the entry that is read for each character which the vocabulary has only at the start of a word."""
+    starts = [entry for entry in vocab.entries if len(entry) == 2 and entry[0] == WORD_START and entry[1].strip()]
+    ids = vocab.encode(entry[1] for entry in starts)
+    return {entry[1]: entry for entry, number in zip(starts, ids, strict=True) if number == vocab.special.unk}
 
 
 class _Splitter:
@@ -195,3 +233,14 @@ def _without_rare_spaces(sample: list[str], keep_all: bool) -> list[str]:
     least = 1 if keep_all else max(1, _NO_BREAK_SHARE * len(sample))
     kept = "".join(each for each in NO_BREAK_SPACES if sum(each in line.strip() for line in sample) >= least)
     return [_single_spaced(line, kept) for line in sample]
+
+
+@TOKENIZERS.register("decomposed")
+class DecomposingTokenizer(Tokenizer):
+    """Its tokens are the characters of Unicode's decomposed form (NFD), with a mark before each word."""
+
+    def tokenize(self, line: str) -> list[str]:
+        return list("".join(WORD_START + word for word in unicodedata.normalize("NFD", line).split()))
+
+    def detokenize(self, tokens: Sequence[str]) -> str:
+        return unicodedata.normalize("NFC", " ".join("".join(tokens).replace(WORD_START, " ").split()))

@@ -1,4 +1,4 @@
-"""The `Tokenizer` interface. Training, scoring and translating all turn text into ids through its `encode`."""
+"""The `Tokenizer` interface, which training, scoring and translating share, and the default one for whole words."""
 
 import copy
 import re
@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from sockeye_lite.core.registry import Registry
+from sockeye_lite.core.plugins import Registry
 from sockeye_lite.tokenization.sentences import Sentences
 from sockeye_lite.tokenization.vocab import SpecialIds, Vocab
 
@@ -127,3 +127,17 @@ class Subwords(str):
 
     def learn(self, lines: Iterable[str]) -> Tokenizer:
         return self.tokenizer.learn(self, lines)
+
+
+@TOKENIZERS.register("words")
+class WordTokenizer(Tokenizer):
+    subwords_values = ("none",)
+
+    def tokenize(self, line: str) -> list[str]:
+        return line.split()
+
+    def detokenize(self, tokens: Sequence[str]) -> str:
+        return " ".join(tokens)
+
+    def encode(self, lines: Sequence[str]) -> Sentences:
+        return self.vocab.encode_words(lines)

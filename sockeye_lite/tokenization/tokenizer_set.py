@@ -1,4 +1,4 @@
-"""A model's tokenizers for source, target and source factors, and the files that store them."""
+"""A model's tokenizers for source, target and source factors, with the prefix and the languages of its task."""
 
 import dataclasses
 import json
@@ -14,8 +14,7 @@ import numpy as np
 from sockeye_lite import constants as C
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import read_bytes, reading
-from sockeye_lite.core.options import flag_of
-from sockeye_lite.tokenization.counting_vocab import CountingVocab
+from sockeye_lite.core.options import Options, flag_of, option
 from sockeye_lite.tokenization.languages import (
     closest_codes,
     find_language,
@@ -23,13 +22,10 @@ from sockeye_lite.tokenization.languages import (
     language_of_title,
     same_language,
 )
-from sockeye_lite.tokenization.normalization import normalize
 from sockeye_lite.tokenization.pretrained import PretrainedTokenizer, new_language
-from sockeye_lite.tokenization.prompt import PromptOptions
-from sockeye_lite.tokenization.sentences import Sentences
-from sockeye_lite.tokenization.tokenizer import TOKENIZERS, Frame, Tokenizer
-from sockeye_lite.tokenization.vocab import SpecialIds, Vocab
-from sockeye_lite.tokenization.words import WordTokenizer
+from sockeye_lite.tokenization.sentences import Sentences, normalize
+from sockeye_lite.tokenization.tokenizer import TOKENIZERS, Frame, Tokenizer, WordTokenizer
+from sockeye_lite.tokenization.vocab import CountingVocab, SpecialIds, Vocab
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +34,32 @@ _FILE_NAMES = {
     "source": (C.SOURCE_VOCAB_NAME.format(0), C.SOURCE_SUBWORDS_NAME),
     "target": (C.TARGET_VOCAB_NAME, C.TARGET_SUBWORDS_NAME),
 }
+
+
+@dataclass(frozen=True)
+class PromptOptions(Options):
+    """Data"""
+
+    source_prefix: str | None = option(
+        None,
+        "Text that goes before each source, with a space: a task prompt or a language tag. A model remembers it.",
+        fixed=True,
+    )
+    source_lang: str | None = option(None, "The source language of a multilingual model, such as en.", fixed=True)
+    target_lang: str | None = option(None, "The target language of a multilingual model, such as de.", fixed=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, value in self.given().items():
+            try:
+                value.encode()
+            except UnicodeError:
+                raise InputError(f"{flag_of(name)} is not valid UTF-8.") from None
+
+    def given(self) -> dict[str, str]:
+        """Returns those of the three values that are set."""
+        values = {each.name: getattr(self, each.name) for each in PromptOptions.declared()}
+        return {name: str(value) for name, value in values.items() if value is not None}
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,14 +1,19 @@
 """The update of a model, the training loop around it, and the loop's extensions."""
 
-from sockeye_lite.training.extension import EXTENSIONS, Extension, Priority
-from sockeye_lite.training.extensions import wandb  # noqa: F401 (it registers itself)
-from sockeye_lite.training.extensions.tensorboard import TensorBoard
+from sockeye_lite.training.extension import (
+    EXTENSIONS,
+    Extension,
+    Interval,
+    Priority,
+    TrainerState,
+    at_checkpoint,
+    every_update,
+)
+from sockeye_lite.training.extensions.dashboards import TensorBoard
 from sockeye_lite.training.limits import Limits
 from sockeye_lite.training.optimizers import OPTIMIZERS, Optimizer, StepSettings
 from sockeye_lite.training.trainer import Trainer
-from sockeye_lite.training.trainer_state import TrainerState
 from sockeye_lite.training.training_model import Evaluation, StepReport, TrainingModel
-from sockeye_lite.training.triggers import Interval, at_checkpoint, every_update
 
 __all__ = [
     "EXTENSIONS",

@@ -1,13 +1,23 @@
-"""Stopping criteria. They depend on progress and history alone, so they may change on any resume."""
+"""How far a run has come, and the criteria that stop it. They have no state, so they may change on any resume."""
 
 from dataclasses import dataclass
 
-from sockeye_lite.checkpoints.history import History
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, flag_of, option
-from sockeye_lite.training.progress import Progress
+from sockeye_lite.training.history import History
 
 _TOTALS = {"updates": "updates", "num_epochs": "epochs", "samples": "samples", "seconds": "seconds"}
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A run's totals over all of its restarts."""
+
+    updates: int = 0
+    epochs: float = 0.0
+    tokens: int = 0  # of the target
+    samples: int = 0
+    seconds: float = 0.0
 
 
 @dataclass(frozen=True)

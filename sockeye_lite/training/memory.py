@@ -12,10 +12,9 @@ import numpy as np
 
 from sockeye_lite.core.backend import MAX_ARRAY_SIZE, Context
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.core.memory_limit import memory_limit
-from sockeye_lite.data_io.batching import split_evenly
+from sockeye_lite.core.workers import memory_limit
+from sockeye_lite.data_io.batching import Pairs, split_evenly
 from sockeye_lite.data_io.iterator import BaseParallelSampleIter
-from sockeye_lite.data_io.pairs import Pairs
 from sockeye_lite.model.adapters import is_adapter
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.parameters import Role

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sockeye_lite.core.options import Options, option
-from sockeye_lite.core.registry import Registry
+from sockeye_lite.core.plugins import Registry
 from sockeye_lite.ops.updates import Updates
 
 

@@ -1,37 +1,45 @@
-"""Loads the training and validation data of a run."""
+"""Loads the training and validation data of a run, and any general text that it replays."""
 
 import dataclasses
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sockeye_lite.cleaning.spot_check import warn_of_noise
+from sockeye_lite.cleaning.rules import warn_of_noise
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import flag_of, option
+from sockeye_lite.core.seeds import fixed_sample
 from sockeye_lite.data_io.batching import BatchOptions
 from sockeye_lite.data_io.corpus import Corpus
 from sockeye_lite.data_io.corpus_builder import CorpusOptions, corpus_in_memory, has_language_codes
+from sockeye_lite.data_io.files.pipes import Pipes
+from sockeye_lite.data_io.files.sides import UNKNOWN, common_code
+from sockeye_lite.data_io.files.text import TextChunk, in_chunks
 from sockeye_lite.data_io.iterator import ParallelSampleIter
-from sockeye_lite.data_io.overlap import find_copies
 from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths, languages_of, warn_of_idle_table_flags
-from sockeye_lite.data_io.pipes import Pipes
 from sockeye_lite.data_io.prepared import open_prepared
-from sockeye_lite.data_io.sides import UNKNOWN, common_code
-from sockeye_lite.data_io.validation_set import ValidationSet, read_validation_set
-from sockeye_lite.data_io.validation_split import Split, find_overlap, split_off, without_copies
-from sockeye_lite.mining.collection import ComparableFiles, ComparableText
-from sockeye_lite.mining.iterator import ComparableIter
-from sockeye_lite.mining.options import ComparableOptions
+from sockeye_lite.data_io.validation_set import (
+    Split,
+    ValidationSet,
+    find_copies,
+    find_overlap,
+    read_validation_set,
+    split_off,
+    without_copies,
+)
+from sockeye_lite.mining.comparable import ComparableFiles, ComparableIter, ComparableOptions, ComparableText
 from sockeye_lite.tokenization.languages import matches
-from sockeye_lite.tokenization.prompt import PromptOptions
 from sockeye_lite.tokenization.subwords import SentencePieceTokenizer
-from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
-from sockeye_lite.training.fine_tuning.replay import ReplayText, read_replay
+from sockeye_lite.tokenization.tokenizer_set import PromptOptions, TokenizerSet
 
 logger = logging.getLogger(__name__)
+
+# So few pairs fit one shuffling window together with the new ones, and take little time and memory to encode.
+MAX_PAIRS = 100_000
+_EPOCHS = 32  # the sample lasts this long without a repeat
 
 _SUBWORD_FLAGS = {"--subwords", "--byte-fallback"}
 _VOCABULARY_FLAGS = {*_SUBWORD_FLAGS, "--num-words", "--word-min-count"}
@@ -39,6 +47,32 @@ _MAX_RECORDED_PAIRS = 100_000  # a split with more copies is searched for again 
 # How the subwords of a run split its training text: into any of their pieces and new characters, into those of
 # a given vocabulary, or, in a run that release 0.1 began, into any pieces even when validating.
 _EXTENSIBLE, _FITTED, _UNFITTED = "extensible", "fitted", "unfitted"
+
+
+class ReplayText(ParallelText):
+    """A fixed, uniform sample of a text, in the order of its lines."""
+
+    pairs = MAX_PAIRS
+
+    def __iter__(self) -> Iterator[TextChunk]:
+        rows = (
+            row
+            for chunk in super().__iter__()
+            for row in zip(chunk.line_numbers, zip(*chunk.columns, strict=True), strict=True)
+        )
+        sample = fixed_sample(rows, self.pairs, "replay")
+        for rows_of_chunk in in_chunks(sorted(sample), lambda row: sum(map(len, row[1]))):
+            line_numbers, texts = zip(*rows_of_chunk, strict=True)
+            yield TextChunk(str(self), line_numbers, [list(column) for column in zip(*texts, strict=True)])
+
+
+def read_replay(text: ReplayText, options: CorpusOptions, new: list[Corpus], share: float) -> tuple[Corpus, float]:
+    """Returns the sample, and the weight in an epoch that makes it this `share` of all target tokens."""
+    ratio = share / (1 - share)
+    text.pairs = min(MAX_PAIRS, max(1, round(_EPOCHS * ratio * sum(map(len, new)))))
+    own = dataclasses.replace(options, source_vocab=None, target_vocab=None, max_seq_len=new[0].max_lengths)
+    corpus = corpus_in_memory(text, own, new[0].tokenizers, again=True)
+    return corpus, ratio * sum(each.target_tokens for each in new) / corpus.target_tokens
 
 
 class _Monitor(str):

@@ -2,6 +2,10 @@
 
 import contextlib
 import dataclasses
+import logging
+import math
+import signal
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,17 +14,148 @@ from typing import Any
 
 import numpy as np
 
-from sockeye_lite.checkpoints.history import History
+from sockeye_lite.core.process import stop_signals
 from sockeye_lite.core.stateful import State
-from sockeye_lite.metrics import METRICS
-from sockeye_lite.training.extension import Extension
-from sockeye_lite.training.extensions.recording import RecordCheckpoint, TrainingStatistics
-from sockeye_lite.training.limits import Limits
-from sockeye_lite.training.progress import Progress
-from sockeye_lite.training.signals import StopSignals
-from sockeye_lite.training.trainer_state import TrainerState
-from sockeye_lite.training.training_ensemble import Model
-from sockeye_lite.training.triggers import Interval, Trigger
+from sockeye_lite.metrics import METRICS, perplexity
+from sockeye_lite.training.ensemble import Model
+from sockeye_lite.training.extension import (
+    Extension,
+    Interval,
+    Priority,
+    TrainerState,
+    Trigger,
+    at_checkpoint,
+    every_update,
+)
+from sockeye_lite.training.history import Checkpoint, History
+from sockeye_lite.training.limits import Limits, Progress
+
+logger = logging.getLogger(__name__)
+
+_UNSHOWN = {"updates", "samples", "converged", "skipped-updates", "gradient-norm", "accuracy-train"}
+
+
+class StopSignals:
+    """While entered, records the first signal in `received`. A SIGINT after that interrupts at once."""
+
+    def __init__(self) -> None:
+        self.received = 0
+        self._outer_handlers: dict[int, Any] = {}
+
+    def __enter__(self) -> "StopSignals":
+        if threading.current_thread() is threading.main_thread():
+            self._outer_handlers = {each: signal.signal(each, self._note) for each in stop_signals()}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._outer_handlers.items():
+            signal.signal(number, handler)
+
+    def _note(self, number: int, _frame: object) -> None:
+        if self.received and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.received = self.received or number
+
+
+class TrainingStatistics(Extension):
+    """Reports on the updates since the last checkpoint."""
+
+    saved = ("sums", "skipped")
+
+    def __init__(self) -> None:
+        self.sums: dict[str, float] = {}
+        self.skipped = 0
+
+    @property
+    def trigger(self) -> Trigger:
+        return lambda trainer: every_update(trainer) or at_checkpoint(trainer)
+
+    def __call__(self, trainer: TrainerState) -> None:
+        if every_update(trainer) and trainer.step.skipped:
+            self.skipped += 1
+        elif every_update(trainer):
+            for key in ("tokens", "nll", "correct", "seconds"):
+                self.sums[key] = self.sums.get(key, 0) + getattr(trainer.step, key)
+            trainer.report({"gradient-norm": trainer.step.gradient_norm})
+        if at_checkpoint(trainer):
+            self._report(trainer, self.sums)
+            self.sums = {}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self.sums = {"nll" if key == "surprise" else key: value for key, value in self.sums.items()}  # in format 1
+
+    def _report(self, trainer: TrainerState, sums: dict[str, float]) -> None:
+        progress = trainer.progress
+        trainer.report(
+            {
+                "updates": progress.updates,
+                "epoch": int(progress.epochs),
+                "samples": progress.samples,
+                "time-elapsed": round(progress.seconds, 3),
+                "learning-rate": trainer.model.lr_scheduler(max(1, progress.updates)),
+                "skipped-updates": self.skipped,
+            }
+        )
+        if sums:
+            trainer.report(
+                {
+                    "perplexity-train": perplexity(sums["nll"], sums["tokens"]),
+                    "accuracy-train": sums["correct"] / sums["tokens"],
+                    "target-tokens-per-second": round(sums["tokens"] / sums["seconds"], 1),
+                }
+            )
+
+
+class RecordCheckpoint(Extension):
+    """Adds what was reported to the history, and tells the schedule."""
+
+    priority = Priority.RECORD
+
+    def __init__(self, interval: Trigger) -> None:
+        """`interval` fires at the regular checkpoints, as opposed to one that only ends the run."""
+        self._interval = interval
+
+    @property
+    def trigger(self) -> Trigger:
+        return at_checkpoint
+
+    def __call__(self, trainer: TrainerState) -> None:
+        history, first = trainer.history, not trainer.progress.updates
+        regular = first or self._interval(trainer)
+        checkpoint = Checkpoint(0 if first else history.last_number + 1, trainer.reported, regular)
+        history.checkpoints.append(checkpoint)
+        trainer.reported = {}
+        if regular and checkpoint.is_validated(history.metric):
+            trainer.model.lr_scheduler.on_checkpoint(improved=history.not_improved() == 0)
+        checkpoint.values["converged"] = trainer.limits.converged(history)
+        shown = (f"{key}={value:.6g}" for key, value in sorted(checkpoint.values.items()) if key not in _UNSHOWN)
+        best = " (best)" if history.best_first()[0] is checkpoint else ""
+        logger.info(
+            "Checkpoint %d%s after %d updates: %s", checkpoint.number, best, trainer.progress.updates, " ".join(shown)
+        )
+
+
+def log_outcome(trainer: TrainerState, best: Checkpoint | None, already_finished: bool) -> None:
+    """Says why a run has ended, and which checkpoint is its model."""
+    if not trainer.finished:
+        logger.info(
+            "Stopped by a signal after update %d. The same command goes on from there.", trainer.progress.updates
+        )
+        return
+    key, last, kept = trainer.history.metric.key, trainer.history.checkpoints[-1], "No checkpoint is left"
+    if best:
+        kept = f"The best checkpoint is {best.number}, with {key} {best.values.get(key, math.nan):.4g}"
+    if best and best is not last:
+        logger.info(
+            "The model stays that of update %d, because the %d later updates did no better on the validation data: "
+            "checkpoint %d has %s %.4g. To translate with that one anyway, give --checkpoints %d.",
+            *(best.values["updates"], last.values["updates"] - best.values["updates"]),
+            *(last.number, key, last.values.get(key, math.nan), last.number),
+        )
+    if already_finished:
+        logger.info("A limit holds even if the command leaves it out. To train on, raise it or give it as none.")
+    logger.info("%s: %s. %s.", "Already finished" if already_finished else "Finished", trainer.stop_reason, kept)
 
 
 @dataclass(frozen=True)

@@ -14,15 +14,13 @@ from typing import Any
 import numpy as np
 
 from sockeye_lite.core import files
-from sockeye_lite.core.aliases import alias, keyword_aliases
 from sockeye_lite.core.backend import Context, share_one_heap
 from sockeye_lite.core.errors import InputError, RunError
 from sockeye_lite.core.seeds import derive_seed, generator
 from sockeye_lite.core.stateful import State, Stateful
 from sockeye_lite.core.workers import Workers
-from sockeye_lite.data_io.batching import BatchOptions, by_length
+from sockeye_lite.data_io.batching import BatchOptions, Pairs, by_length
 from sockeye_lite.data_io.iterator import BaseParallelSampleIter
-from sockeye_lite.data_io.pairs import Pairs
 from sockeye_lite.formats import params_file
 from sockeye_lite.formats.loading import load_bare_weights
 from sockeye_lite.lr_scheduler import LearningRateScheduler
@@ -30,10 +28,11 @@ from sockeye_lite.metrics import perplexity
 from sockeye_lite.model.adapters import adapted_weights, is_adapter
 from sockeye_lite.model.collator import Collator, Feed
 from sockeye_lite.model.config import ModelConfig
+from sockeye_lite.model.copying import RareTokenHider
+from sockeye_lite.model.heads import SampledVocab, sampling_weights
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.parameters import InitialValues, require_fit
 from sockeye_lite.model.replica import Replica
-from sockeye_lite.model.sampled_softmax import SampledVocab, sampling_weights
 from sockeye_lite.model.weights import Layout, Weights
 from sockeye_lite.ops import choose_operators
 from sockeye_lite.training.distributed.communicator import Communicator
@@ -41,7 +40,6 @@ from sockeye_lite.training.distributed.compression import create_compressor
 from sockeye_lite.training.distributed.gradient_sum import GradientSum
 from sockeye_lite.training.distributed.shards import Shards, WorkerLayout
 from sockeye_lite.training.memory import MemoryPlan
-from sockeye_lite.training.rare_tokens import RareTokenHider
 from sockeye_lite.training.settings import TrainingSettings
 from sockeye_lite.training.weight_update import WeightUpdate
 
@@ -53,7 +51,6 @@ MAX_SKIPPED_IN_A_ROW = 10
 _VALIDATION_BATCHES = BatchOptions(batch_size=512)  # fixed, so that no training option moves a validation score
 
 
-@keyword_aliases(surprise="nll")
 @dataclass(frozen=True)
 class Evaluation:
     """Sums over target tokens, with each sentence's </s>."""
@@ -62,8 +59,6 @@ class Evaluation:
     loss: float  # label-smoothed in training
     nll: float  # the negative log-likelihood of the labels
     correct: float
-
-    surprise = alias("nll")
 
     @property
     def perplexity(self) -> float:
@@ -74,7 +69,6 @@ class Evaluation:
         return self.correct / self.tokens
 
 
-@keyword_aliases(surprise="nll")
 @dataclass(frozen=True)
 class StepReport(Evaluation):
     """The statistics of one update."""

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from sockeye_lite.core.backend import mx, set_operator_threads
-from sockeye_lite.data_io.pairs import Pairs
+from sockeye_lite.data_io.batching import Pairs
 from sockeye_lite.formats import load_model
-from sockeye_lite.formats.huggingface.names import name_table
+from sockeye_lite.formats.huggingface.layout import name_table
 from sockeye_lite.formats.tensors import scatter
 from sockeye_lite.inference import Translator
 from sockeye_lite.model.collator import Collator
@@ -16,7 +16,7 @@ from sockeye_lite.model.network import Network
 from sockeye_lite.model.replica import Replica
 from sockeye_lite.model.weights import Layout, Weights
 from sockeye_lite.ops import Rows, choose_operators
-from sockeye_lite.tokenization.prompt import PromptOptions
+from sockeye_lite.tokenization.tokenizer_set import PromptOptions
 from tests.pretrained import FAMILIES, FOLDER, copy_of, edit_json, expected, languages
 from tests.toy import as_flags, call, write_lines
 

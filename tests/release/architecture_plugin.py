@@ -44,7 +44,7 @@ class MixedEncoder(Encoder):
             heads=HEADS,
             scale=size**-0.5,
             dropout=source.dropout(self.rate),
-            turns=source.input("sinusoids", size),
+            rotary=source.input("sinusoids", size),
         )
         gates = self.gates(source.reverse(source.unpad(source.pad(x))))
         backwards = self.ops.recurrence(
@@ -68,7 +68,7 @@ class MixedDecoder(Decoder):
     def __call__(self, embedded, target, memory, source):
         size = self.width // HEADS
         x = embedded + self.ops.self_attention(
-            self.project(embedded), target, HEADS, size**-0.5, causal=True, turns=target.input("sinusoids", size)
+            self.project(embedded), target, HEADS, size**-0.5, causal=True, rotary=target.input("sinusoids", size)
         )
         x = self.ops.dropout(x, dropout=target.dropout(rate=self.rate))
         return self._read(x, target, self.start(memory, source)[0], source)
@@ -80,7 +80,7 @@ class MixedDecoder(Decoder):
     def step(self, embedded, constants, state, step):
         context, history = self.ops.attention_step(
             self.project(embedded),
-            history=state[0],
+            cache=state[0],
             parents=step.parents,
             heads=HEADS,
             width=self.width,
@@ -89,7 +89,7 @@ class MixedDecoder(Decoder):
         x, weights = embedded + context, None
         if step.aligned:
             sentences = step.hypotheses.input("sentences")
-            weights = self.ops.glance_weights(
+            weights = self.ops.single_query_attention_weights(
                 queries=x, sentences=sentences, keys=constants[0], rows=step.source, scorer=self.scorer.symbol
             )
         hidden = self._read(x, step.hypotheses, constants, step.source)
@@ -97,7 +97,7 @@ class MixedDecoder(Decoder):
 
     def _read(self, x, rows, constants, source):
         keys, memory, key_values = constants
-        additive = self.ops.glance(
+        additive = self.ops.single_query_attention(
             queries=x,
             sentences=rows.input("sentences"),
             keys=keys,

@@ -3,8 +3,8 @@
 import pytest
 import yaml
 
+from sockeye_lite.config import adapt
 from sockeye_lite.inference import Translator
-from sockeye_lite.planning import adapt
 from tests.pretrained import FOLDER
 from tests.toy import as_flags, call, metrics_of, outcome, read_lines, refusal, reversal_pairs, write_lines
 

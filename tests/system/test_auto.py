@@ -7,10 +7,10 @@ import time
 import pytest
 
 from sockeye_lite import train
+from sockeye_lite.config.plan import Duration
 from sockeye_lite.core import safe_yaml
 from sockeye_lite.data_io import ParallelSampleIter
 from sockeye_lite.inference import Translator
-from sockeye_lite.planning.plan import Duration
 from tests.toy import call, command_line, metrics_of, outcome, refusal, write_lines
 
 SOUNDS = dict(zip("abcdefgh", ["æ", "p", "t͡s", "t", "ɛ", "f", "k", "x"], strict=True))

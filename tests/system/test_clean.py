@@ -85,7 +85,7 @@ def test_good_pairs_are_written_as_they_were_but_compared_in_normal_form():
 
 def test_chunks_files_and_order_do_not_change_the_verdicts(monkeypatch):
     monkeypatch.setattr(cleaner, "_SAMPLE_PAIRS", 60)
-    monkeypatch.setattr("sockeye_lite.data_io.text_chunk._CHUNK_ROWS", 64)
+    monkeypatch.setattr("sockeye_lite.data_io.files.text._CHUNK_ROWS", 64)
     first, second = (write_lines(Path(name), tsv(part).splitlines()) for name, part in (("a", PAIRS), ("b", GOOD)))
     assert clean("--parallel", first, second, "--rejects", "rejects").stdout == tsv(GOOD)
     assert [row[:3] for row in rejects()[4:]] == [["duplicate", "b", str(n)] for n in range(1, 121)]

@@ -11,8 +11,8 @@ import sacrebleu
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sockeye_lite.evaluation.errors import align_tokens
 from sockeye_lite.metrics import COUNTERS, TEXT_METRICS, edit_distance, line_counts
+from sockeye_lite.tools.comparison import align_tokens
 from tests.toy import call, read_lines, refusal, reversal_pairs, write_lines
 
 

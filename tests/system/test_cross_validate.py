@@ -12,11 +12,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sockeye_lite.checkpoints.run_folder import FolderLock
-from sockeye_lite.data_io.folds import GroupedText
+from sockeye_lite.data_io.files.reader import ParallelOptions
 from sockeye_lite.data_io.parallel_text import ParallelText
-from sockeye_lite.data_io.readers.reader import ParallelOptions
 from sockeye_lite.inference import Translator
+from sockeye_lite.tools.folds import GroupedText
+from sockeye_lite.training.run_folder import FolderLock
 from tests.toy import call, outcome, read_lines, refusal, reversal_pairs, snapshot, spawn, write_lines
 
 PAIRS, GROUPS = 60, 20

@@ -17,15 +17,15 @@ import yaml
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.reference import COMMANDS
 from sockeye_lite.cli.train import read_options
+from sockeye_lite.config import layers
+from sockeye_lite.config.layers import Request
 from sockeye_lite.core.options import flags_by_name
 from sockeye_lite.core.workers import Workers
 from sockeye_lite.inference import SCORE_PROCESSORS
-from sockeye_lite.inference.native.engine import NativeEngine
+from sockeye_lite.inference.native_engine import NativeEngine
 from sockeye_lite.lr_scheduler import SCHEDULERS
 from sockeye_lite.model import DECODERS
 from sockeye_lite.model.replica import Replica
-from sockeye_lite.planning.request import Request
-from sockeye_lite.recipes import configs
 from sockeye_lite.training import EXTENSIONS, OPTIMIZERS
 from tests.option_cases import BASES, CASES, DORMANT, POSITIONAL, REFUSED, TRAIN
 from tests.pretrained import FOLDER
@@ -255,7 +255,7 @@ def test_given_twice_it_adds_up_or_is_warned_about(command, caplog):
 @pytest.mark.parametrize("command", ["train", "cross-validate"])
 def test_a_config_file_and_a_preset_say_what_the_flag_says(command, tmp_path, monkeypatch):
     own = importlib.import_module("sockeye_lite.cli.cross_validate").groups() if command != "train" else []
-    monkeypatch.setattr(configs, "_folder", lambda: tmp_path)
+    monkeypatch.setattr(layers, "_folder", lambda: tmp_path)
 
     def values(*arguments):
         options = read_options(command, "", list(arguments), own)

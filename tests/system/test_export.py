@@ -11,18 +11,17 @@ import pytest
 import sentencepiece
 
 from sockeye_lite import constants as C
+from sockeye_lite.config.layers import Request, presets
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import option
 from sockeye_lite.formats import FORMATS, load_model, params_file
-from sockeye_lite.formats.exporting import export_model
+from sockeye_lite.formats.format import export_model
 from sockeye_lite.formats.model_folder import describing_files
 from sockeye_lite.inference import Translator
 from sockeye_lite.model import ENCODERS, ModelBundle, ModelConfig
 from sockeye_lite.model.config import architecture_options
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.transformer_options import TransformerOptions
-from sockeye_lite.planning.request import Request
-from sockeye_lite.recipes.configs import presets
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 from sockeye_lite.tokenization.vocab import Vocab
 from tests.pretrained import FAMILIES, FOLDER, expected, languages

@@ -16,7 +16,7 @@ import yaml
 
 from sockeye_lite import train
 from sockeye_lite.formats import FORMATS, load_model
-from sockeye_lite.formats.huggingface.names import name_table
+from sockeye_lite.formats.huggingface.layout import name_table
 from sockeye_lite.inference import Translator
 from sockeye_lite.inference.options import parse_generation
 from sockeye_lite.model import ModelConfig

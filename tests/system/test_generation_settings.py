@@ -6,7 +6,7 @@ import pytest
 
 from sockeye_lite import InputError
 from sockeye_lite.formats import load_model
-from sockeye_lite.formats.exporting import export_model
+from sockeye_lite.formats.format import export_model
 from sockeye_lite.formats.model_folder import ModelFolder
 from sockeye_lite.inference import Translator
 from tests.toy import call, reversal_pairs, write_lines

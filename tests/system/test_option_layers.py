@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from sockeye_lite import train
-from sockeye_lite.recipes import configs
+from sockeye_lite.config import layers
 from sockeye_lite.training import EXTENSIONS
 from tests.toy import as_flags, call, isolate_plugins, metrics_of, outcome, read_lines, refusal, write_lines
 
@@ -18,8 +18,8 @@ FROM_RECIPE = {"initial_learning_rate": None, "max_updates": None}
 @pytest.fixture
 def install(tmp_path, monkeypatch):
     """Installs the preset `mine`, or a retuned one."""
-    folder = shutil.copytree(configs._folder(), tmp_path / "presets")
-    monkeypatch.setattr(configs, "_folder", lambda: folder)
+    folder = shutil.copytree(layers._folder(), tmp_path / "presets")
+    monkeypatch.setattr(layers, "_folder", lambda: folder)
     return lambda values, name="mine": (folder / f"{name}.yaml").write_text(yaml.safe_dump(values))
 
 
@@ -109,7 +109,7 @@ def test_a_run_of_release_0_1_keeps_that_releases_preset_and_dropouts(toy, tmp_p
     as_released = {"embed_dropout": 0.1, "rnn_decoder_hidden_dropout": 0.15}
     toy.train(tmp_path / "unbroken", **options, **as_released)
     with monkeypatch.context() as patch:
-        patch.setattr("sockeye_lite.planning.request.Request.record", lambda _: {})
+        patch.setattr("sockeye_lite.config.layers.Request.record", lambda _: {})
         toy.train(tmp_path / "run", **options, **as_released, max_checkpoints=1)
     install({"optimizer": "sgd"}, "rnn")
     for limit in (2, "none"):

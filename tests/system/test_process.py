@@ -140,7 +140,7 @@ def test_a_model_that_cannot_fit_is_refused(toy, tmp_path, monkeypatch, limit):
     if "ulimit" in limit:
         monkeypatch.setattr(resource, "getrlimit", lambda _: (7 * 10**8,) * 2)
     elif "container" in limit:
-        monkeypatch.setattr("sockeye_lite.core.memory_limit.cgroup_memory_limits", lambda *_: [10**8])
+        monkeypatch.setattr("sockeye_lite.core.workers.cgroup_memory_limits", lambda *_: [10**8])
     else:
         monkeypatch.setattr(os, "sysconf", lambda _: 10**4)
     message = refusal(call("train", *toy.flags(tmp_path / "run", transformer_model_size=1024)))

@@ -8,7 +8,7 @@ import pytest
 import sentencepiece
 
 from sockeye_lite.data_io import read_corpus
-from sockeye_lite.data_io.text import read_lines
+from sockeye_lite.data_io.files.text import read_lines
 from sockeye_lite.tokenization import TokenizerSet
 from sockeye_lite.training.run_data import RunDataOptions, load_run_data
 from tests.toy import call, outcome, refusal, write_lines

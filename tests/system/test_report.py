@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from sockeye_lite.report.charts import colour
+from sockeye_lite.tools.charts import colour
 from tests.toy import call, metrics_of, refusal, snapshot, write_lines
 
 MARKUP = "<img src=x onerror=\"f('$\\frac$')\"> &amp; <script>"

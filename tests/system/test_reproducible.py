@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from sockeye_lite import train
+from sockeye_lite.config.placement import Placement
 from sockeye_lite.ops.native import INSTRUCTION_SET_VARIABLE, supported_instruction_sets
-from sockeye_lite.planning.placement import Placement
 from sockeye_lite.training import memory
 from tests.pretrained import FOLDER
 from tests.system.test_scaling import MPIEXEC, ON_THIS_HOST, SGD, needs_mpi

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import yaml
 
-from sockeye_lite.checkpoints.run_folder import FolderLock
 from sockeye_lite.formats import params_file
 from sockeye_lite.model.replica import Replica
+from sockeye_lite.training.run_folder import FolderLock
 from tests.pretrained import FOLDER
 from tests.toy import (
     SIZES,
@@ -296,7 +296,7 @@ def test_divergence_exits_1_with_the_last_good_state(toy, paused, checkpoint_int
 
 
 def test_a_failing_validation_decoder_is_an_error(toy, tmp_path, monkeypatch):
-    monkeypatch.setattr("sockeye_lite.inference.native.search.NativeSearch.run", lambda *_: 1 / 0)
+    monkeypatch.setattr("sockeye_lite.inference.native_engine.NativeSearch.run", lambda *_: 1 / 0)
     assert call("train", *toy.flags(tmp_path, decode_and_evaluate=5, optimized_metric="bleu")).returncode == 1
     assert metrics_of(tmp_path) == []
 

@@ -8,7 +8,7 @@ import pytest
 
 from sockeye_lite import constants as C
 from sockeye_lite.data_io import read_corpus
-from sockeye_lite.model.sampled_softmax import SampledVocab, sampling_weights
+from sockeye_lite.model.heads import SampledVocab, sampling_weights
 from sockeye_lite.tokenization.sentences import Sentences
 from tests.toy import assert_close, metrics_of, outcome, weights_of, write_lines
 

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from sockeye_lite.inference import Translator
-from sockeye_lite.inference.native.engine import NativeEngine
+from sockeye_lite.inference.native_engine import NativeEngine
 from tests.serving import Client, answer_on, raw_post, serving, wait_until
 from tests.toy import command_line
 

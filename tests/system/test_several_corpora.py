@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from sockeye_lite.data_io import pipes, read_corpus
+from sockeye_lite.data_io import read_corpus
+from sockeye_lite.data_io.files import pipes
 from tests.toy import as_flags, call, outcome, refusal, reversal_pairs, write_lines
 
 SOURCES, TARGETS = reversal_pairs(150, seed=3)

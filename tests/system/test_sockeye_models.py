@@ -9,7 +9,7 @@ import pytest
 from sockeye_lite.core import safe_yaml
 from sockeye_lite.formats import params_file
 from sockeye_lite.formats.loading import load_model
-from sockeye_lite.formats.sockeye.params import our_name
+from sockeye_lite.formats.sockeye import our_name
 from sockeye_lite.inference import Translator
 from tests.toy import ROOT, call, outcome, read_lines, refusal, snapshot
 

@@ -10,7 +10,7 @@ from sockeye_lite import InputError
 from sockeye_lite.cli import score, translate
 from sockeye_lite.core.options import flags_by_name
 from sockeye_lite.core.workers import DeviceOptions
-from sockeye_lite.data_io.columns import Column
+from sockeye_lite.data_io.files.columns import Column
 from sockeye_lite.inference import SCORE_PROCESSORS, Translator
 from tests.toy import ROOT, call, isolate_plugins, read_lines, refusal, write_lines
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from sockeye_lite.data_io.text import read_lines
+from sockeye_lite.data_io.files.text import read_lines
 from sockeye_lite.data_io.unknown_tokens import UnknownTokenCheck
 from sockeye_lite.tokenization import TokenizerSet
 from tests.toy import call, outcome, refusal, reversal_pairs, write_lines

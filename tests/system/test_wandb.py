@@ -78,7 +78,7 @@ def test_the_client_reports_no_errors_unasked(toy, tmp_path, monkeypatch):
     monkeypatch.delenv("WANDB_ERROR_REPORTING")
     reports, service = [], mock.Mock(init=lambda **_: mock.Mock(step=0))
     monkeypatch.setattr(
-        "sockeye_lite.training.extensions.wandb.import_extra",
+        "sockeye_lite.training.extensions.dashboards.import_extra",
         lambda *_: reports.append(wandb.env.error_reporting_enabled()) or service,
     )
     toy.train(tmp_path, **RUN, max_updates=1)

@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 
 from sockeye_lite.data_io import read_corpus
-from sockeye_lite.data_io.alignments import linked_tokens, pharaoh
+from sockeye_lite.data_io.alignments import WordBounds, linked_tokens, pharaoh
 from sockeye_lite.formats import load_model
 from sockeye_lite.inference import Translator
 from sockeye_lite.model import ModelBundle, ModelConfig
 from sockeye_lite.model.network import Network
-from sockeye_lite.tokenization.prompt import PromptOptions
-from sockeye_lite.tokenization.word_bounds import WordBounds
+from sockeye_lite.tokenization.tokenizer_set import PromptOptions
 from tests.contracts.test_architectures import backpropagate
 from tests.pretrained import FOLDER, languages
 from tests.toy import SIZES, as_flags, assert_close, call, outcome, refusal, weights_of, write_lines

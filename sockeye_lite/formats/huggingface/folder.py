@@ -8,24 +8,25 @@ import numpy as np
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.formats.format import FORMATS, ModelFormat
-from sockeye_lite.formats.huggingface.adapter import Adapter
 from sockeye_lite.formats.huggingface.config import Config
-from sockeye_lite.formats.huggingface.generation import EXPORTED_SETTINGS, from_generation_config
-from sockeye_lite.formats.huggingface.json_files import (
+from sockeye_lite.formats.huggingface.files import (
     ADAPTER_CONFIG_NAME,
+    ADAPTER_WEIGHT_NAMES,
     CONFIG_NAME,
     GENERATION_NAME,
     TOKENIZER_NAMES,
+    WEIGHT_NAMES,
+    open_tensors,
     parse_object,
     read_small,
 )
-from sockeye_lite.formats.huggingface.layout import arrange, follow_resizing, with_all_tables
-from sockeye_lite.formats.huggingface.names import name_table
+from sockeye_lite.formats.huggingface.generation import EXPORTED_SETTINGS, from_generation_config
+from sockeye_lite.formats.huggingface.layout import arrange, follow_resizing, name_table, with_all_tables
+from sockeye_lite.formats.huggingface.peft import Adapter
 from sockeye_lite.formats.huggingface.tokenizer_writer import to_json
 from sockeye_lite.formats.huggingface.tokenizers import read_tokenizers
-from sockeye_lite.formats.huggingface.weight_files import ADAPTER_WEIGHT_NAMES, WEIGHT_NAMES, open_tensors
 from sockeye_lite.formats.huggingface.writer import write_folder
-from sockeye_lite.formats.params_folder import has_config
+from sockeye_lite.formats.params_file import has_config
 from sockeye_lite.formats.tensors import gather, require_tensors
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.config import ModelConfig

@@ -10,14 +10,17 @@ from typing import Any
 from sockeye_lite import constants as C
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.formats.huggingface.config import Config
-from sockeye_lite.formats.huggingface.json_files import (
+from sockeye_lite.formats.huggingface.files import (
     ADAPTER_CONFIG_NAME,
+    ADAPTER_WEIGHT_NAMES,
     CONFIG_NAME,
     GENERATION_NAME,
+    INDEX_SUFFIX,
     TOKENIZER_NAMES,
+    WEIGHT_NAMES,
     read_object,
+    shard_names,
 )
-from sockeye_lite.formats.huggingface.weight_files import ADAPTER_WEIGHT_NAMES, INDEX_SUFFIX, WEIGHT_NAMES, shard_names
 
 logger = logging.getLogger(__name__)
 

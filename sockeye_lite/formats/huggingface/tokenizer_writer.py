@@ -8,17 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from sockeye_lite.core.errors import InputError, name_some
-from sockeye_lite.formats.huggingface.json_files import CONFIG_NAME, TOKENIZER_NAMES
-from sockeye_lite.formats.huggingface.tokenizer_files import NEW_LANGUAGE_PREFIX, SPECIAL_LISTS, added_token
-from sockeye_lite.formats.sentencepiece_file import UNKNOWN_PENALTY, subword_model, with_pieces
+from sockeye_lite.formats.conversion import UNKNOWN_PENALTY, subword_model, with_pieces
+from sockeye_lite.formats.huggingface.files import CONFIG_NAME, TOKENIZER_NAMES, original
+from sockeye_lite.formats.huggingface.tokenizers import NEW_LANGUAGE_PREFIX, SPECIAL_LISTS, added_token
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.tokenization.languages import find_language
-from sockeye_lite.tokenization.pretrained import fill_rows, is_unused
-from sockeye_lite.tokenization.pretrained_json import JsonTokenizer
-from sockeye_lite.tokenization.pretrained_pieces import PretrainedSentencePiece
+from sockeye_lite.tokenization.pretrained import JsonTokenizer, PretrainedSentencePiece, fill_rows, is_unused
 from sockeye_lite.tokenization.subwords import SentencePieceTokenizer, load_sentencepiece
-from sockeye_lite.tokenization.tokenizer import TOKENIZERS
-from sockeye_lite.tokenization.words import WordTokenizer
+from sockeye_lite.tokenization.tokenizer import TOKENIZERS, WordTokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -35,11 +32,6 @@ class ExportedTokenizer:
     files: dict[str, bytes]
     source: list[str]  # the tokens in the order of the exported ids
     target: list[str]
-
-
-def original(model: ModelBundle, name: str) -> dict[str, Any]:
-    """Returns the content of a JSON file of the model's imported ancestor, or nothing."""
-    return dict(json.loads(model.originals.get(name, b"{}")))
 
 
 def to_json(values: Mapping[str, Any]) -> bytes:

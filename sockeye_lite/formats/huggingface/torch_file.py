@@ -19,8 +19,15 @@ import numpy as np
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import reading
-from sockeye_lite.formats.archives import open_zip, read_member, unzipping
-from sockeye_lite.formats.tensors import STORED_TYPES, StoredTensor, read_numbers, require_memory
+from sockeye_lite.formats.tensors import (
+    STORED_TYPES,
+    StoredTensor,
+    open_zip,
+    read_member,
+    read_numbers,
+    require_memory,
+    unzipping,
+)
 
 _MAGIC = 0x1950A86A20F9469CFC6C
 _MAX_PICKLE_BYTES = 1 << 22  # a tensor takes about 200

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from sockeye_lite.core import files
-from sockeye_lite.formats.equivalents import position_table, with_all_biases, with_epsilon
-from sockeye_lite.formats.exporting import source_prefix
-from sockeye_lite.formats.huggingface.config_writer import EPSILON, Family
+from sockeye_lite.formats.conversion import position_table, preprocessing_script, with_all_biases, with_epsilon
+from sockeye_lite.formats.format import source_prefix
+from sockeye_lite.formats.huggingface.config import EPSILON, Family
+from sockeye_lite.formats.huggingface.files import CONFIG_NAME, GENERATION_NAME, WEIGHT_NAMES
 from sockeye_lite.formats.huggingface.generation import to_generation_config
-from sockeye_lite.formats.huggingface.json_files import CONFIG_NAME, GENERATION_NAME
-from sockeye_lite.formats.huggingface.names import OUTPUT_BIAS, OUTPUT_WEIGHT, embedding_names, name_table
+from sockeye_lite.formats.huggingface.layout import OUTPUT_BIAS, OUTPUT_WEIGHT, embedding_names, name_table
 from sockeye_lite.formats.huggingface.tokenizer_writer import (
     PAD,
     ExportedTokenizer,
@@ -22,8 +22,6 @@ from sockeye_lite.formats.huggingface.tokenizer_writer import (
     to_json,
     token_names,
 )
-from sockeye_lite.formats.huggingface.weight_files import WEIGHT_NAMES
-from sockeye_lite.formats.sentencepiece_file import preprocessing_script
 from sockeye_lite.formats.tensors import scatter
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.network import Network

@@ -13,24 +13,24 @@ import numpy as np
 
 from sockeye_lite.core import safe_yaml
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.formats.equivalents import with_all_biases, with_zero_start
-from sockeye_lite.formats.exporting import source_prefix
-from sockeye_lite.formats.marian import names
-from sockeye_lite.formats.marian.config import ACTIVATIONS, architecture
-from sockeye_lite.formats.marian.npz import CONFIG_ARRAY
-from sockeye_lite.formats.sentencepiece_file import subword_model
-from sockeye_lite.formats.settings import require_settings, require_transformer
+from sockeye_lite.formats.conversion import (
+    require_settings,
+    require_transformer,
+    subword_model,
+    with_all_biases,
+    with_zero_start,
+)
+from sockeye_lite.formats.format import source_prefix
+from sockeye_lite.formats.marian import layout
+from sockeye_lite.formats.marian.layout import ACTIVATIONS, CONFIG_ARRAY, architecture
 from sockeye_lite.formats.tensors import scatter
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.network import Network
-from sockeye_lite.tokenization.fitted_model import WORD_START
 from sockeye_lite.tokenization.languages import closest_codes
-from sockeye_lite.tokenization.pretrained import language_tags
-from sockeye_lite.tokenization.pretrained_pieces import PretrainedSentencePiece
-from sockeye_lite.tokenization.subwords import SentencePieceTokenizer
-from sockeye_lite.tokenization.tokenizer import TOKENIZERS
-from sockeye_lite.tokenization.words import WordTokenizer
+from sockeye_lite.tokenization.pretrained import PretrainedSentencePiece, language_tags
+from sockeye_lite.tokenization.subwords import WORD_START, SentencePieceTokenizer
+from sockeye_lite.tokenization.tokenizer import TOKENIZERS, WordTokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -184,9 +184,9 @@ def _vocab_file(entries: Sequence[str]) -> bytes:
 
 
 def _npz(model: ModelBundle, settings: dict[str, Any]) -> bytes:
-    tensors = scatter(names.name_table(Network(model.config)), with_zero_start(model))
+    tensors = scatter(layout.name_table(Network(model.config)), with_zero_start(model))
     arrays: dict[str, Any] = {
-        name: np.ascontiguousarray(array.T if names.is_transposed(name) else np.atleast_2d(array), np.float32)
+        name: np.ascontiguousarray(array.T if layout.is_transposed(name) else np.atleast_2d(array), np.float32)
         for name, array in tensors.items()
     }
     arrays[CONFIG_ARRAY] = np.frombuffer(safe_yaml.dump(settings) + b"\0", np.int8)

@@ -1,12 +1,15 @@
-"""The characters that a model can read, and substitutes for some that it cannot."""
+"""The characters that a model can read and write, substitutes for some that it cannot, and capitals that it lacks."""
 
+import dataclasses
+import functools
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import regex
 
 from sockeye_lite.core.errors import name_some
+from sockeye_lite.inference.hypotheses import Results, Translation
 from sockeye_lite.tokenization.tokenizer import Tokenizer
 
 SOFT_HYPHEN = "\u00ad"
@@ -18,6 +21,13 @@ _PLAIN_PUNCTUATION = {
     **dict.fromkeys("\u201c\u201d\u201e\u00ab\u00bb", '"'),
     **dict.fromkeys("\u2010\u2011\u2013\u2014", "-"),
 }
+
+# Takes sources and targets, and returns -ln p of each pair.
+Score = Callable[[Sequence[str], Sequence[str]], list[float]]
+
+_MAX_LETTERS = 40  # that are tried
+_MAX_GAPS = 4  # in one output
+_MARGIN = 14.0  # of -ln p: a word with its small letter may be this much less probable than with <unk>
 
 
 class Alphabet:
@@ -86,3 +96,34 @@ class Alphabet:
         tokens = self._tokenizer.tokenize(character)
         comes_back = self._tokenizer.detokenize(tokens).strip() == character
         return comes_back and self.can_encode(character) and not any(map(_BYTE_PIECE.fullmatch, tokens))
+
+
+class LostCapitals:
+    def __init__(self, target: Tokenizer) -> None:
+        self._target, self._unk = target, target.vocab.unk_token
+
+    def restore(self, sources: Sequence[str], results: Results, score: Score) -> Results:
+        """Replaces each <unk> that begins a word by the capital whose small letter the model finds most probable."""
+        return [
+            [self._restored(source, each, score) if self._unk in each.tokens else each for each in translations]
+            for source, translations in zip(sources, results, strict=True)
+        ]
+
+    @functools.cached_property
+    def _letters(self) -> list[str]:
+        """The small letters that the vocabulary has without their capitals, those of its first entries first."""
+        alphabet = Alphabet(self._target)
+        small = (each for each in dict.fromkeys("".join(self._target.vocab.entries)) if each.islower())
+        lone = (each for each in small if len(each.upper()) == 1 and not alphabet.can_encode(each.upper()))
+        return [each for each in lone if alphabet.can_encode(each)][:_MAX_LETTERS] if self._target.pretrained else []
+
+    def _restored(self, source: str, output: Translation, score: Score) -> Translation:
+        tokens, detokenize = list(output.tokens), self._target.detokenize
+        for place in [place for place, token in enumerate(tokens) if token == self._unk][:_MAX_GAPS]:
+            before, _, after = detokenize([*tokens[:place], "\0", *tokens[place + 1 :]]).partition("\0")
+            if self._letters and after[:1].isalpha() and not before[-1:].islower():
+                written = [before + each + after for each in (self._letters[0].upper(), *self._letters)]
+                own, *others = score([source] * len(written), [each.replace(self._unk, "") for each in written])
+                if min(others) <= own + _MARGIN:
+                    tokens[place] = self._letters[others.index(min(others))].upper()
+        return dataclasses.replace(output, text=detokenize(tokens), tokens=tokens)

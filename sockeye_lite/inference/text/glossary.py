@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 import regex
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.data_io.table import read_pairs
+from sockeye_lite.data_io.files.table import read_pairs
 from sockeye_lite.inference.text.alphabet import SOFT_HYPHEN
-from sockeye_lite.tokenization.normalization import normalize
-from sockeye_lite.tokenization.prompt import PromptOptions
+from sockeye_lite.tokenization.sentences import normalize
+from sockeye_lite.tokenization.tokenizer_set import PromptOptions
 
 # A script that is written without spaces has no visible words, so each of its characters counts as one.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"

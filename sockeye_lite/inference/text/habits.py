@@ -12,16 +12,15 @@ import regex
 from sockeye_lite.data_io.corpus import Corpus
 from sockeye_lite.inference.options import SENTENCE_RULES, Habits, HandlingOptions
 from sockeye_lite.inference.text.accelerators import find_accelerator
-from sockeye_lite.inference.text.case import is_in_capitals
 from sockeye_lite.inference.text.glossary import UNSPACED
+from sockeye_lite.inference.text.lines import FEATURES
 from sockeye_lite.inference.text.numbers import find_numbers
+from sockeye_lite.inference.text.sentence import is_in_capitals
 from sockeye_lite.inference.text.sentences import Splitter
 from sockeye_lite.inference.text.spans import MASK, Span, find_spans, find_syntax, masked
-from sockeye_lite.inference.text.words import FEATURES
 from sockeye_lite.tokenization.languages import parse_language, same_language
-from sockeye_lite.tokenization.tokenizer import Tokenizer
+from sockeye_lite.tokenization.tokenizer import Tokenizer, WordTokenizer
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
-from sockeye_lite.tokenization.words import WordTokenizer
 
 Pair = tuple[str, str]
 

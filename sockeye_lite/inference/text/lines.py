@@ -1,4 +1,4 @@
-"""Cuts a line into what a model translates and what is copied, and puts the line's translation together."""
+"""Cuts a line into sentences or words for the model and what is copied, and puts its translation together."""
 
 import bisect
 import dataclasses
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import regex
 
-from sockeye_lite.inference.text import icu
+from sockeye_lite.inference.text import syntax
 from sockeye_lite.inference.text.accelerators import Accelerator, find_accelerator
 from sockeye_lite.inference.text.glossary import Glossary
 from sockeye_lite.inference.text.reading import reserved_characters
@@ -25,10 +25,17 @@ from sockeye_lite.inference.text.spans import (
     protected_spans,
 )
 from sockeye_lite.tokenization.languages import parse_language
+from sockeye_lite.tokenization.tokenizer import WordTokenizer
 
 _MAX_DEPTH = 8  # of ICU arguments inside each other. Deeper ones are copied
 _COUNT = regex.compile(r"'#'(*SKIP)(*FAIL)|#")
 _LAST_WORD, _FIRST_WORD = regex.compile(r"(?r)\S{0,30}"), regex.compile(r"\S{0,30}")
+
+_CASES = {"lower": str.lower, "upper": str.upper, "title": str.title}
+# Tags, or a bundle such as V;PST;3.
+FEATURES = regex.compile(r"(<[^\s<>]+>|>>\S+<<|(?<=\s)[\p{Lu}\d.+()_]+(?:[;|,=][\p{Lu}\d.+()_]+)+(?!\S))")
+_PUNCTUATION = regex.compile(r"\p{P}")
+_APOSTROPHES = "'\u2019"
 
 
 @dataclass
@@ -69,7 +76,7 @@ class Line:
 
     def _escaped(self, prose: str, following: str) -> str:
         prose = prose.translate(self.entities)
-        return prose if self.quotes_all is None else icu.quoted(prose, following, self.quotes_all)
+        return prose if self.quotes_all is None else syntax.quoted(prose, following, self.quotes_all)
 
 
 class LineReader:
@@ -88,13 +95,13 @@ class LineReader:
     def _read(self, text: str, depth: int, count: str | None, quotes_all: bool | None) -> Line:
         """`count` is as in `icu.Branch`."""
         line = Line(quotes_all=quotes_all, fits_gaps=self._splitter.splits)
-        arguments = list(icu.find_arguments(text)) if not self._model.rewrites("", "messages") else []
+        arguments = list(syntax.find_arguments(text)) if not self._model.rewrites("", "messages") else []
         if arguments and quotes_all is None:
             line.quotes_all = "''" in text or any(each.is_java for each in arguments)
         text = self._as_read(text, line)
         if (found := find_accelerator(text, self._tokenizer)) and not self._model.rewrites(found.mark, "accelerators"):
             line.accelerator, text = found, found.removed_from(text)
-        for each in icu.find_arguments(text) if arguments and depth < _MAX_DEPTH else ():
+        for each in syntax.find_arguments(text) if arguments and depth < _MAX_DEPTH else ():
             parts = self._argument_parts(text, each, depth, count, line.quotes_all)
             line.arguments[text[each.start : each.end]] = list(parts)
         ranges, spans = self._splitter.find(text, self._spans(text, count))
@@ -119,7 +126,7 @@ class LineReader:
         if "&" not in text and line.quotes_all is None:
             return text
         pieces, done = [], 0
-        unquoted = str if line.quotes_all is None else icu.unquoted
+        unquoted = str if line.quotes_all is None else syntax.unquoted
         for span in find_syntax(text):
             character = html.unescape(span.text)
             is_new = span.kind == "entities" and not self._model.has_seen(span.kind)
@@ -131,7 +138,7 @@ class LineReader:
         return "".join([*pieces, unquoted(text[done:])])
 
     def _argument_parts(
-        self, text: str, argument: icu.Argument, depth: int, count: str | None, quotes_all: bool | None
+        self, text: str, argument: syntax.Argument, depth: int, count: str | None, quotes_all: bool | None
     ) -> Iterator[str | Line]:
         done = argument.start
         for branch in argument.branches:
@@ -168,3 +175,56 @@ def _copy(text: str, spans: Sequence[Span]) -> str:
         pieces += [text[done : span.start], span.text]
         done = span.end
     return "".join([*pieces, text[done:]])
+
+
+def read_words(text: str, model: Model) -> Line:
+    """Returns the words that the model gets, in its own case. Markup is copied, and what it cannot read is named."""
+    line, done = Line(), 0
+    markup = [(span.start, span.end) for span in find_syntax(text) if _is_markup(span, model)]
+    for start, end in [*markup, (len(text), len(text))]:
+        for is_word, part in _parts(text[done:start], model):
+            if not is_word:
+                line.gaps[-1] += part
+            elif source := _source(part, model):
+                line.sentences.append(Sentence(source, model))
+                line.gaps.append("")
+            else:
+                line.unreadable.append(part)
+                line.gaps[-1] = line.gaps[-1].rstrip(" ")
+        line.gaps[-1] += text[start:end]
+        done = end
+    line.gaps[0] = line.gaps[0].lstrip(" ")
+    line.gaps[-1] = line.gaps[-1].rstrip(" ")
+    return line
+
+
+def _is_markup(span: Span, model: Model) -> bool:
+    """Says whether a span is copied. To a model that reads more than single words, a tag may be a feature."""
+    is_plain = "word-by-word" in model.habits.text_rules and not model.has_seen(span.kind)
+    return not span.kind or (span.kind in ("tags", "lone-tags", "placeholders") and is_plain)
+
+
+def _parts(text: str, model: Model) -> Iterator[tuple[bool, str]]:
+    """Yields the parts of a text, and for each whether it is one for the model."""
+    if "word-by-word" not in model.habits.text_rules:
+        yield from ((bool(part.strip()), part) for part in regex.split(r"(?s)(\S(?:.*\S)?)", text))
+        return
+    stops = "".join(_unknown_punctuation(text, model).difference(_APOSTROPHES))
+    is_spoken = isinstance(model.tokenizers.target, WordTokenizer)  # phones have no punctuation between them
+    for number, part in enumerate(regex.split(rf"([\s{regex.escape(stops)}]+)", text)):
+        if part:
+            yield not number % 2, " " if number % 2 and is_spoken else part
+
+
+def _source(word: str, model: Model) -> str:
+    """Returns a word as the model should read it, or nothing if it cannot."""
+    recase = _CASES.get(model.habits.word_case or "", str)
+    source = "".join(part if number % 2 else recase(part) for number, part in enumerate(FEATURES.split(word)))
+    if model.reads_anything:
+        return source
+    source = source.translate(dict.fromkeys(map(ord, _unknown_punctuation(source, model)))).strip()
+    return "" if model.source.lacks(source) else source
+
+
+def _unknown_punctuation(text: str, model: Model) -> set[str]:
+    return set(filter(model.source.lacks, set(_PUNCTUATION.findall(text))))

@@ -7,17 +7,16 @@ import numpy as np
 import regex
 
 from sockeye_lite.core.errors import InputError
+from sockeye_lite.inference.hypotheses import Key, Results, Translation, ranked
 from sockeye_lite.inference.options import HandlingOptions, SearchOptions
 from sockeye_lite.inference.prompting import TRANSLATION_PROMPT
 from sockeye_lite.inference.segments import split_language_tag
 from sockeye_lite.inference.text.alphabet import Alphabet
 from sockeye_lite.inference.text.glossary import Glossary
 from sockeye_lite.inference.text.habits import PROMPT, habits_in_use
-from sockeye_lite.inference.text.lines import Line, LineReader
+from sockeye_lite.inference.text.lines import Line, LineReader, read_words
 from sockeye_lite.inference.text.sentence import Model, Sentence
 from sockeye_lite.inference.text.sentences import is_one_token
-from sockeye_lite.inference.text.words import read_words
-from sockeye_lite.inference.translation import Key, Results, Translation, ranked
 from sockeye_lite.tokenization.masking import MASK
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 

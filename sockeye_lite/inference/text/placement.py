@@ -8,9 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sockeye_lite.inference.text.alignment import WORD, Alignment, Word, best_run
 from sockeye_lite.inference.text.numbers import in_digits_of
-from sockeye_lite.inference.text.reading import Reading, capitalized, stands_alone
+from sockeye_lite.inference.text.reading import WORD, Alignment, Reading, Word, best_run, capitalized, stands_alone
 from sockeye_lite.inference.text.spans import Role, Span, fixed_in_order, is_valid_order, pair_tags
 
 _ALIGNED = 0.35  # with this share of its attention on a span, a word is the model's attempt at it

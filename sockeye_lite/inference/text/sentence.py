@@ -1,28 +1,94 @@
-"""One sentence on its way through the model: the source that the model gets, and the text made of its output."""
+"""One sentence on its way through the model: the source that the model gets, and the repair of its output."""
 
 import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import regex
 
+from sockeye_lite.inference.hypotheses import Translation
 from sockeye_lite.inference.options import Habits
-from sockeye_lite.inference.text.alignment import Alignment, Range
 from sockeye_lite.inference.text.alphabet import SOFT_HYPHEN, Alphabet
-from sockeye_lite.inference.text.case import is_in_capitals, to_capitals, to_sentence_case
 from sockeye_lite.inference.text.numbers import find_numbers, in_digits_of
 from sockeye_lite.inference.text.placement import accept_number_words, join, place_spans
-from sockeye_lite.inference.text.reading import Expectation, Reading, read
+from sockeye_lite.inference.text.reading import Alignment, Expectation, Range, Reading, Word, best_run, read
 from sockeye_lite.inference.text.sentences import is_one_token
-from sockeye_lite.inference.text.single_words import NEARLY_BEST, is_padded, is_single_word, relevance, shorten
 from sockeye_lite.inference.text.spans import Role, Span, masked, pair_tags
-from sockeye_lite.inference.translation import Translation
+from sockeye_lite.tokenization.languages import parse_language
+from sockeye_lite.tokenization.tokenizer import Tokenizer, WordTokenizer
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
-from sockeye_lite.tokenization.words import WordTokenizer
+
+_CAPITALS = regex.compile(r"\P{L}*+(?:[\p{Lu}ß]\P{L}*+){2,}+")
+_WORD = regex.compile(r"(?<![\p{L}\p{M}]['\u2019]?)[\p{L}\p{M}]+")
+
+_SINGLE_WORD = regex.compile(r"[\p{L}\p{M}]+(?:['\u2019-][\p{L}\p{M}]+)*")
+_MAX_TOKENS = 6  # more are a phrase in a script without spaces, or a long compound
+NEARLY_BEST = 0.8  # of the highest relevance
 
 _FIRST_STAND_IN = 13  # smaller numbers are often written out as words
 _GLUED = regex.compile(r"[\p{LC}\d]{2}")
 _PLACEHOLDER = regex.compile("[%{$]")
+
+
+def is_in_capitals(text: str) -> bool:
+    return bool(_CAPITALS.fullmatch(text))
+
+
+def to_sentence_case(text: str, tokenizer: Tokenizer, begins: bool) -> str:
+    """Gives each word the case in which it has the fewest tokens, which is how training saw it most.
+
+    If the text `begins` a sentence, its first word starts with a capital.
+    """
+
+    def cost(word: str) -> tuple[bool, int]:
+        ids = tokenizer.vocab.encode(tokenizer.tokenize(word))
+        return tokenizer.special.unk in ids, len(ids)
+
+    def recase(match: regex.Match) -> str:
+        word: str = match[0]
+        forms = [word, word.capitalize(), word.upper()]
+        if begins and not any(map(str.isalnum, match.string[: match.start()])) and not cost(forms[1])[0]:
+            del forms[0]
+        return min(forms, key=cost)
+
+    return str(_WORD.sub(recase, text.replace("\u0130", "I").lower()))
+
+
+def to_capitals(text: str, language: str | None) -> str:
+    """Writes the sharp s as its own capital, since SS would spell another word. In Turkish, i keeps its dot."""
+    keeps_dot = parse_language(language or "").base in ("tr", "az")
+    return text.replace("ß", "\u1e9e").replace("i", "\u0130" if keeps_dot else "I").upper()
+
+
+def is_single_word(source: str, tokens: int) -> bool:
+    return tokens <= _MAX_TOKENS and bool(_SINGLE_WORD.fullmatch(source))
+
+
+def is_padded(words: Sequence[Word], tokens: int) -> bool:
+    """Says whether the output for a word of so many `tokens` is a sentence, repeats itself or is far too long."""
+    spaced = [word.text.lower() for word in words if word.space or word is words[0]]
+    repeats = any(first == second for first, second in itertools.pairwise(spaced))
+    return repeats or _ends_sentence(words) or len(spaced) > 2 * tokens + 2
+
+
+def relevance(words: Sequence[Word], alignment: Alignment) -> np.ndarray:
+    """Returns how much each word rests on the source. A word that the model has invented attends more to </s>."""
+    return np.array([word.plausibility(alignment.source) * alignment.attention(word).sum() for word in words])
+
+
+def shorten(words: list[Word], alignment: Alignment, tokens: int) -> list[Word]:
+    """Returns the word or two of a padded output that translate the source."""
+    words = words[: len(words) - _ends_sentence(words)]
+    if not any(word.space for word in words[1:]):
+        return words
+    weights = relevance(words, alignment)
+    first, end = best_run(weights - NEARLY_BEST * weights.max(), max(2, tokens - 1))
+    return [next(same) for _, same in itertools.groupby(words[first:end], lambda word: word.text.lower())]
+
+
+def _ends_sentence(words: Sequence[Word]) -> bool:
+    return len(words) > 1 and words[-1].text in (".", "!", "\u3002")
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import regex
 
-from sockeye_lite.inference.text import icu, markdown
+from sockeye_lite.inference.text import syntax
 from sockeye_lite.inference.text.alphabet import Alphabet
 from sockeye_lite.inference.text.glossary import Glossary
 from sockeye_lite.inference.text.numbers import Number, find_numbers
@@ -123,10 +123,10 @@ class _Finder:
         line = self.line
         self.add(
             Span(each.start, each.end, Role.WORD, line[each.start : each.end], "messages", "")
-            for each in icu.find_arguments(line)
+            for each in syntax.find_arguments(line)
         )
         self.add(map(_of_mask, masking.MASK.finditer(self.rest)), " ")
-        self.add_ranges(Role.WORD, markdown.find_code(self.rest), "code")
+        self.add_ranges(Role.WORD, syntax.find_code(self.rest), "code")
         self.add(_tags(self.rest, line), " ")
         self.add(_markdown_tags(self.rest, line), " ")
         self.search(_ADDRESS, Role.WORD, "addresses")
@@ -207,7 +207,7 @@ def _tags(rest: str, line: str) -> Iterator[Span]:
 
 
 def _markdown_tags(rest: str, line: str) -> Iterator[Span]:
-    for opening, closing in markdown.find_pairs(rest):
+    for opening, closing in syntax.find_pairs(rest):
         for start, end in (opening, closing):
             name, closes = f"*{opening[0]}", start > opening[0]
             yield Span(start, end, Role.TAG, line[start:end], "markdown", name=name, closes=closes)

@@ -15,8 +15,7 @@ from sockeye_lite.core.stateful import State, Stateful
 from sockeye_lite.core.workers import Workers
 from sockeye_lite.model.weights import Layout
 from sockeye_lite.training.distributed.communicator import Communicator
-from sockeye_lite.training.distributed.compressed_sum import CompressedSum
-from sockeye_lite.training.distributed.compression import BLOCK, Compressor, spans_of
+from sockeye_lite.training.distributed.compression import BLOCK, CompressedSum, Compressor, spans_of
 from sockeye_lite.training.distributed.shards import Shards
 
 logger = logging.getLogger(__name__)

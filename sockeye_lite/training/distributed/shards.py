@@ -11,9 +11,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sockeye_lite.data_io.batching import split_evenly
+from sockeye_lite.data_io.batching import Pairs, split_evenly
 from sockeye_lite.data_io.iterator import BaseParallelSampleIter
-from sockeye_lite.data_io.pairs import Pairs
 from sockeye_lite.training.distributed.communicator import Communicator
 
 _SHARD_TOKENS = 1024  # smaller passes spend a noticeable time outside the matrix products

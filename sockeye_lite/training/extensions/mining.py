@@ -7,19 +7,16 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from sockeye_lite import constants as C
-from sockeye_lite.cleaning.repeats import HeldOutText
+from sockeye_lite.cleaning.cleaner import HeldOutText
 from sockeye_lite.core import files
-from sockeye_lite.data_io.pairs import Pairs
+from sockeye_lite.data_io.batching import Pairs
 from sockeye_lite.data_io.validation_set import ValidationSet
 from sockeye_lite.inference import Translator
-from sockeye_lite.mining.iterator import ComparableIter
+from sockeye_lite.mining.comparable import ComparableIter, ComparableOptions
 from sockeye_lite.mining.margins import NO_LINKS, Links
 from sockeye_lite.mining.miner import MAX_EXAMPLES, Miner, spread
-from sockeye_lite.mining.options import ComparableOptions
 from sockeye_lite.model import ModelBundle
-from sockeye_lite.training.extension import Extension, Priority
-from sockeye_lite.training.trainer_state import TrainerState
-from sockeye_lite.training.triggers import Trigger, at_checkpoint
+from sockeye_lite.training.extension import Extension, Priority, TrainerState, Trigger, at_checkpoint
 
 logger = logging.getLogger(__name__)
 

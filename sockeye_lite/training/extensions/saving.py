@@ -7,14 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sockeye_lite import constants as C
-from sockeye_lite.checkpoints.run_folder import KeepOptions, RunFolder
-from sockeye_lite.checkpoints.training_state import TrainingState
 from sockeye_lite.core import files
 from sockeye_lite.core.options import option
 from sockeye_lite.core.stateful import State
-from sockeye_lite.training.extension import Extension, Priority
-from sockeye_lite.training.trainer_state import TrainerState
-from sockeye_lite.training.triggers import Trigger
+from sockeye_lite.training.extension import Extension, Priority, TrainerState, Trigger
+from sockeye_lite.training.run_folder import KeepOptions, RunFolder
+from sockeye_lite.training.saved_state import TrainingState
 
 logger = logging.getLogger(__name__)
 

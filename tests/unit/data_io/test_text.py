@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sockeye_lite import InputError
-from sockeye_lite.data_io import text
-from sockeye_lite.data_io.text import read_lines
+from sockeye_lite.data_io.files import text
+from sockeye_lite.data_io.files.text import read_lines
 from tests.toy import write_lines
 
 letters = st.sampled_from("ab \té\u4e2d\U0001f600\u2028\x85\x0c\x1c")

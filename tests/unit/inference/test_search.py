@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from sockeye_lite.formats.huggingface.generation import from_generation_config
-from sockeye_lite.inference.builtin_processors import builtin_processors
 from sockeye_lite.inference.options import SearchOptions
+from sockeye_lite.inference.processors import builtin_processors
 from sockeye_lite.inference.search import search
 from sockeye_lite.tokenization.vocab import SpecialIds
 

@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.mining import neighbours
+from sockeye_lite.mining import margins
 from sockeye_lite.mining.margins import NEIGHBOURS, Matcher
-from sockeye_lite.mining.sentence_vectors import unit
-from sockeye_lite.mining.threshold import infer_threshold
+from sockeye_lite.mining.miner import infer_threshold, unit
 
 
 def noisy_copies(count, noise, width=16):
@@ -19,28 +18,28 @@ def noisy_copies(count, noise, width=16):
 
 def test_exact_neighbours_equal_a_full_sort_in_any_blocks(monkeypatch):
     queries, keys = noisy_copies(50, 1)
-    monkeypatch.setattr(neighbours, "_BLOCK_VALUES", 350)
-    cosines, numbers = neighbours.nearest(queries, keys, 5)
+    monkeypatch.setattr(margins, "_BLOCK_VALUES", 350)
+    cosines, numbers = margins.nearest(queries, keys, 5)
     np.testing.assert_array_equal(numbers, np.argsort(-queries @ keys.T)[:, :5])
     np.testing.assert_allclose(cosines, -np.sort(-queries @ keys.T)[:, :5], atol=1e-6)
-    assert neighbours.nearest(queries, keys[:2], 5)[1].shape == (50, 2)
+    assert margins.nearest(queries, keys[:2], 5)[1].shape == (50, 2)
 
 
 def test_faiss_finds_nearly_the_same_neighbours(monkeypatch):
     pytest.importorskip("faiss")
     queries, keys = noisy_copies(1000, 0.5)
-    exact = neighbours.nearest(queries, keys, 5)
-    monkeypatch.setattr(neighbours, "MAX_EXACT_COMPARISONS", 0)
-    monkeypatch.setattr(neighbours, "_QUERIES_AT_ONCE", 300)
-    cosines, numbers = neighbours.nearest(queries, keys, 5)
+    exact = margins.nearest(queries, keys, 5)
+    monkeypatch.setattr(margins, "MAX_EXACT_COMPARISONS", 0)
+    monkeypatch.setattr(margins, "_QUERIES_AT_ONCE", 300)
+    cosines, numbers = margins.nearest(queries, keys, 5)
     assert np.mean(numbers == exact[1]) > 0.98 and np.abs(cosines - exact[0]).mean() < 1e-3
 
 
 def test_only_a_large_search_needs_faiss(monkeypatch):
     monkeypatch.setitem(sys.modules, "faiss", None)
-    assert neighbours.library_for(30_000, 30_000) is None
+    assert margins.library_for(30_000, 30_000) is None
     with pytest.raises(InputError, match="extra 'mine'"):
-        neighbours.library_for(100_000, 100_000)
+        margins.library_for(100_000, 100_000)
 
 
 def test_matches_equal_those_of_the_whole_matrix_of_margins():

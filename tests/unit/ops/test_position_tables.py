@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sockeye_lite.ops.position_tables import relative_buckets, sinusoids
+from sockeye_lite.ops.rows import relative_buckets, sinusoids
 
 
 @pytest.mark.parametrize(("endpoint", "frequencies"), [(False, [1, 0.01]), (True, [1, 0.0001])])

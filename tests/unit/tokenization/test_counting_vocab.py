@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sockeye_lite.tokenization import counting_vocab
+from sockeye_lite.tokenization.vocab import CountingVocab
 
 # Stems of 30 bytes put tokens on both sides of the length that the cache can tell apart.
 parts = st.sampled_from(
@@ -16,8 +16,8 @@ chunks = st.lists(st.lists(st.lists(parts, max_size=8).map("".join), max_size=6)
 @pytest.mark.parametrize("cache_bits", [1, 10])
 @given(chunks=chunks)
 def test_numpy_splits_and_numbers_words_as_str_split_does(monkeypatch, cache_bits, chunks):
-    monkeypatch.setattr(counting_vocab, "_CACHE_BITS", cache_bits)
-    vocab = counting_vocab.CountingVocab()
+    monkeypatch.setattr("sockeye_lite.tokenization.vocab._CACHE_BITS", cache_bits)
+    vocab = CountingVocab()
     for lines in chunks * 2:
         encoded = vocab.encode_words(lines)
         assert [encoded.words(number) for number in range(len(lines))] == [vocab.encode(line.split()) for line in lines]
@@ -25,4 +25,4 @@ def test_numpy_splits_and_numbers_words_as_str_split_does(monkeypatch, cache_bit
 
 def test_every_kind_of_space_is_known():
     spaces = set(filter(str.isspace, map(chr, range(sys.maxunicode + 1))))
-    assert spaces == {" ", "\n", *counting_vocab._OTHER_SPACES}
+    assert spaces == {" ", "\n", *vocab._OTHER_SPACES}

@@ -1,4 +1,4 @@
-// One sentence's beam. inference/beams.py defines the two rules by which it keeps and finishes hypotheses.
+// One sentence's beam. inference/search.py defines the two rules by which it keeps and finishes hypotheses.
 // A cost is a negative log-likelihood, which is divided by the length penalty once its hypothesis has finished.
 #pragma once
 

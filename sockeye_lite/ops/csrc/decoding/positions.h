@@ -1,4 +1,4 @@
-// Tells the Transformer where each token stands, as model/positions.py and ops/position_tables.py do.
+// Tells the Transformer where each token stands, as model/layers.py and ops/rows.py do.
 #pragma once
 
 #include <cmath>

@@ -1,4 +1,4 @@
-// The built-in score processors. inference/builtin_processors.py defines their rules.
+// The built-in score processors. inference/processors.py defines their rules.
 #pragma once
 
 #include "sentence.h"

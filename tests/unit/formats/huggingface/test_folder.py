@@ -10,10 +10,10 @@ from safetensors.numpy import load_file, save_file
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.formats import load_model, tensors
-from sockeye_lite.formats.huggingface.names import name_table
+from sockeye_lite.formats.huggingface.layout import name_table
 from sockeye_lite.inference import Translator
 from sockeye_lite.model.network import Network
-from sockeye_lite.ops.position_tables import sinusoids
+from sockeye_lite.ops.rows import sinusoids
 from tests.pretrained import FAMILIES, FOLDER, copy_of, edit_json, expected
 
 
@@ -138,7 +138,7 @@ def test_pointers_lying_headers_and_stray_shards_are_refused(tmp_path):
 
 def test_a_model_that_exceeds_the_memory_is_refused_before_it_is_read(monkeypatch):
     monkeypatch.setattr(tensors, "memory_limit", lambda: (60_000, "the machine has"))
-    monkeypatch.setattr("sockeye_lite.formats.huggingface.weight_files.read_numbers", None)
+    monkeypatch.setattr("sockeye_lite.formats.huggingface.files.read_numbers", None)
     assert "too large" in refusal(FOLDER / "bart")
 
 

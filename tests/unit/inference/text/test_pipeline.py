@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from sockeye_lite.inference import Translation
 from sockeye_lite.inference.options import HandlingOptions, SearchOptions
-from sockeye_lite.inference.text.case import to_capitals
 from sockeye_lite.inference.text.pipeline import Pipeline
+from sockeye_lite.inference.text.sentence import to_capitals
 from sockeye_lite.tokenization.tokenizer import Tokenizer
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 from sockeye_lite.tokenization.vocab import Vocab

@@ -10,8 +10,8 @@ from sockeye_lite.inference.text.glossary import Glossary
 from sockeye_lite.inference.text.numbers import find_numbers
 from sockeye_lite.inference.text.sentences import Splitter, gap_between
 from sockeye_lite.inference.text.spans import find_spans, fixed_in_order, protected_spans
+from sockeye_lite.tokenization.tokenizer import WordTokenizer
 from sockeye_lite.tokenization.vocab import Vocab
-from sockeye_lite.tokenization.words import WordTokenizer
 
 ENTRIES = [*string.printable, *"äß有个狗猫。", "the", "then", "close", "spaces"]
 TOKENIZER = WordTokenizer(Vocab().extended(dict.fromkeys(ENTRIES, 1)))

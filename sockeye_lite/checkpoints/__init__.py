@@ -1,1 +1,0 @@
-"""What a run stores as it goes: its folder, its checkpoints and its training state."""

@@ -1,0 +1,261 @@
+"""The rules of `--config auto`. docs/auto.md says which rest on our measurements, and which on published recipes.
+
+Effort is counted in the target tokens that the model of `quick` would train on in the same time.
+`given` are the user's own options, which override the chosen ones, so the rules build around them.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from sockeye_lite.config.profile import Profile, Side
+from sockeye_lite.model.ensemble import Architecture
+
+Values = dict[str, Any]
+
+
+class Recipe(NamedTuple):
+    values: Values  # by flag
+    reasons: list[str]
+
+
+class Size(NamedTuple):
+    data: float  # the fewest target tokens of a corpus that suits it
+    training: float  # the fewest target tokens that it must train on, to beat the size before it
+    cost: float  # the effort of one target token
+    architectures: str  # which the members of an ensemble take in turns
+    width: int
+    feed_forward: int
+    learning_rate: float
+
+
+_LOCAL = "cnn/3:cnn/2 rnn/1:cnn/2 cnn/3:cnn/2 rnn/1:transformer/2"  # a letter's sound depends on its neighbours
+WORD_SIZES = (
+    Size(0, 0, 0.4, _LOCAL, 64, 128, 0.02),
+    Size(25e3, 7e5, 0.9, _LOCAL, 128, 256, 0.01),
+    Size(3e5, 1e6, 0.9, "transformer/3:transformer/2 rnn/1:transformer/2", 128, 256, 0.01),
+    Size(5e5, 2e7, 2.5, "transformer/4:transformer/3", 192, 512, 0.007),
+)
+SENTENCE_SIZES = (
+    Size(0, 0, 0.6, "transformer/2", 96, 192, 0.01),
+    Size(5e4, 1.5e6, 1, "transformer/3:transformer/2", 128, 256, 0.01),
+    Size(2e5, 1e7, 1.25, "transformer/4:transformer/3", 128, 256, 0.01),
+    Size(1e6, 3e7, 2.7, "transformer/4:transformer/3", 192, 512, 0.007),
+    Size(2e6, 1e8, 6, "transformer/6:transformer/3", 256, 1024, 0.005),
+    Size(2e7, 5e8, 30, "transformer/6", 512, 2048, 0.002),
+)
+_MOST_MEMBERS = 12
+_WIDTHS = ("transformer_model_size", "rnn_num_hidden", "cnn_num_hidden", "num_embed")
+
+
+def is_symbols(side: Side) -> bool:
+    """Says whether a side is spelled with spaces between a few short symbols, such as phones."""
+    short = side.words >= 2 and side.characters <= 3.5 * side.words
+    return short and side.vocabulary <= 1000 and side.single_words < 0.1
+
+
+def is_lexicon(profile: Profile) -> bool:
+    """Says whether the pairs are words or names, rather than sentences. A logogram counts as three letters."""
+    sides = (profile.source, profile.target)
+    letters = [
+        side.words if is_symbols(side) else side.characters * (3 if side.alphabet > 1500 else 1) for side in sides
+    ]
+    return max(letters) <= 30 and any(is_symbols(side) or side.words <= 2.3 for side in sides)
+
+
+def expected_tokens(profile: Profile) -> int:
+    """Guesses the corpus's target tokens, before there is a tokenizer to count them."""
+    target = profile.target
+    each = target.words if is_symbols(target) else target.characters / (1 if is_lexicon(profile) else 4)
+    return math.ceil(profile.pairs * (each + 1))
+
+
+def default_effort(tokens: int) -> float:
+    """Without a budget, a corpus of four times the size gets twice the time, and a large one more."""
+    return max(8000 * math.sqrt(tokens), min(1e6, 200 * tokens), 3 * tokens)
+
+
+def for_text(profile: Profile, given: Mapping[str, Any]) -> Recipe:
+    """Chooses how the text is split into tokens, and what follows from that."""
+    sides, lexicon = (profile.source, profile.target), is_lexicon(profile)
+    corpus = f"The data is {profile.pairs:,} pairs of {'words' if lexicon else 'sentences'}"
+    if profile.prepared:
+        own = profile.prepared.tokenizers
+        alike, shared = own.source.splits_like(own.target), own.source_vocab == own.target_vocab
+        values, reasons, has_factors = {}, [f"{corpus}, in the tokens that it was prepared with."], bool(own.factors)
+    else:
+        has_factors = bool(given.get("source_factors"))
+        as_words = (has_factors or given.get("source_vocab"), given.get("target_vocab"))
+        chosen = ["none" if fixed else _subwords(profile, side) for side, fixed in zip(sides, as_words, strict=True)]
+        subwords = list(given.get("subwords") or dict.fromkeys(chosen))
+        alike, ends = len(subwords) == 1, (subwords[0], subwords[-1])
+        shared = alike and not (any(as_words) or "num_words" in given or "word_min_count" in given)
+        values = {
+            "subwords": subwords,
+            "max-seq-len": list(map(_longest, sides, ends)),
+            "byte-fallback": not lexicon and all(map(_are_pieces, subwords)),
+        }
+        reasons = [f"{corpus}. It is read as {' and written as '.join(map(_describe, subwords))}."]
+    if not lexicon:
+        values |= {
+            "weight-tying": True,
+            "weight-tying-type": "src_trg_softmax" if shared else "trg_softmax",
+        }
+    if has_factors and not given.get("source_factors_num_embed"):
+        values["source-factors-combine"] = "sum"
+    overlap = profile.shared_bigrams if lexicon and not any(map(is_symbols, sides)) else profile.shared_words
+    if alike and overlap >= 0.6 and "copy" not in given:
+        values["copy"] = True
+        reasons.append(
+            f"A target repeats {overlap:.0%} of its source, so the model can copy. To export it, add --copy no."
+        )
+    return Recipe(values, reasons)
+
+
+def _subwords(profile: Profile, side: Side) -> str:
+    sides = (profile.source, profile.target)
+    if is_symbols(side) or side.has_subword_marks:
+        return "none"
+    if is_lexicon(profile) or any(map(is_symbols, sides)):
+        return "decomposed" if side.decomposed_alphabet < 0.75 * side.alphabet else "char"
+    # A larger corpus can teach more pieces. A script with thousands of characters needs room for them too.
+    pieces = min(32_000, max(1000, 12 * math.sqrt(expected_tokens(profile))))
+    return f"bpe:{round(pieces + max(each.alphabet for each in sides), -3):.0f}"
+
+
+def _are_pieces(subwords: str) -> bool:
+    return subwords.startswith(("bpe", "unigram"))
+
+
+def _longest(side: Side, subwords: str) -> int:
+    """Returns a length in tokens that spares nearly all pairs. It has a bound, as attention costs its square."""
+    per_character = 3 if subwords == "decomposed" else 0.5 if _are_pieces(subwords) and side.alphabet < 1000 else 1
+    tokens = side.most_words if subwords == "none" else math.ceil(side.most_characters * per_character) + 1
+    return min(512, max(99, tokens))
+
+
+def _describe(subwords: str) -> str:
+    names = {"none": "the tokens between spaces", "char": "characters", "decomposed": "decomposed characters"}
+    return names.get(subwords, f"subwords ({subwords})")
+
+
+def for_training(profile: Profile, given: Mapping[str, Any], tokens: int, budget: float | None = None) -> Recipe:
+    """Chooses the model and how it is trained, for a corpus of so many target `tokens` and a `budget` of effort."""
+    lexicon, effort = is_lexicon(profile), budget or default_effort(tokens)
+    sizes = WORD_SIZES if lexicon else SENTENCE_SIZES
+    size = [each for each in sizes if each.data <= tokens and each.training * each.cost <= effort][-1]
+    # One model gains little from more epochs than these, so further ones get the rest. Pairs fill two cores evenly.
+    useful_epochs = 24 * max(1, 4e5 / tokens) ** 0.2
+    room = effort / (useful_epochs * tokens * size.cost)
+    members = 1 if room < 1.5 else min(_MOST_MEMBERS, 2 * max(1, int(room / 2)))  # the second member gains the most
+    members = given.get("ensemble_size") or (1 if given.get("comparable_source") else members)
+    trained = max(effort / size.cost / members, 0 if budget else tokens)  # only a budget leaves pairs unseen
+
+    batch = 2 ** min(13, max(8, round(math.log2(math.sqrt(trained)))))
+    tokens_each = tokens / profile.pairs if given.get("batch_type") == "sentence" else 1
+    batch_size = given.get("batch_size") or math.ceil(batch / tokens_each)
+    per_epoch = math.ceil(tokens / (batch_size * tokens_each * given.get("update_interval", 1)))
+    updates = given.get("max_updates") or math.ceil((given.get("max_num_epochs") or trained / tokens) * per_epoch)
+    epochs = updates / per_epoch
+    dropout = round(min(0.3, (0.115 if lexicon else 0.095) * math.log(max(1, epochs / 5))), 2)
+    # Weight decay forgets a weight after 1 / (rate x decay) updates: a third of the run, or less if it has many epochs.
+    lifetime = updates / (3 if lexicon else max(3, 1.1 * math.sqrt(epochs)))
+
+    turns = _architectures(size, given)[:members]
+    values = {
+        **_model(size, turns, given, dropout),
+        **_optimizer(size, turns[0], given, lifetime, lexicon),
+        **_schedule(updates),
+        "ensemble-size": members,
+        "batch-size": batch_size,
+        "max-updates": None if given.get("max_num_epochs") else updates,
+        "decode-and-evaluate": 0,
+    }
+    if lexicon:  # its perplexity rises again while its accuracy still does
+        values["optimized-metric"] = "accuracy"
+    else:
+        values |= {"softmax-samples": 768, "softmax-sampling": "frequency", "word-dropout": 0.08 * (epochs > 5)}
+        # A model of a larger corpus writes a few percent too little without the higher value.
+        values["decode-length-penalty-alpha"] = 1.3 if tokens > 2e5 else 1.15 if tokens > 6e4 else 1
+    if profile.pairs < 10_000:  # so few validation pairs would choose an earlier checkpoint by chance
+        values["checkpoint-interval"] = updates
+
+    kinds = ", ".join(dict.fromkeys(name for each in turns for name in (each.encoder, each.decoder)))
+    model = f"{kinds} layers, {' + '.join(map(str, turns[0].layers))} deep and {values['num-embed']} wide"
+    reasons = [f"{tokens:,} target tokens and the time for them suit {model}."]
+    if members > 1 and "ensemble_size" not in given:
+        reasons.append(f"That is more time than one model can use, so {members} are trained as an ensemble.")
+    reasons.append(f"Training takes {updates:,} updates, or {epochs:.1f} epochs, for which dropout is {dropout:g}.")
+    return Recipe(values, reasons)
+
+
+def speed_settings(values: Values) -> list[Any]:
+    """Returns those of a training recipe's values on which the time of an update depends."""
+    return [values[name] for name in ("encoder", "num-layers", "num-embed", "ensemble-size", "batch-size")]
+
+
+def _architectures(size: Size, given: Mapping[str, Any]) -> list[Architecture]:
+    """Returns the size's own, or else those that the user names. One name that is given alone holds for both sides."""
+    own = list(map(Architecture, size.architectures.split()))
+    if not given.keys() & {"encoder", "decoder", "num_layers", "ensemble_architectures"}:
+        return own
+    named = given.get("encoder") or given.get("decoder")
+    names = given.get("encoder", named or own[0].encoder), given.get("decoder", named or own[0].decoder)
+    layers = given.get("num_layers") or [
+        1 if name == "rnn" else n for name, n in zip(names, own[0].layers, strict=True)
+    ]
+    first = Architecture(":".join(f"{name}/{count}" for name, count in zip(names, layers, strict=True)))
+    return [first, *given.get("ensemble_architectures", ())]
+
+
+def _model(size: Size, turns: list[Architecture], given: Mapping[str, Any], dropout: float) -> Values:
+    """Gives all kinds of layers one width, so that any encoder fits any decoder."""
+    width = next((given[name] for name in _WIDTHS if given.get(name)), size.width)
+    width = width[0] if isinstance(width, tuple) else width
+    first = turns[0]
+    return {
+        "encoder": first.encoder,
+        "decoder": first.decoder,
+        "num-layers": list(first.layers),
+        "ensemble-architectures": turns[1:],
+        **{name.replace("_", "-"): width for name in _WIDTHS},
+        "transformer-attention-heads": math.gcd(width // 2, 4 if width < 512 else 8),
+        "transformer-feed-forward-num-hidden": size.feed_forward * width // size.width,
+        "transformer-positional-embedding-type": "rotary",
+        "rnn-attention-type": "bilinear",
+        "rnn-forget-bias": 1,
+        "weight-init": "small",
+        "dropout": dropout,
+        "embed-dropout": dropout * (first.encoder != "transformer"),  # only a Transformer's own dropout covers them
+        "no-bucketing": first.decoder != "rnn",  # which takes a step for each token of a batch's longest target
+    }
+
+
+def _optimizer(size: Size, first: Architecture, given: Mapping[str, Any], lifetime: float, lexicon: bool) -> Values:
+    optimizer = given.get("optimizer", "muon")
+    if optimizer not in ("muon", "adam", "adamw"):
+        return {}
+    unnormalised = first.decoder != "transformer" and size.architectures != _LOCAL
+    rate = size.learning_rate / (1 if optimizer == "muon" else 4) / (2 if unnormalised else 1)
+    decay = min(0.6, max(0.02, 1 / (size.learning_rate * lifetime))) * (optimizer != "adam")  # which does not decouple
+    groups = ["output.bias:rate=20"] * (first.decoder == "rnn")  # configs/rnn.yaml says why
+    if decay and not lexicon and "weight_decay" not in given:  # rare words' rows are where a model learns by heart
+        groups.append(f"^embedding:decay={2.7 * decay:.2g}")
+    frozen = given.get("freeze") or given.get("fixed_param_names")  # a group must match a trained parameter
+    return {
+        "optimizer": optimizer,
+        "initial-learning-rate": rate,
+        "weight-decay": float(f"{decay:.2g}"),
+        "muon-steps": 3,
+        "adam-beta2": 0.98,
+        "parameter-groups": [] if frozen else groups,
+    }
+
+
+def _schedule(updates: int) -> Values:
+    return {
+        "learning-rate-scheduler-type": "linear-decay",
+        "learning-rate-decay-fraction": 0.9,
+        "learning-rate-warmup": min(updates // 10, round(1.3 * math.sqrt(updates))),
+        "checkpoint-interval": math.ceil(updates / 4),
+    }

@@ -1,0 +1,279 @@
+"""Reads users' text files: decompresses, decodes, splits into lines and normalises them."""
+
+import codecs
+import contextlib
+import importlib
+import io
+import itertools
+import logging
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from sockeye_lite.core.errors import InputError, RunError
+from sockeye_lite.core.files import StrPath, reading
+from sockeye_lite.core.options import Options, option
+from sockeye_lite.data_io.files.detection import MO_MAGIC, declared_encoding, is_only_preamble
+from sockeye_lite.data_io.files.pipes import STDIN, Pipes, display_name
+from sockeye_lite.tokenization.sentences import normalize
+
+T = TypeVar("T")
+logger = logging.getLogger(__name__)
+
+_CHUNK_ROWS = 4096
+_CHUNK_CHARACTERS = 1 << 24
+_LINE_BREAK_OR_TAB = re.compile(r"[\t\n\r]")
+
+MAX_LINE_CHARACTERS = 1_000_000
+MAX_BINARY_BYTES = 1 << 28
+ZIP_MAGIC = b"PK\x03\x04"
+_BLOCK_BYTES = 1 << 16
+_OLD_OFFICE_MAGIC = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
+_BOMS = {  # UTF-32's little-endian mark begins like UTF-16's, so it comes first
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+_COMPRESSIONS = {  # how the data begins, and the module that reads it
+    "gzip": (rb"\x1f\x8b", "gzip"),
+    "xz": (rb"\xfd7zXZ", "lzma"),
+    "bzip2": (rb"BZh[1-9]1AY&SY", "bz2"),
+    "zstd": (rb"\x28\xb5\x2f\xfd", "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"),
+}
+# Bytes that cannot be decoded become this lone surrogate, which no valid text holds. That tells their line.
+INVALID = "\udcff"
+codecs.register_error("sockeye-lite", lambda error: (INVALID, getattr(error, "end", 0)))
+
+
+@dataclass(frozen=True)
+class TextChunk:
+    origin: str  # the names of its files
+    line_numbers: Sequence[int]
+    columns: list[list[str]]  # source, target, then the source's factors
+    is_line_aligned: bool = False  # its sides come from two files
+
+    @contextlib.contextmanager
+    def naming_origin(self) -> Iterator[None]:
+        """Puts the names of the files before the message of an `InputError` that knows only the line."""
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self.origin}: {error}") from None
+
+
+def one_line(text: str) -> str:
+    """Returns text without surrounding space, and with one space for each line break or tab and the space around it."""
+    if text.isprintable():
+        return text.strip()
+    return " ".join(filter(None, (part.strip(" ") for part in _LINE_BREAK_OR_TAB.split(text)))).strip()
+
+
+def in_chunks(rows: Iterable[T], characters: Callable[[T], int]) -> Iterator[list[T]]:
+    """Groups rows into lists of the size of a chunk. Very long rows make shorter lists."""
+    rest = iter(rows)
+    while True:
+        chunk: list[T] = []
+        size = 0
+        while len(chunk) < _CHUNK_ROWS and size < _CHUNK_CHARACTERS and (part := list(itertools.islice(rest, 64))):
+            chunk += part
+            size += sum(map(characters, part))
+        if not chunk:
+            return
+        yield chunk
+
+
+class _Encoding(str):
+    def __init__(self, name: str) -> None:
+        try:
+            b"text".decode(name, "ignore")
+        except (LookupError, UnicodeError):
+            raise ValueError("the name of a text encoding, such as latin-1") from None
+
+
+@dataclass(frozen=True)
+class TextOptions(Options):
+    """Data"""
+
+    encoding: _Encoding | None = option(None, "For text that is neither UTF-8 nor marked by a BOM.")
+
+
+def read_lines(path: StrPath, encoding: str | None = None) -> Iterator[str]:
+    return TextFile(path, encoding).lines()
+
+
+class TextFile:
+    """A file or pipe, which is read once from its start. It may be compressed."""
+
+    def __init__(
+        self,
+        path: StrPath,
+        encoding: str | None = None,
+        *,
+        pipes: Pipes | None = None,
+        warnings: set[str] | None = None,
+        strict: bool = True,
+        verbatim: bool = False,
+    ) -> None:
+        """`warnings` collects those that were given, so that a second pass over the file does not repeat them.
+
+        Unless `strict`, bytes that cannot be decoded are read as `INVALID`. `verbatim` is that of `normalize`.
+        """
+        self.name, self.verbatim = display_name(path), verbatim
+        self._path, self._encoding, self._pipes, self._strict = path, encoding, pipes, strict
+        self._warnings = set() if warnings is None else warnings
+        self._lines_read = 0
+        self._later_bytes = self._blocks()
+        self._rest = self._decode()
+
+    def warn(self, message: str, level: int = logging.WARNING) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            logger.log(level, "%s", message)
+
+    def note(self, message: str) -> None:
+        self.warn(message, logging.INFO)
+
+    def is_same_file(self, other: "TextFile") -> bool:
+        with contextlib.suppress(OSError):
+            return self._path == other._path or os.path.samefile(self._path, other._path)
+        return False
+
+    @cached_property
+    def first_bytes(self) -> bytes:
+        """The beginning of the decompressed data, which is long enough to show its encoding and its format."""
+        head = b""
+        while any(mark.startswith(head) for mark in _BOMS) or is_only_preamble(head):
+            if not (block := next(self._later_bytes, b"")):
+                break
+            head += block
+        return head
+
+    def read_bytes(self) -> bytes:
+        """Returns all of a binary file, decompressed."""
+        content = bytearray(self.first_bytes)
+        for block in self._later_bytes:
+            content += block
+            if len(content) > MAX_BINARY_BYTES:
+                raise InputError(f"{self.name} is larger than {MAX_BINARY_BYTES >> 20} MiB, the limit for its format.")
+        return bytes(content)
+
+    @cached_property
+    def head(self) -> str:
+        """The beginning of the text, by which a reader recognises its format. Looking at it consumes nothing."""
+        return next(self._rest, "")
+
+    def text(self) -> Iterator[str]:
+        """Yields the decoded text, block by block as it arrives."""
+        yield self.head
+        yield from self._rest
+
+    def valid_text(self) -> Iterator[str]:
+        """Yields the blocks of `text`, and refuses bytes that cannot be decoded."""
+        for text in self.text():
+            self._require_valid(text)
+            self._lines_read += text.count("\n")
+            yield text
+
+    def lines(self) -> Iterator[str]:
+        return itertools.chain.from_iterable(self.line_groups())
+
+    def line_groups(self) -> Iterator[list[str]]:
+        """Yields normalised lines without their ends, as many at a time as have arrived."""
+        for text in self._whole_lines():
+            self._require_valid(text)
+            lines = normalize(text, self.verbatim).split("\n")
+            self._lines_read += len(lines)
+            yield lines
+
+    def _require_valid(self, text: str) -> None:
+        if self._strict and INVALID in text:
+            raise self._error(
+                f"not valid {self._encoding.upper() if self._encoding else 'UTF-8'}. "
+                "If the file has another encoding, name it, as in --encoding latin-1",
+                text.count("\n", 0, text.index(INVALID)),
+            )
+
+    def _whole_lines(self) -> Iterator[str]:
+        """Yields runs of whole lines, joined by LF. A lone CR ends a line only in a file without any LF."""
+        pending, line_end = "", ""
+        for text in self.text():
+            pending = (pending + text).replace("\r\n", "\n")
+            if "\n" in text and line_end == "\r":
+                raise self._error("lines end in CR at first and in LF later. Use one kind of line end")
+            if not line_end and ("\n" in text or len(pending) > MAX_LINE_CHARACTERS):
+                line_end = "\n" if "\n" in text else "\r"
+            end = line_end or "\n"
+            if len(pending.partition(end)[0]) > MAX_LINE_CHARACTERS:
+                raise self._error(f"longer than the limit of {MAX_LINE_CHARACTERS:,} characters")
+            whole, found, pending = pending.rpartition(end)
+            if found:
+                yield whole.replace(end, "\n")
+        if pending.strip("\ufeff"):
+            yield pending if line_end == "\n" else pending.removesuffix("\r").replace("\r", "\n")
+
+    def _decode(self) -> Iterator[str]:
+        self._encoding = self._choose_encoding(self.first_bytes)
+        blocks = itertools.chain([self.first_bytes], self._later_bytes)
+        try:
+            yield from codecs.iterdecode(blocks, self._encoding, "sockeye-lite")
+        except UnicodeError as error:
+            raise self._error(f"not valid {self._encoding.upper()} ({error})") from None
+
+    def _choose_encoding(self, head: bytes) -> str:
+        if marked := next((encoding for mark, encoding in _BOMS.items() if head.startswith(mark)), None):
+            return marked
+        if head.startswith(ZIP_MAGIC):
+            raise InputError(
+                f"{self.name} is a zip file or a spreadsheet, not plain text. Unpack it, or, if it is an Excel "
+                "workbook, name its column or give it as --parallel."
+            )
+        if head.startswith(MO_MAGIC):
+            raise InputError(f"{self.name} is a compiled catalogue (MO), not plain text. --parallel reads its pairs.")
+        if head.startswith(_OLD_OFFICE_MAGIC):
+            raise InputError(f"{self.name} is an old Office file (xls or doc). Save it as xlsx, CSV or plain text.")
+        if declared := declared_encoding(head):  # an editor may have saved the file as UTF-8 since
+            return "utf-8" if self._is_utf8() else declared
+        if self._encoding is None and len(head) >= 8 and head.count(0) > len(head) / 4:  # it would pass for UTF-8
+            order = "le" if head[1::2].count(0) > head[::2].count(0) else "be"
+            raise self._error(f"this looks like UTF-16 without a BOM. If so, pass --encoding utf-16-{order}")
+        if self._encoding and codecs.lookup(self._encoding).name != "utf-8" and self._is_utf8():
+            logger.info("%s is UTF-8, so --encoding does not apply to it.", self.name)
+            return "utf-8"
+        return self._encoding or "utf-8"
+
+    def _is_utf8(self) -> bool:
+        """Reads the whole file to tell, because one --encoding serves all of a command's files."""
+        if self._path == STDIN or not os.path.isfile(self._path):
+            return False
+        beyond_ascii = has_controls = False  # UTF-16 and ISO 2022 can be valid ASCII
+        with contextlib.suppress(UnicodeError):
+            for text in codecs.iterdecode(self._blocks(), "utf-8"):
+                beyond_ascii |= not text.isascii()
+                has_controls |= "\0" in text or "\x1b" in text
+            return beyond_ascii or not has_controls
+        return False
+
+    def _blocks(self) -> Iterator[bytes]:
+        with reading(self.name), contextlib.ExitStack() as stack:
+            from_stdin = self._path == STDIN and not self._pipes
+            raw: Any = (
+                sys.stdin.buffer if from_stdin else stack.enter_context((self._pipes or Pipes()).open(self._path))
+            )
+            file = raw if isinstance(raw, io.BufferedReader) else io.BufferedReader(raw)
+            kind = next((kind for kind, (magic, _) in _COMPRESSIONS.items() if re.match(magic, file.peek(10))), None)
+            stream = importlib.import_module(_COMPRESSIONS[kind][1]).open(file) if kind else file
+            try:
+                yield from iter(lambda: stream.read1(_BLOCK_BYTES), b"")
+            except Exception as error:  # each decompressor has its own kinds
+                if not kind or isinstance(error, InputError | RunError):
+                    raise
+                raise self._error(f"the {kind} data is cut off or damaged ({error})") from None
+
+    def _error(self, problem: str, lines_ahead: int = 0) -> InputError:
+        return InputError(f"{self.name}, line {self._lines_read + lines_ahead + 1}: {problem}.")

@@ -1,1 +1,0 @@
-"""Recognises file formats and parses XML, for corpus readers and for documents alike."""

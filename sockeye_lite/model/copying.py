@@ -1,0 +1,193 @@
+"""The head of a pointer-generator network (See et al., 2017), which can copy a token from the source.
+
+Each sentence extends the target vocabulary by those of its tokens that are not in it, with ids from V on.
+Shapes: B sentences, L the longest source, T target rows or hypotheses, V the size of the target vocabulary.
+One softmax spans the source's tokens and a sentinel (Merity et al., 2017), whose weight goes to the output layer.
+Shapes: S source rows, T target rows or hypotheses, L the longest source.
+A vocabulary usually holds every token of the training data, which would leave no unknown one to practise on.
+"""
+
+import dataclasses
+import logging
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from sockeye_lite.core.backend import Symbol, mx
+from sockeye_lite.data_io.batching import Pairs
+from sockeye_lite.data_io.iterator import BaseParallelSampleIter
+from sockeye_lite.model.layers import Linear
+from sockeye_lite.model.parameters import Scope
+from sockeye_lite.ops import Packing, Rows
+from sockeye_lite.tokenization.sentences import Sentences
+from sockeye_lite.tokenization.vocab import Vocab
+
+logger = logging.getLogger(__name__)
+
+NOTHING = -1  # the id of padding
+
+IMPOSSIBLE = -1e9  # stands for ln 0
+
+# A token that the data holds n times is hidden with a probability of _LEAST_RATE + _RARE_RATE / n.
+_LEAST_RATE, _RARE_RATE = 0.01, 0.4
+
+
+@dataclass(frozen=True)
+class CopyableTokens:
+    """The tokens that a batch's sources offer."""
+
+    ids: np.ndarray  # (B, L), of the extended target vocabulary
+    extensions: list[dict[str, int]]  # for each sentence, the ids of the tokens that it adds
+
+    def places(self, sentences: np.ndarray, ids: np.ndarray) -> np.ndarray:
+        """Returns 1 for each place (T, longest of `sentences`) at which `sentences` (T,) hold `ids` (T,)."""
+        offered = self.ids[sentences]
+        offered = offered[:, : (offered != NOTHING).sum(axis=1).max()]
+        return np.asarray(offered == ids[:, None], np.float32)
+
+    def shares(self, sentences: np.ndarray, ids: np.ndarray) -> np.ndarray:
+        """Returns the `places`, each divided by their number."""
+        places = self.places(sentences, ids)
+        return np.asarray(places / np.maximum(places.sum(axis=1, keepdims=True), 1), np.float32)
+
+    def extend(self, target: Sentences, unk: int) -> Sentences:
+        """Returns the targets with an extended id for each unknown token that its source has."""
+        if target.spellings is None:
+            return target
+        ids, rows = target.ids.copy(), np.flatnonzero(target.ids[:, 0] == unk)
+        unknown = zip(target.row_sentences[rows].tolist(), target.spellings[rows], strict=True)
+        ids[rows, 0] = [self.extensions[sentence].get(text, unk) for sentence, text in unknown]
+        return Sentences(ids, target.lengths)
+
+
+class CopyIds:
+    """Maps the source's vocabulary onto the target's."""
+
+    def __init__(self, source: Vocab, target: Vocab) -> None:
+        self._target = target
+        self._texts = np.array(source.decode(range(len(source))), object)
+        self._texts[source.special.unk] = ""
+        self.table = np.array(target.encode(self._texts), np.int32)  # the target id for each source id
+        self.table[list(source.special)] = target.special
+
+    def offered(self, source: Sentences, framed_ids: np.ndarray, packing: Packing, before: int) -> CopyableTokens:
+        """Returns what `source` offers. The encoder reads it as `framed_ids`, with so many tokens `before` a text."""
+        ids = np.where(packing.mask, self.table[framed_ids][packing.padded], np.int32(NOTHING))
+        rows = np.flatnonzero(self.table[source.ids[:, 0]] == self._target.special.unk)
+        texts = self._texts[source.ids[rows, 0]] + ("" if source.spellings is None else source.spellings[rows])
+        sentences = source.row_sentences[rows]
+        extensions: list[dict[str, int]] = [{} for _ in range(len(source))]
+        copied = self._target.encode(texts)
+        for number, (sentence, text) in enumerate(zip(sentences.tolist(), texts, strict=True)):
+            if text and copied[number] == self._target.special.unk:
+                copied[number] = extensions[sentence].setdefault(text, len(self._target) + len(extensions[sentence]))
+        ids[sentences, rows - source.starts[sentences] + before] = copied
+        return CopyableTokens(ids, extensions)
+
+
+class Pointer:
+    """It needs only the encoder's and the decoder's outputs, so it serves every architecture."""
+
+    def __init__(self, scope: Scope, memory_width: int, width: int, embedding_width: int) -> None:
+        self._key = Linear(scope / "key", memory_width, width, bias=False)
+        self._value = Linear(scope / "value", memory_width, embedding_width, bias=False, fill=np.zeros)
+        self._query = Linear(scope / "query", width, width)
+        self._sentinel = Linear(scope / "sentinel", width, 1)
+        self._weights = scope.probe("weights")
+        self._key_scale, self._value_scale = 1 / math.sqrt(width), 1 / math.sqrt(memory_width)
+
+    def start(self, memory: Symbol) -> list[Symbol]:
+        """Returns the keys (S, width) and the values (S, embedding width) of the encoder's output."""
+        return [self._key(memory) * self._key_scale, self._value(memory) * self._value_scale]
+
+    def read(self, embedded: Symbol, rows: Rows, values: Symbol, source: Rows) -> Symbol:
+        """Adds to each token's embedding the mean value of its places in the source (Gu et al., 2016).
+
+        That tells the decoder where it is, even after a token that it reads as <unk>.
+        """
+        shares = mx.sym.BlockGrad(rows.pad(mx.sym.var("copy_previous")))
+        return embedded + rows.unpad(mx.sym.batch_dot(shares, source.pad(values)))
+
+    def __call__(self, hidden: Symbol, rows: Rows, keys: Symbol, source: Rows) -> tuple[Symbol, Symbol]:
+        """Returns the log-probabilities of generating, (T, 1), and of copying from each place, (T, L)."""
+        scores = rows.unpad(mx.sym.batch_dot(rows.pad(self._query(hidden)), source.pad(keys), transpose_b=True))
+        padding = mx.sym.BlockGrad(mx.sym.take((1 - source.input("mask")) * IMPOSSIBLE, rows.input("sentences")))
+        choices = mx.sym.log_softmax(mx.sym.concat(self._sentinel(hidden), scores + padding))
+        generate, copy = mx.sym.slice_axis(choices, 1, 0, 1), mx.sym.slice_axis(choices, 1, 1, None)
+        self._weights.offer(rows, lambda: mx.sym.expand_dims(mx.sym.exp(copy), 1))
+        return generate, copy
+
+
+class Mixture:
+    """The likelihood of the labels under the pointer and the output layer together."""
+
+    def __init__(self, generate: Symbol, copy: Symbol) -> None:
+        """Takes the results of a `Pointer`."""
+        places, generable = (mx.sym.BlockGrad(mx.sym.var(name)) for name in ("copy_places", "copy_generable"))
+        self._generate = generate + (1 - generable) * IMPOSSIBLE
+        self._copy = _log_sum_exp(copy + (1 - places) * IMPOSSIBLE)
+        self._generates, self._generable = generate >= math.log(0.5), generable
+        self._points_right = mx.sym.pick(places, mx.sym.argmax(copy, axis=1), keepdims=True)
+
+    @property
+    def rivals(self) -> Symbol:
+        """The `rivals` of `Operators.output_loss`, (T, 1)."""
+        return self._copy - self._generate
+
+    def nll(self, generated_nll: Symbol) -> Symbol:
+        """Returns -ln p(label), (T, 1), given that of the output layer alone."""
+        return -_log_sum_exp(mx.sym.concat(self._generate - generated_nll, self._copy))
+
+    def correct(self, generated_correct: Symbol) -> Symbol:
+        """Returns 1 where the likelier of the two parts ranks the label first, (T, 1)."""
+        return mx.sym.where(self._generates, generated_correct * self._generable, self._points_right)
+
+
+def _log_sum_exp(x: Symbol) -> Symbol:
+    """Returns (T, 1) for x (T, N)."""
+    largest = mx.sym.BlockGrad(mx.sym.max(x, axis=1, keepdims=True))
+    return largest + mx.sym.log(mx.sym.sum(mx.sym.exp(mx.sym.broadcast_sub(x, largest)), axis=1, keepdims=True))
+
+
+class RareTokenHider:
+    def __init__(self, train_iter: BaseParallelSampleIter) -> None:
+        """The tokens are counted in the iterator's preview."""
+        assert train_iter.tokenizers
+        source, target = train_iter.tokenizers.source_vocab, train_iter.tokenizers.target_vocab
+        self._source, self._target, self._copies = source, target, CopyIds(source, target).table
+        self._rates = np.full(len(source), _LEAST_RATE)
+        if preview := train_iter.preview():
+            seen = preview[0].source
+            counts = np.bincount(seen.ids[:, 0], minlength=len(source))
+            self._rates += _RARE_RATE / np.maximum(counts, 1)
+            if counts[source.special.unk] and seen.spellings is None:
+                logger.warning("--copy cannot tell the unknown tokens of this data apart. Prepare the data again.")
+        self._rates[source.special.unk] = 0
+
+    def __call__(self, batch: Pairs, random: np.random.Generator) -> Pairs:
+        """Returns a copy in which some tokens are unknown, wherever they stand in their pair."""
+        source, target, size = batch.source, batch.target, len(self._rates)
+        kinds, kind_of_row = np.unique(source.row_sentences * size + source.ids[:, 0], return_inverse=True)
+        rows = np.flatnonzero((random.random(len(kinds)) < self._rates[kinds % size])[kind_of_row])
+        words, copies = source.ids[rows, 0], self._copies[source.ids[rows, 0]]
+        is_known = copies != self._target.special.unk
+        hidden = (source.row_sentences[rows] * len(self._target) + copies)[is_known]
+        target_rows = np.flatnonzero(np.isin(target.row_sentences * len(self._target) + target.ids[:, 0], hidden))
+        # A token that the target's vocabulary lacks keeps its text, since the target spells it so.
+        texts = np.where(is_known, _aliases(copies), np.array(self._source.decode(words), object))
+        return Pairs(
+            _with_unknown(source, rows, texts, self._source),
+            _with_unknown(target, target_rows, _aliases(target.ids[target_rows, 0]), self._target),
+        )
+
+
+def _aliases(ids: np.ndarray) -> np.ndarray:
+    """Returns for each target id a text that no vocabulary holds."""
+    return np.array([f"\n{each}" for each in ids.tolist()], object)
+
+
+def _with_unknown(side: Sentences, rows: np.ndarray, texts: np.ndarray, vocab: Vocab) -> Sentences:
+    ids = side.ids.copy()
+    ids[rows, 0] = vocab.special.unk
+    return dataclasses.replace(side, ids=ids).spelled(rows, texts.tolist())

@@ -1,1 +1,0 @@
-"""Presets and config files."""
