@@ -21,21 +21,7 @@ from setuptools.command.build_ext import build_ext
 
 SOURCES = Path("sockeye_lite/ops/csrc")
 BINDING = SOURCES / "operators.cc"
-COMMANDS = [
-    "train",
-    "prepare-data",
-    "translate",
-    "score",
-    "evaluate",
-    "average",
-    "export",
-    "serve",
-    "cross-validate",
-    "report",
-    "clean",
-    "mine",
-    "probe",
-]
+COMMANDS = re.findall(r'"([a-z-]+)": Command\(', Path("sockeye_lite/cli/main.py").read_text(encoding="utf-8"))
 MXNET = "mxnet==1.9.1"
 BUNDLES_MXNET = sys.version_info >= (3, 13) or os.environ.get("SOCKEYE_LITE_BUNDLE_MXNET") == "1"
 # No part uses Python's C API, so a wheel that does not depend on NumPy 1 suits every supported Python.
@@ -176,6 +162,7 @@ setup(
         "sentencex>=1.0.32",
         "threadpoolctl>=3",
         "tokenizers>=0.20",
+        "webencodings>=0.5",
     ],
     extras_require={
         **EXTRAS,
@@ -183,13 +170,14 @@ setup(
         "system-mpi": ["mpi4py>=4.1"],  # without the mpich wheel, which would hide a cluster's own library
         "test": [
             *("pytest", "pytest-xdist", "hypothesis", "setuptools"),
-            *("tensorboard", "libretranslatepy", "playwright", "polib"),
+            *("tensorboard", "libretranslatepy", "playwright", "polib", "pandas"),
         ],
         "lint": ["ruff>=0.17,<0.18", "mypy>=2.5,<2.6", "import-linter>=2.6", "types-PyYAML"],
     },
     entry_points={
         "console_scripts": [
-            f"sockeye-lite-{name} = sockeye_lite.cli.{name.replace('-', '_')}:main" for name in COMMANDS
+            "sockeye-lite = sockeye_lite.cli.main:main",
+            *(f"sockeye-lite-{name} = sockeye_lite.cli.{name.replace('-', '_')}:main" for name in COMMANDS),
         ]
     },
     ext_modules=[Extension(f"sockeye_lite.ops.operators_{name}", [], optional=True) for name in INSTRUCTION_SETS],

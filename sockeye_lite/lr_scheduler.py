@@ -149,7 +149,11 @@ class LinearDecayOptions(Options):
     """Learning rate"""
 
     learning_rate_decay_fraction: float = option(
-        0.7, "linear-decay holds the rate, then lowers it to zero over this last share of the run.", above=0, maximum=1
+        0.7,
+        "linear-decay holds the rate, then lowers it to zero over this last share of the run.",
+        above=0,
+        maximum=1,
+        config_only=True,
     )
 
 

@@ -1,9 +1,10 @@
 """Measures of a model's quality."""
 
 import functools
+import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -47,6 +48,11 @@ def bleu_tokenizer(choice: str, references: Sequence[Lines]) -> str:
     if is_split or han + others <= _UNSPACED_SHARE * len("".join(text.split())):
         return "13a"
     return "zh" if han > 4 * others else "char"
+
+
+def reference_columns(accepted: Iterable[Iterable[str]]) -> list[list[str]]:
+    """Takes each line's references. Returns the first of each line, then the second or a blank, and so on."""
+    return list(map(list, itertools.zip_longest(*accepted, fillvalue="")))
 
 
 def accepted_lines(references: Sequence[Lines]) -> list[list[str]]:
@@ -161,6 +167,14 @@ def text_scores(
             value = metric.corpus_score(hypotheses, without_blanks(references)).score
             scores[name] = Score(value, str(metric.get_signature()))
     return scores
+
+
+def as_record(scores: Mapping[str, Score]) -> dict[str, Any]:
+    """Returns scores as one flat mapping, with what is known of each beside its value."""
+    values: dict[str, Any] = {name: score.value for name, score in scores.items()}
+    for detail in ("signature", "mean", "ci", "p_value"):
+        values |= {f"{name}-{detail.replace('_', '-')}": getattr(score, detail) for name, score in scores.items()}
+    return {key: value for key, value in values.items() if value is not None}
 
 
 @dataclass(frozen=True)

@@ -5,34 +5,32 @@ import functools
 import json
 import logging
 import os
-import statistics
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from sockeye_lite import __version__, training
 from sockeye_lite import constants as C
-from sockeye_lite.config import fitting, length
-from sockeye_lite.config.layers import Request
-from sockeye_lite.config.members import create_ensemble
+from sockeye_lite.config.fitting import Fitter
+from sockeye_lite.config.layers import Layers
+from sockeye_lite.config.length import Estimate, Length
 from sockeye_lite.config.placement import Placement, check_ranks_agree
-from sockeye_lite.config.plan import ModelPlan, Plan
+from sockeye_lite.config.plan import Plan
 from sockeye_lite.config.resuming import edited_generation, resume
 from sockeye_lite.core import safe_yaml
-from sockeye_lite.core.backend import Context, return_freed_memory
+from sockeye_lite.core.backend import Context
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import StrPath, as_private_as
-from sockeye_lite.core.log_file import LogFile
+from sockeye_lite.core.log_file import LogFile, muted
 from sockeye_lite.core.named_files import inputs_of, require_not_read
 from sockeye_lite.data_io import BaseParallelSampleIter
-from sockeye_lite.formats.model_folder import base_checksum, describing_files, require_base, split_base
+from sockeye_lite.formats.model_folder import base_checksum, describing_files, require_base
 from sockeye_lite.inference import Translator
 from sockeye_lite.inference.options import parse_generation
-from sockeye_lite.lr_scheduler import SCHEDULERS, LearningRateScheduler
-from sockeye_lite.mining.comparable import ComparableIter
+from sockeye_lite.lr_scheduler import LearningRateScheduler
 from sockeye_lite.model import ModelBundle, ModelConfig
 from sockeye_lite.model.bundle import originals_among
 from sockeye_lite.model.network import Network
@@ -40,11 +38,10 @@ from sockeye_lite.training.distributed.communicator import Communicator, connect
 from sockeye_lite.training.distributed.shards import WorkerLayout
 from sockeye_lite.training.ensemble import Model, TrainingEnsemble
 from sockeye_lite.training.extensions.forecast import Forecast, ScheduleCheck
-from sockeye_lite.training.extensions.mining import MinedCount, Mining
+from sockeye_lite.training.extensions.mining import mining_extensions
 from sockeye_lite.training.extensions.saving import Saving
 from sockeye_lite.training.extensions.validation import FinalScore, Validation
 from sockeye_lite.training.fine_tuning import (
-    PretrainedOptions,
     inherited_generation,
     inherited_options,
     load_parent,
@@ -55,32 +52,38 @@ from sockeye_lite.training.fine_tuning import (
 )
 from sockeye_lite.training.run_data import load_run_data
 from sockeye_lite.training.run_folder import RunFolder
-from sockeye_lite.training.saved_state import TrainingState
+from sockeye_lite.training.saved_state import SavedState
+from sockeye_lite.training.settings import TrainingSettings
 from sockeye_lite.training.trainer import log_outcome
 
 __all__ = ["create_training_model", "gradient_compression_params", "run"]
 
 logger = logging.getLogger(__name__)
 
-_ADVICE = (
-    " --config auto chooses a model and a schedule that suit the data, and --time-budget 10m says how long it may take."
-)
+
+class TrainingArgs(Protocol):
+    """The flags that `create_training_model` needs. Any other flag of sockeye-lite-train that they have applies too."""
+
+    no_bucketing: bool
+    params: str | None
+    gradient_compression_type: str | None
+    gradient_compression_threshold: float | str | None
 
 
-def gradient_compression_params(args: Any) -> dict[str, Any] | None:
+def gradient_compression_params(args: TrainingArgs) -> dict[str, Any] | None:
     """Returns the compression settings of `args` as `TrainingModel` takes them, or None without compression."""
     if args.gradient_compression_type is None:
         return None
     threshold = args.gradient_compression_threshold
     return {
         "type": args.gradient_compression_type,
-        "threshold": "auto" if threshold in (None, "auto") else float(threshold),
+        "threshold": "auto" if threshold is None or threshold == "auto" else float(threshold),
     }
 
 
 def create_training_model(
     model_config: ModelConfig,
-    args: Any,
+    args: TrainingArgs,
     context: Sequence[Context],
     train_iter: BaseParallelSampleIter,
     lr_scheduler_instance: LearningRateScheduler | None,
@@ -90,14 +93,14 @@ def create_training_model(
     communicator: Communicator | None = None,
     parent: ModelBundle | None = None,
     layout: WorkerLayout | None = None,
+    member: int | None = None,
 ) -> training.TrainingModel:
     """Returns a model with the training state's weights if resuming, or else those of `args.params`, or fresh ones.
 
-    `args` needs `no_bucketing`, `params`, `gradient_compression_type` and `gradient_compression_threshold`.
-    Any other flag of sockeye-lite-train that it has applies too. `parent` is the model at `args.params`, if the caller
-    has read it already. `layout` is the one whose rounding the model keeps, by default that of `context`.
+    `parent` is the model at `args.params`, if the caller has read it already. `layout` is the one whose rounding the
+    model keeps, by default that of `context`. `member` is its number in the state of an ensemble.
     """
-    pretrained = args.pretrained if isinstance(args, ModelPlan) else PretrainedOptions.pick(args)
+    pretrained = TrainingSettings.pick(args).pretrained
     if model_config.adapters.lora_rank and not resume_training and not (communicator and communicator.rank):
         require_whole_base(pretrained)
     model = training.TrainingModel(
@@ -113,8 +116,8 @@ def create_training_model(
     )
     if resume_training:
         logger.info("Resuming from the training state in %s.", training_state_dir)
-        model.load_params_from_file(os.path.join(training_state_dir or "", C.TRAINING_STATE_PARAMS_NAME))
-    elif pretrained.name_one_exact_file:
+        model.load_params_from_file(os.path.join(training_state_dir or "", C.TRAINING_STATE_PARAMS_NAME), member=member)
+    elif args.params and pretrained.name_one_exact_file:
         logger.info("Starting from the pretrained parameters in %s.", args.params)
         model.load_params_from_file(args.params)
         warn_of_bare_file(args.params)
@@ -139,9 +142,9 @@ def run(
     With a `layout`, a new run has the bits of one that began on those workers. With `legacy_data`, it reads its files
     by the rules of the first releases.
     """
-    request = Request.read(options)
-    request = replace(request, flags={**request.flags, "legacy": True}) if legacy_data else request
-    given = request.values()
+    layers = Layers.read(options)
+    layers = replace(layers, flags={**layers.flags, "legacy": True}) if legacy_data else layers
+    given = layers.values()
     if not given.get("output"):
         raise InputError("--output is required: the folder for the model.")
     communicator, output = connect(), Path(given["output"])
@@ -150,42 +153,25 @@ def run(
         folder = None
         if communicator.rank == 0:
             folder = stack.enter_context(RunFolder(output, overwrite=given.get("overwrite_output", False)))
-        built = _Run(request, folder, communicator, extensions, layout)
+        built = _Run(layers, folder, communicator, extensions, layout)
+        trainer = built.trainer
         if folder:
             withheld = stack.enter_context(as_private_as(built.inputs, output))
             folder.begin(built.files())
             folder.withhold(withheld)
-            folder.write_base(split_base(built.trainer.model.params)[0])
+            folder.write_base(trainer.model.members[0].weights.base)
             log.open(output / C.LOG_NAME)
-        if isinstance(model := built.trainer.model, training.TrainingModel):
-            model.halve_base()  # only now that its exact values are saved
-        return_freed_memory()
-        already_finished = built.trainer.finished
-        built.trainer.run()
+        already_finished = trainer.finished
+        trainer.run()
         if folder:
-            log_outcome(built.trainer, folder.best, already_finished)
-        return built.trainer
-
-
-@dataclass(frozen=True)
-class Estimate:
-    parameters: int
-    pairs: int
-    updates_per_epoch: int
-    seconds_per_epoch: float
+            log_outcome(trainer, folder.best, already_finished)
+        return trainer
 
 
 def dry_run(options: Mapping[str, Any]) -> Estimate:
     """Makes every check of a new run and times a few updates. It writes nothing."""
-    built = _Run(Request.read(options), None, connect(), ())
-    model = built.trainer.model
-    steps = [model.update() for _ in range(6)][1:]  # the first one also builds the graphs
-    return Estimate(
-        sum(array.size for array in model.params.values()),
-        sum(map(len, built.data.corpora)),
-        built.updates_per_epoch,
-        built.updates_per_epoch * statistics.mean(step.seconds for step in steps),
-    )
+    built = _Run(Layers.read(options), None, connect(), ())
+    return built.length.estimate(built.trainer.model)
 
 
 class _Run:
@@ -193,7 +179,7 @@ class _Run:
 
     def __init__(
         self,
-        request: Request,
+        layers: Layers,
         folder: RunFolder | None,
         communicator: Communicator,
         extensions: Iterable[training.Extension],
@@ -204,17 +190,17 @@ class _Run:
         self._folder, self._communicator, self._layout = folder, communicator, layout
         self._state = _load_state(folder, communicator)
         self._stored = self._state.values() if self._state else {}
-        self._request = request.resuming(self._stored) if self._state else request
-        self.inputs = _spared_inputs(self._request, folder) if folder else []
+        self._layers = layers.resuming(self._stored) if self._state else layers.beginning()
+        self.inputs = _spared_inputs(self._layers, folder) if folder else []
         parent = None
         if self._state:
-            self.plan, self.data = resume(self._request, self._state)
+            self.plan, self.data = resume(self._layers, self._state)
             check_ranks_agree(self.plan, self.data.fingerprints, communicator)
         else:
             parent = self._begin(started)
-        self._buckets = length.buckets(self.plan, self.data)
-        self.updates_per_epoch = length.updates_per_epoch(self.plan, self._buckets)
-        length.warn_of_later_limit(self.plan, self.updates_per_epoch, self._request.flags)
+        self.plan.warn_of_idle_options(self._layers.asked(), self.data, resumes=bool(self._state))
+        self.length = Length(self.plan, self.data)
+        self.length.warn_of_later_limit(self._layers.flags)
         model = self._create_model(self.plan, parent)
         self._habits = self._stored.get("habits") or self._learn_habits()
         self._bundle = self._bundle_of(model, parent)
@@ -222,57 +208,46 @@ class _Run:
 
     def _begin(self, started: float) -> ModelBundle | None:
         """Sets the `plan` and `data` of a new run, and returns its parent model if it has one."""
-        parent = load_parent(self._request.values().get("params"))
+        parent = load_parent(self._layers.values().get("params"))
         if parent:  # the child would inherit a setting with which it cannot translate
             parse_generation(parent.generation, parent.generation_origin)
         inherited = inherited_options(parent) if parent else {}
-        fitter = fitting.Fitter(self._request, inherited, started)
-        plan = fitter.before_data().plan(inherited)
-        for flag in sorted({"--reset-optimizer", "--reshard"}.intersection(plan.run.changed_flags())):
-            logger.warning("%s has no effect: there is no run to resume.", flag)
+        fitter = Fitter(self._layers, inherited, started)
+        plan = fitter.before_data()
         self.data = load_run_data(
-            replace(plan.data, has_chosen_max_seq_len=self._request.is_users_own("max_seq_len")),
+            replace(plan.data, has_chosen_max_seq_len="max_seq_len" in self._layers.asked(presets=False)),
             resumed=None,
             parent=parent.tokenizers if parent else None,
-            extend=plan.model.pretrained.extend_vocab,
+            extend=plan.pretrained.extend_vocab,
             copying=plan.architecture.copy,
             pipes=fitter.pipes,
         )
         if parent:
             require_parent_tokens(parent.tokenizers, self.data.tokenizers)
         check_ranks_agree(plan, self.data.fingerprints, self._communicator)
-        self._request = fitter.after_data(self.data, lambda trial: self._create_model(trial, parent))
-        self.plan = fitter.plan(self._request)
+        self._layers = fitter.after_data(self.data, lambda trial: self._create_model(trial, parent))
+        self.plan = Plan.resolve(self._layers.values(), inherited)
         return parent
 
     def _create_model(self, plan: Plan, parent: ModelBundle | None) -> Model:
-        configs, data, communicator = plan.model_configs(self.data.corpora[0]), self.data, self._communicator
-        if any(corpus.has_links for corpus in data.corpora):
-            configs = [config.guided() for config in configs]
-        elif "guided_alignment_weight" in self._request.flags:
-            logger.warning("--guided-alignment-weight has no effect without --guided-alignment.")
+        """A `parent` that is an ensemble hands down member by member."""
+        configs, length = plan.model_configs(self.data), Length(plan, self.data)
         _log_parameter_counts(configs)
-        if not data.tokenizers.factors and "--source-factors-combine" in plan.architecture.changed_flags():
-            logger.warning("--source-factors-combine has no effect without source factors.")
         state_folder = self._folder.states.loaded_from if self._folder else None
-        self._placement = placement = Placement(plan, communicator, self._stored, self._layout)
-        own, batches = placement.model, functools.partial(length.create_iterator, plan, data)
-        run_length = length.run_length(plan, data, length.updates_per_epoch(plan, length.buckets(plan, data)))
-        scheduler = SCHEDULERS[plan.rate.learning_rate_scheduler_type](plan.rate, plan.schedule, run_length)
-        create = functools.partial(
-            create_training_model,
-            lr_scheduler_instance=scheduler,
-            resume_training=bool(state_folder) and len(configs) == 1,
-            training_state_dir=state_folder,
-            communicator=communicator,
-        )
-        model: Model
-        if len(configs) == 1:
-            model = create(configs[0], own, own.devices.contexts(), batches(), parent=parent, layout=placement.layout)
-        else:
-            model = create_ensemble(create, configs, own, placement.layout, batches, parent, state_folder)
-        model.synchronize()
-        return model
+        self._placement = Placement(plan, self._communicator, self._stored, self._layout)
+        scheduler, parents, members = length.scheduler(), parent.members if parent else [None], []
+        for number, (own, contexts, layout) in enumerate(self._placement.members()):
+            with muted(number > 0):
+                member = create_training_model(
+                    *(configs[number], own, contexts, length.iterator(), scheduler, bool(state_folder), state_folder),
+                    communicator=self._communicator,
+                    parent=parents[number % len(parents)],
+                    layout=layout,
+                    member=number,
+                )
+            member.synchronize()
+            members.append(member)
+        return members[0] if len(members) == 1 else TrainingEnsemble(members, self._placement.devices)
 
     def _learn_habits(self) -> dict[str, Any]:
         from sockeye_lite.inference.text.habits import learn_habits  # its patterns would slow down --help
@@ -287,9 +262,9 @@ class _Run:
             edits = self._folder and edited_generation(self._folder.path, generation, self.plan, self._stored)
             generation |= self._communicator.broadcast_json(edits)
         originals = parent.originals if parent else originals_among(self._state.files if self._state else {})
-        members = model.members if isinstance(model, TrainingEnsemble) else [model]
         first, *others = (
-            ModelBundle(m.config, self.data.tokenizers, m.weights, generation, originals) for m in members
+            ModelBundle(each.config, self.data.tokenizers, each.weights, generation, originals)
+            for each in model.members
         )
         return replace(first, others=others)
 
@@ -310,13 +285,9 @@ class _Run:
             trainer.extend(measure, name=f"Validation {name}")
             if name == "val":
                 trainer.extend(FinalScore(measure, devices))
-        if isinstance(model.train_iter, ComparableIter):
-            held_out = self.data.validation_sets.values()
-            trainer.extend(Mining(model.train_iter, self._bundle, translator, held_out, plan.data))
-            trainer.extend(MinedCount(model.train_iter))
-        trainer.extend(ScheduleCheck())
-        advice = "" if self._request.configs or plan.model.params else _ADVICE
-        trainer.extend(Forecast(model.lr_scheduler.length.checkpoint_interval, advice))
+        mining = mining_extensions(trainer, self.data, self._bundle, translator, plan.data)
+        for extension in (*mining, ScheduleCheck(), Forecast()):
+            trainer.extend(extension)
         for name, options in plan.extensions.items():
             trainer.extend(training.EXTENSIONS[name](options), name=name)
         for extension in extensions:
@@ -324,7 +295,7 @@ class _Run:
         identity = self._identity()
         trainer.extend(Saving(self._folder, identity, self._stored, self._bundle.small_files(), plan.saving))
         if self._state:
-            require_base(Path(plan.run.output or ""), identity["base"], self._stored.get("base"))
+            require_base(Path(plan.run.output or ""), identity["base"], self._stored["base"])
             trainer.load_state_dict(self._stored["trainer"])
             if plan.run.reset_optimizer:
                 model.reset_optimizer()
@@ -341,13 +312,13 @@ class _Run:
             "habits": self._habits,
             "base": base_checksum(self._bundle.weights),
             **self._placement.record(),
-            **self._request.record(),
+            **self._layers.record(),
         }
 
     def files(self) -> dict[str, bytes]:
         """Returns the files that the model folder holds from the start."""
         flags = {name.replace("_", "-"): value for name, value in self.plan.recorded().items()}
-        data = {"pairs": sum(map(len, self.data.corpora)), "buckets": list(map(asdict, self._buckets))}
+        data = {"pairs": sum(map(len, self.data.corpora)), "buckets": list(map(asdict, self.length.buckets))}
         return {
             **describing_files(self._bundle),
             C.ARGS_NAME: safe_yaml.dump(flags),
@@ -356,22 +327,22 @@ class _Run:
         }
 
 
-def _load_state(folder: RunFolder | None, communicator: Communicator) -> TrainingState | None:
+def _load_state(folder: RunFolder | None, communicator: Communicator) -> SavedState | None:
     """Returns the state to resume from, if there is one. Rank 0 reads it for all ranks."""
     state = folder.load_state() if folder else None
     contents = communicator.broadcast_files(state.files if state else {})
-    return TrainingState(contents) if contents else None
+    return SavedState(contents) if contents else None
 
 
-def _spared_inputs(request: Request, folder: RunFolder) -> list[Path]:
+def _spared_inputs(layers: Layers, folder: RunFolder) -> list[Path]:
     """Returns the files that the model is made from. It refuses inputs that the run would replace or remove."""
-    unread_on_resume = ("params", "params_from", "source_vocab", "target_vocab") if request.stored else ()
-    values, written = request.values(), folder.own_files()
+    unread_on_resume = ("params", "params_from", "source_vocab", "target_vocab") if layers.stored else ()
+    values, written = layers.values(), folder.own_files()
     values = {name: value for name, value in values.items() if name not in unread_on_resume}
-    require_not_read(written, inputs_of(values, request.declared))
+    require_not_read(written, inputs_of(values, layers.declared))
     but_args = [path for path in written if path.name != C.ARGS_NAME]  # that one is made to serve as --config
-    require_not_read(but_args, inputs_of({"config": request.configs}, {}))
-    return list(inputs_of({**values, "plugin": ()}, request.declared))
+    require_not_read(but_args, inputs_of({"config": layers.configs}, {}))
+    return list(inputs_of({**values, "plugin": ()}, layers.declared))
 
 
 def _log_parameter_counts(configs: Sequence[ModelConfig]) -> None:

@@ -7,16 +7,21 @@ import random
 import signal
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 
 import numpy as np
+import yaml
 
 from sockeye_lite import train
+from sockeye_lite.config.plan import all_groups
+from sockeye_lite.core.options import flags_by_name
 from sockeye_lite.formats import params_file
 from sockeye_lite.training.history import read_metrics
 
+_CONFIGS = tempfile.TemporaryDirectory()
 ROOT = Path(__file__).parents[1]
 TIMINGS = ("time-elapsed", "target-tokens-per-second")
 
@@ -102,8 +107,17 @@ class ToyTask:
 
 
 def as_flags(options):
+    """Returns a command line. Options that have no flag go into a config file."""
+    declared = flags_by_name(all_groups())
+    details = {name: value for name, value in options.items() if name in declared and declared[name].config_only}
     flags = []
+    if details:
+        with tempfile.NamedTemporaryFile("w", suffix=".yaml", dir=_CONFIGS.name, delete=False) as file:
+            yaml.safe_dump(details, file)
+        flags += ["--config", file.name]
     for name, value in options.items():
+        if name in details:
+            continue
         values = [] if value is True else value if isinstance(value, list | tuple) else [value]
         flags += ["--" + name.replace("_", "-"), *map(str, values)]
     return flags

@@ -18,7 +18,6 @@ from sockeye_lite.inference import Translator
 from sockeye_lite.training.averaging import AveragingOptions, Scorer, Scores, average
 from sockeye_lite.training.extensions.validation import score_outputs, translate_pairs
 
-DESCRIPTION = "Averages the best or the last checkpoints of a run, or given params files, and validates the mean."
 _MOST_LINES = 2000  # of the validation data
 
 
@@ -36,7 +35,7 @@ def groups() -> list[type[Options]]:
 
 
 def _average(arguments: Arguments) -> None:
-    parser = flags.Parser("average", DESCRIPTION, groups())
+    parser = flags.Parser("average", groups())
     parser.usage = "%(prog)s MODEL [options]\n       %(prog)s PARAMS PARAMS... -o PATH"
     parser.add_argument("inputs", nargs="+", metavar="MODEL", help="the folder of a run, or several params files")
     values = parser.read(arguments)

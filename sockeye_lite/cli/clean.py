@@ -13,7 +13,7 @@ from typing import Any
 from sockeye_lite.cleaning.cleaner import REASONS, Cleaner, HeldOutText, has_entity
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
-from sockeye_lite.cli.translate import ModelChoice, require_factor_count
+from sockeye_lite.cli.models import ModelChoice, require_factor_count
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import writing
 from sockeye_lite.core.named_files import inputs_of, require_not_read
@@ -31,10 +31,6 @@ from sockeye_lite.tokenization.tokenizer_set import PromptOptions
 
 logger = logging.getLogger("sockeye_lite.cli")
 
-DESCRIPTION = (
-    "Drops the pairs of a corpus that would harm training, and lists them with the reasons. "
-    "It learns what is normal from the corpus itself. With a model, it also drops misaligned pairs."
-)
 REJECTS_SUFFIX = ".rejects.tsv"
 
 
@@ -42,9 +38,9 @@ REJECTS_SUFFIX = ".rejects.tsv"
 class CleanOptions(ModelChoice, ParallelOptions):
     """Models and files"""
 
-    source: tuple[str, ...] = option((), "Source text. Several files add up.", aliases=("-s",), path=True, common=True)
-    target: tuple[str, ...] = option((), "Target text.", aliases=("-t",), path=True, common=True)
-    parallel: tuple[str, ...] = option((), "Files with both sides, such as TSV or TMX.", path=True, common=True)
+    source: tuple[str, ...] = option((), "Source text. Several files add up.", aliases=("-s",), path=True)
+    target: tuple[str, ...] = option((), "Target text.", aliases=("-t",), path=True)
+    parallel: tuple[str, ...] = option((), "Files with both sides, such as TSV or TMX.", path=True)
     source_factors: tuple[str, ...] = option((), "Files with one feature per source word.", aliases=("-sf",), path=True)
     output: tuple[str, ...] = option(  # type: ignore[assignment]
         (),
@@ -52,19 +48,17 @@ class CleanOptions(ModelChoice, ParallelOptions):
         "Default: standard output.",
         aliases=("-o",),
         path=True,
-        common=True,
     )
     rejects_output: str | None = option(
         None,
         f"For the dropped pairs and their reasons. Default: the first --output with {REJECTS_SUFFIX} added.",
         aliases=("--rejects",),
         path=True,
-        common=True,
     )
     test_sets: tuple[str, ...] = option(
-        (), "Drop the pairs that share a sentence with these test or validation files.", path=True, common=True
+        (), "Drop the pairs that share a sentence with these test or validation files.", path=True
     )
-    keep: tuple[str, ...] = option((), "Drop no pair for these reasons.", choices=REASONS[:-1], common=True)
+    keep: tuple[str, ...] = option((), "Drop no pair for these reasons.", choices=REASONS[:-1])
 
     @property
     def rejects(self) -> str | None:
@@ -174,7 +168,7 @@ def _log_counts(counts: Counter[str], rejects: str | None) -> None:
 
 def _clean(arguments: Arguments) -> None:
     flags.load_plugins(arguments)
-    values = flags.Parser("clean", DESCRIPTION, groups()).read(arguments)
+    values = flags.Parser("clean", groups()).read(arguments)
     options, pipes = CleanOptions.pick(values), Pipes(rereadable=True)
     if not (options.source or options.target or options.parallel):
         raise InputError("A corpus is required: --source and --target, or --parallel.")

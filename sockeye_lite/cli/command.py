@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import logging
 import os
 import signal
 import sys
@@ -11,6 +10,7 @@ from typing import TextIO
 
 from sockeye_lite.core.errors import InputError, RunError, is_out_of_memory
 from sockeye_lite.core.files import is_stream, output_file, writing
+from sockeye_lite.core.log_file import log_to_stderr
 from sockeye_lite.core.named_files import require_no_part_of_a_model
 from sockeye_lite.core.process import exit_now
 from sockeye_lite.core.process import exit_on_signals as exit_on_signals
@@ -29,25 +29,6 @@ _TO_SAVE_MEMORY = {
     "translate": "Lower --batch-size, --beam-size, --max-input-len or --threads.",
     "score": "Lower --batch-size or --threads.",
 }
-
-
-class _StderrHandler(logging.Handler):
-    """Logs to `sys.stderr`. It looks that up for each line, because a progress bar replaces it."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        with contextlib.suppress(OSError):  # a run outlives its terminal
-            print(label + record.getMessage(), file=sys.stderr, flush=True)
-
-
-_HANDLER = _StderrHandler()
-
-
-def log_to_stderr(level: int = logging.INFO) -> None:
-    """Shows log lines from `level` up. The logger itself stays at INFO, so that a run's log file is complete."""
-    _HANDLER.setLevel(level)
-    logging.getLogger("sockeye_lite").setLevel(logging.INFO)
-    logging.getLogger("sockeye_lite").addHandler(_HANDLER)
 
 
 def execute(name: str, command: Callable[[], int | None], on_failure: Callable[[int], None] = lambda _: None) -> int:

@@ -5,13 +5,12 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
-from sockeye_lite.cli.progress import TrainingProgress
 from sockeye_lite.cli.train import read_options
 from sockeye_lite.core.options import Options
 from sockeye_lite.tools import cross_validation
 from sockeye_lite.tools.cross_validation import FoldOptions, FoldResult
+from sockeye_lite.training.extensions.progress import TrainingProgress
 
-DESCRIPTION = "Trains and tests on each of K folds. The same command starts it and continues it."
 _REFUSED = ("dry_run", "prepared_data", "data_weights", "guided_alignment", "guided_alignment_weight")
 
 
@@ -32,7 +31,7 @@ def _table(results: Sequence[FoldResult]) -> Iterator[str]:
 
 
 def _cross_validate(arguments: Arguments) -> int:
-    options = read_options("cross-validate", DESCRIPTION, arguments, groups(), without=_REFUSED)
+    options = read_options("cross-validate", arguments, groups(), without=_REFUSED)
     exit_on_signals()
     quiet = options.pop("quiet")
     outcome = cross_validation.run(options, extensions=lambda: [TrainingProgress(live=not quiet)])

@@ -10,7 +10,7 @@ from typing import Any
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
 from sockeye_lite.core.options import Options, option
-from sockeye_lite.metrics import Lines, Score, accepted_lines
+from sockeye_lite.metrics import Lines, Score, accepted_lines, as_record
 from sockeye_lite.tools.comparison import (
     SIGNIFICANCE_LEVEL,
     Comparison,
@@ -23,9 +23,6 @@ from sockeye_lite.tools.outputs import Outputs
 
 logger = logging.getLogger("sockeye_lite.cli")
 
-DESCRIPTION = (
-    "Measures and compares systems' output against references: BLEU, chrF, exact match, error rates and ROUGE."
-)
 
 Rows = list[dict[str, Any]]
 
@@ -34,9 +31,9 @@ Rows = list[dict[str, Any]]
 class EvaluateOptions(Options):
     """Output"""
 
-    worst: int = option(0, "Show this many of each system's worst lines, by chrF.", minimum=0, bare=10, common=True)
-    confusions: int = option(0, "Show this many of its commonest wrong tokens.", minimum=0, bare=10, common=True)
-    json: bool = option(False, "Write one JSON object per system, with unrounded values.", common=True)
+    worst: int = option(0, "Show this many of each system's worst lines, by chrF.", minimum=0, bare=10)
+    confusions: int = option(0, "Show this many of its commonest wrong tokens.", minimum=0, bare=10)
+    json: bool = option(False, "Write one JSON object per system, with unrounded values.")
 
 
 def groups() -> list[type[Options]]:
@@ -61,10 +58,7 @@ def _errors(lines: Lines, outputs: Outputs, options: EvaluateOptions) -> dict[st
 
 
 def _as_json(system: str | None, scores: Mapping[str, Score], errors: Mapping[str, Rows]) -> str:
-    values = {"system": system, **{name: score.value for name, score in scores.items()}}
-    for detail in ("signature", "mean", "ci", "p_value"):
-        values |= {f"{name}-{detail.replace('_', '-')}": getattr(score, detail) for name, score in scores.items()}
-    return json.dumps({**{key: value for key, value in values.items() if value is not None}, **errors})
+    return json.dumps({**({"system": system} if system else {}), **as_record(scores), **errors})
 
 
 def _as_table(system: str | None, scores: Mapping[str, Score], errors: Mapping[str, Rows]) -> str:
@@ -94,7 +88,7 @@ def _error_rows(errors: Mapping[str, Rows]) -> Iterator[str]:
 
 
 def _evaluate(arguments: Arguments) -> None:
-    values = flags.Parser("evaluate", DESCRIPTION, groups()).read(arguments)
+    values = flags.Parser("evaluate", groups()).read(arguments)
     exit_on_signals()
     options, comparison = EvaluateOptions.pick(values), Comparison.read(values)
     if values.get("source") and not options.worst:

@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from sockeye_lite import __version__
-from sockeye_lite.cli.command import log_to_stderr
+from sockeye_lite.cli.main import COMMANDS
 from sockeye_lite.core.errors import InputError, suggestion
+from sockeye_lite.core.log_file import log_to_stderr
 from sockeye_lite.core.named_files import check_command
 from sockeye_lite.core.options import Option, Options, flags_by_name
 from sockeye_lite.core.plugins import import_plugins
@@ -63,31 +64,27 @@ def sections(groups: Iterable[type[Options]]) -> dict[str, list[Option]]:
 class Parser(argparse.ArgumentParser):
     """An argument parser for option groups. `--help` shows the common options, and `--help-all` every one."""
 
-    def __init__(
-        self, command: str, description: str, groups: Sequence[type[Options]], hidden: Collection[str] = ()
-    ) -> None:
+    def __init__(self, command: str, groups: Sequence[type[Options]], hidden: Collection[str] = ()) -> None:
         """No help shows the `hidden` options. They are still read, so that the command can say why it refuses them."""
-        super().__init__(
-            f"sockeye-lite-{command}", "%(prog)s [options]", description, allow_abbrev=False, formatter_class=_Formatter
-        )
+        summary, example, common = COMMANDS[command]
+        name = f"sockeye-lite-{command}"
+        super().__init__(name, f"{name} {example}", summary, allow_abbrev=False, formatter_class=_Formatter)
         self._declared = flags_by_name(groups)
-        self._rare: dict[argparse.Action, str | None] = {}
+        self.add_argument("--help-all", action=_FullHelp, nargs=0, default=argparse.SUPPRESS, help="show every option")
         self.add_argument("--version", action="version", version=f"sockeye-lite {__version__}")
         if "quiet" not in self._declared:
             self.add_argument("-q", "--quiet", action="store_true", help="show only warnings and errors")
-        abridged = sum(not each.common for each in self._declared.values()) > 12
-        if abridged:
-            self.add_argument(
-                "--help-all", action=_FullHelp, nargs=0, default=argparse.SUPPRESS, help="show every option"
-            )
+        self.common = self.add_argument_group("Common options")
+        for each in common.split():
+            _add_flag(self.common, self._declared[each])
+        self._rare: dict[argparse.Action, str | None] = {}
         for title, options in sections(groups).items():
             section = self.add_argument_group(title)
-            for each in options:
-                action = _add_flag(section, each)
-                if each.name in hidden:
+            for option in options:
+                if option.name not in common.split() and not option.config_only:
+                    action = _add_flag(section, option)
+                    self._rare |= {} if option.name in hidden else {action: action.help}
                     action.help = argparse.SUPPRESS
-                elif abridged and not each.common:
-                    self._rare[action], action.help = action.help, argparse.SUPPRESS
 
     def read(self, arguments: Sequence[str] | None) -> dict[str, Any]:
         """Returns the values that are given, parsed. Arguments added by hand come as argparse leaves them."""
@@ -96,6 +93,8 @@ class Parser(argparse.ArgumentParser):
             flag = next((each.partition("=")[0] for each in unknown if each.startswith("-")), None)
             if flag is None:
                 raise InputError(f"'{unknown[0]}' belongs to no flag. See {self.prog} --help.")
+            if (each := self._declared.get(flag[2:].replace("-", "_"))) and each.config_only:
+                raise InputError(f"{flag} is no flag. Write '{flag[2:]}: VALUE' into a file, and give it as --config.")
             raise InputError(f"{self.prog} has no flag {flag}.{suggestion(flag, self._option_string_actions)}")
         values = {
             name: _combined(self._declared[name], value) if name in self._declared else value
@@ -153,10 +152,13 @@ class _FullHelp(argparse.Action):
 
 
 class _Formatter(argparse.HelpFormatter):
-    """Shows a flag's value once, and none for a plain switch."""
+    """Opens with an example. It shows a flag's value once, and none for a plain switch."""
 
     def __init__(self, prog: str) -> None:
         super().__init__(prog, max_help_position=34)
+
+    def add_usage(self, usage: str | None, actions: Any, groups: Any, prefix: str | None = None) -> None:
+        super().add_usage(usage, actions, groups, "Example: ")
 
     def _fill_text(self, text: str, width: int, indent: str) -> str:
         return text if "\n" in text else super()._fill_text(text, width, indent)  # a list keeps its lines

@@ -11,7 +11,7 @@ import numpy as np
 
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
-from sockeye_lite.cli.translate import ModelChoice
+from sockeye_lite.cli.models import ModelChoice
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.core.plugins import PluginOptions
@@ -27,32 +27,25 @@ from sockeye_lite.tokenization.tokenizer_set import PromptOptions
 
 logger = logging.getLogger("sockeye_lite.cli")
 
-DESCRIPTION = (
-    "Finds the sentences of two unaligned texts that translate each other. "
-    "It writes source, target and score, tab-separated, with the best pair first."
-)
-
 
 @dataclass(frozen=True)
 class MineOptions(ModelChoice, ParallelOptions):
     """Models and files"""
 
     source: tuple[str, ...] = option(
-        (), "Text in the source language, one sentence on each line.", aliases=("-s",), path=True, common=True
+        (), "Text in the source language, one sentence on each line.", aliases=("-s",), path=True
     )
-    target: tuple[str, ...] = option((), "Text in the target language.", aliases=("-t",), path=True, common=True)
+    target: tuple[str, ...] = option((), "Text in the target language.", aliases=("-t",), path=True)
     documents: bool = option(
         False,
         "Search only within document N of both sides. Blank lines end a document, and so does a file's end.",
-        common=True,
     )
-    threshold: float | None = option(None, "The lowest score to accept. Default: it is inferred.", common=True)
+    threshold: float | None = option(None, "The lowest score to accept. Default: it is inferred.")
     known_pairs: tuple[str, ...] = option(
         (),
         "Translations that the model was not trained on, from which to infer the threshold: a source and a target "
         "file, or one with both.",
         path=True,
-        common=True,
     )
 
     def __post_init__(self) -> None:
@@ -104,7 +97,7 @@ def _find_pairs(
 
 def _mine(arguments: Arguments) -> None:
     flags.load_plugins(arguments)
-    values = flags.Parser("mine", DESCRIPTION, groups()).read(arguments)
+    values = flags.Parser("mine", groups()).read(arguments)
     flags.require(values, "models", "source", "target")
     exit_on_signals()
     options, pipes = MineOptions.pick(values), Pipes()

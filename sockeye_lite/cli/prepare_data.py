@@ -23,14 +23,12 @@ from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
 logger = logging.getLogger("sockeye_lite.cli")
 
-DESCRIPTION = "Turns a corpus of any size into a folder that sockeye-lite-train -d maps into memory."
-
 
 @dataclass(frozen=True)
 class PrepareOptions(Options):
     """Output"""
 
-    output: str | None = option(None, "A new folder.", aliases=("-o",), path=True, common=True)
+    output: str | None = option(None, "A new folder.", aliases=("-o",), path=True)
     like: str | None = option(
         None, "A prepared folder, or a model as --params takes it, whose vocabularies and subwords to use.", path=True
     )
@@ -54,7 +52,7 @@ def _read_like(path: Path) -> tuple[TokenizerSet, dict[str, object]]:
 
 def _prepare(arguments: Arguments) -> None:
     flags.load_plugins(arguments)
-    values = flags.Parser("prepare-data", DESCRIPTION, groups()).read(arguments)
+    values = flags.Parser("prepare-data", groups()).read(arguments)
     flags.require(values, "output")
     exit_on_signals()
     like, extend = values.get("like"), values.get("extend_vocab", False)

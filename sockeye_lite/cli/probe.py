@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from sockeye_lite.cli import flags
-from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, log_to_stderr, results_stream
+from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
 from sockeye_lite.core import files
 from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.log_file import log_to_stderr
 from sockeye_lite.core.named_files import require_no_part_of_a_model
 from sockeye_lite.core.options import Options, Pattern, option, options_by_name, warn_of_idle_options
 from sockeye_lite.core.plugins import PluginOptions
@@ -24,7 +25,6 @@ from sockeye_lite.tokenization.tokenizer_set import PromptOptions
 
 logger = logging.getLogger("sockeye_lite.cli")
 
-DESCRIPTION = "Writes a model's activations and attention weights for given text, token by token, into a NumPy file."
 
 _LINES_AT_ONCE = 32  # the arrays of one line may take megabytes
 
@@ -33,17 +33,15 @@ _LINES_AT_ONCE = 32  # the arrays of one line may take megabytes
 class ProbeOptions(TextOptions):
     """Model and files"""
 
-    model: str | None = option(None, "A model, as translate takes it.", aliases=("-m",), path=True, common=True)
+    model: str | None = option(None, "A model, as translate takes it.", aliases=("-m",), path=True)
     checkpoint: int | None = option(None, "Its number. Default: the best.", aliases=("-c",), minimum=0)
-    source: str | None = option(None, "Source text.", aliases=("-s",), path=True, common=True)
-    target: str | None = option(
-        None, "Its translations. Default: the model's.", aliases=("-t",), path=True, common=True
-    )
-    output: str | None = option(None, "The .npz file to write.", aliases=("-o",), path=True, common=True)
+    source: str | None = option(None, "Source text.", aliases=("-s",), path=True)
+    target: str | None = option(None, "Its translations. Default: the model's.", aliases=("-t",), path=True)
+    output: str | None = option(None, "The .npz file to write.", aliases=("-o",), path=True)
     probes: tuple[Pattern, ...] = option(
-        (), "Regular expressions that are searched in the probes' names. Default: all.", common=True
+        (), "Regular expressions that are searched in the probes' names. Default: all."
     )
-    list_probes: bool = option(False, "Only print the name and width of each probe.", common=True)
+    list_probes: bool = option(False, "Only print the name and width of each probe.")
     quiet: bool = option(False, "Show only warnings and errors.", aliases=("-q",))
 
 
@@ -81,7 +79,7 @@ def _write_npz(path: Path, arrays: Iterable[tuple[str, np.ndarray]]) -> None:
 
 def _probe(arguments: Arguments) -> None:
     flags.load_plugins(arguments)
-    values = flags.Parser("probe", DESCRIPTION, groups()).read(arguments)
+    values = flags.Parser("probe", groups()).read(arguments)
     options = ProbeOptions.pick(values)
     flags.require(values, "model", *(() if options.list_probes else ("source", "output")))
     exit_on_signals()

@@ -14,16 +14,12 @@ from sockeye_lite.tools.report import Run, render
 
 logger = logging.getLogger("sockeye_lite.cli")
 
-DESCRIPTION = "Writes one self-contained page about runs, live or finished, and about systems' outputs on a test set."
-
 
 @dataclass(frozen=True)
 class ReportOptions(Options):
     """Output"""
 
-    output: str | None = option(
-        None, "An HTML file. Default: standard output.", aliases=("-o",), path=True, common=True
-    )
+    output: str | None = option(None, "An HTML file. Default: standard output.", aliases=("-o",), path=True)
 
 
 def groups() -> list[type[Options]]:
@@ -31,7 +27,7 @@ def groups() -> list[type[Options]]:
 
 
 def _report(arguments: Arguments) -> None:
-    parser = flags.Parser("report", DESCRIPTION, groups())
+    parser = flags.Parser("report", groups())
     parser.usage = "%(prog)s [MODEL...] [options]"
     parser.add_argument("models", nargs="*", type=Input, metavar="MODEL", help="the folders of runs")
     values = parser.read(arguments)

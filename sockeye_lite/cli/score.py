@@ -10,7 +10,7 @@ from typing import Any
 
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
-from sockeye_lite.cli.translate import ModelChoice, require_factor_count, require_factors_fit, source_words
+from sockeye_lite.cli.models import ModelChoice, require_factor_count, require_factors_fit, source_words
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
@@ -28,25 +28,22 @@ from sockeye_lite.tokenization.tokenizer_set import PromptOptions
 
 logger = logging.getLogger("sockeye_lite.cli")
 
-DESCRIPTION = "Scores given pairs, one line for each: by default -ln p of the target, per token."
-
 
 @dataclass(frozen=True)
 class ScoreOptions(ModelChoice, ParallelOptions):
     """Models and files"""
 
-    source: tuple[str, ...] = option((), "Source text. Several files add up.", aliases=("-s",), path=True, common=True)
-    target: tuple[str, ...] = option((), "The translations to score.", aliases=("-t",), path=True, common=True)
-    parallel: tuple[str, ...] = option((), "Files with both sides, such as TSV or TMX.", path=True, common=True)
+    source: tuple[str, ...] = option((), "Source text. Several files add up.", aliases=("-s",), path=True)
+    target: tuple[str, ...] = option((), "The translations to score.", aliases=("-t",), path=True)
+    parallel: tuple[str, ...] = option((), "Files with both sides, such as TSV or TMX.", path=True)
     source_factors: tuple[str, ...] = option(
         (), "Files with one feature per source word, unless words come as word|factor.", aliases=("-sf",), path=True
     )
-    score_type: str = option("neglogprob", "-ln p or ln p.", choices=("neglogprob", "logprob"), common=True)
+    score_type: str = option("neglogprob", "-ln p or ln p.", choices=("neglogprob", "logprob"))
     output_type: str = option(
         "score",
         "pair_with_score adds source and target, and score_with_word_alignments their links in Pharaoh format.",
         choices=("score", "pair_with_score", "score_with_word_alignments"),
-        common=True,
     )
 
     def text(self) -> ParallelText:
@@ -85,7 +82,7 @@ def _warn_of_idle_flags(given: Mapping[str, object], text: ParallelText, penalty
 
 def _score(arguments: Arguments) -> None:
     flags.load_plugins(arguments)
-    values = flags.Parser("score", DESCRIPTION, groups()).read(arguments)
+    values = flags.Parser("score", groups()).read(arguments)
     flags.require(values, "models")
     exit_on_signals()
     options, penalty = ScoreOptions.pick(values), PenaltyOptions.pick(values)

@@ -17,8 +17,6 @@ from sockeye_lite.tools.serving.options import ServerOptions
 
 logger = logging.getLogger("sockeye_lite.cli")
 
-DESCRIPTION = "Translates over HTTP, with LibreTranslate's API and a page to try the models."
-
 
 @dataclass(frozen=True)
 class ServedModels(Options):
@@ -29,12 +27,10 @@ class ServedModels(Options):
         "Any models that translate takes. Each serves its own pair of languages.",
         aliases=("-m", "--model"),
         path=True,
-        common=True,
     )
     language_pairs: tuple[LanguagePair, ...] = option(
         (),
         "One for each model, as in en:de de:en, or several for one multilingual model. Default: the models' own.",
-        common=True,
     )
 
 
@@ -79,7 +75,7 @@ def groups() -> list[type[Options]]:
 
 def _serve(arguments: Arguments) -> None:
     flags.load_plugins(arguments)
-    values = flags.Parser("serve", DESCRIPTION, groups()).read(arguments)
+    values = flags.Parser("serve", groups()).read(arguments)
     flags.require(values, "models")
     exit_on_signals()
     chosen, options, devices = ServedModels.pick(values), ServerOptions.pick(values), DeviceOptions.pick(values)

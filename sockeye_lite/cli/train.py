@@ -3,19 +3,19 @@
 import logging
 import sys
 import traceback
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from sockeye_lite import train
 from sockeye_lite.cli import flags
-from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, log_to_stderr
-from sockeye_lite.cli.progress import TrainingProgress
-from sockeye_lite.config.layers import Request, load_configs, presets, summary
+from sockeye_lite.cli.command import Arguments, execute, exit_on_signals
+from sockeye_lite.config.layers import Layers, load_configs, presets, summary
+from sockeye_lite.config.length import Estimate
 from sockeye_lite.config.plan import all_groups
+from sockeye_lite.core.log_file import log_to_stderr
 from sockeye_lite.core.options import Options
 from sockeye_lite.training.distributed.communicator import abort_job, connect
-
-DESCRIPTION = "Trains, resumes or fine-tunes a model. The same command starts a run and continues it."
+from sockeye_lite.training.extensions.progress import TrainingProgress
 
 
 def groups() -> list[type[Options]]:
@@ -24,7 +24,6 @@ def groups() -> list[type[Options]]:
 
 def read_options(
     command: str,
-    description: str,
     arguments: Arguments,
     more_groups: Sequence[type[Options]] = (),
     without: Collection[str] = (),
@@ -34,27 +33,38 @@ def read_options(
     The help leaves out the options that `without` names.
     """
     configs = load_configs(flags.peek(arguments, "--config", "?"), flags.peek(arguments, "--plugin", "*"))
-    parser = flags.Parser(command, description, [*more_groups, *groups()], hidden=without)
-    parser.add_argument(
+    parser = flags.Parser(command, [*more_groups, *groups()], hidden=without)
+    parser.common.add_argument(
         "--config",
         metavar="NAME",
-        help="a YAML file of flags, or a preset from the list below. A later one overrides an earlier one",
+        help="A preset from the list below, or a YAML file of flags. Default: auto, unless a flag describes the model.",
     )
     parser.epilog = "Presets:\n" + "\n".join(f"  {name:9}{summary(name)}" for name in presets())
     return {**parser.read(arguments), "config": configs}
 
 
+def _describe(estimate: Estimate) -> Iterator[str]:
+    yield f"parameters: {estimate.parameters}"
+    yield f"training pairs: {estimate.pairs}"
+    yield f"updates per epoch: {estimate.updates_per_epoch}"
+    yield f"estimated seconds per epoch: {estimate.seconds_per_epoch:.1f}"
+    if estimate.updates is not None:
+        yield f"updates in the whole run: {estimate.updates}"
+    if estimate.seconds is None:
+        yield "the whole run: until validation stops improving. --time-budget or --max-updates would end it"
+    else:
+        yield f"estimated seconds for the whole run: {estimate.seconds:.0f}"
+
+
 def _train(arguments: Arguments) -> int:
-    options = read_options("train", DESCRIPTION, arguments)
+    options = read_options("train", arguments)
     exit_on_signals()
     quiet, leading = options.pop("quiet"), connect().rank == 0
     log_to_stderr(logging.ERROR if not leading else logging.WARNING if quiet else logging.INFO)
-    if Request.read(options).values().get("dry_run"):
+    if Layers.read(options).values().get("dry_run"):
         estimate = train.dry_run(options)
         if leading:
-            print(f"parameters: {estimate.parameters}\ntraining pairs: {estimate.pairs}")
-            print(f"updates per epoch: {estimate.updates_per_epoch}")
-            print(f"estimated seconds per epoch: {estimate.seconds_per_epoch:.1f}")
+            print(*_describe(estimate), sep="\n")
         return 0
     trainer = train.run(options, extensions=[TrainingProgress(live=leading and not quiet)])
     return 0 if trainer.finished else 128 + trainer.signal

@@ -12,12 +12,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from sockeye_lite.cli import flags
-from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, log_to_stderr, results_stream, stored_format
-from sockeye_lite.cli.progress import progress_bar
+from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream, stored_format
+from sockeye_lite.cli.models import ModelChoice, require_factor_count, require_factors_fit, source_words
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.core.options import Options, flag_of, option, options_by_name, warn_of_idle_options
+from sockeye_lite.core.options import Options, flag_of, option
 from sockeye_lite.core.plugins import PluginOptions
-from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.alignments import pharaoh
 from sockeye_lite.data_io.files.columns import Column
 from sockeye_lite.data_io.files.detection import BILINGUAL_FORMATS
@@ -29,16 +28,13 @@ from sockeye_lite.data_io.files.pipes import STDIN, display_name, is_pipe
 from sockeye_lite.data_io.files.po import Catalogue
 from sockeye_lite.data_io.files.subtitles import Ass, Srt, WebVtt
 from sockeye_lite.data_io.files.table import read_column
-from sockeye_lite.data_io.files.table_formats import TableOptions
 from sockeye_lite.data_io.files.text import TextFile, in_chunks
 from sockeye_lite.data_io.files.xliff import Xliff
 from sockeye_lite.data_io.unknown_tokens import UnknownTokenCheck
 from sockeye_lite.inference import Translation, Translator
 from sockeye_lite.inference.options import SearchOptions, loading_groups
-from sockeye_lite.inference.translator import FACTOR_SEPARATOR
-from sockeye_lite.tokenization.sentences import normalize
 from sockeye_lite.tokenization.tokenizer import WordTokenizer
-from sockeye_lite.tokenization.tokenizer_set import require_parallel_factors
+from sockeye_lite.training.extensions.progress import progress_bar
 
 logger = logging.getLogger("sockeye_lite.cli")
 
@@ -62,10 +58,6 @@ DOCUMENTS: dict[str, type[Document]] = {
     "vtt": WebVtt,
     "xliff": Xliff,
 }
-DESCRIPTION = (
-    "Translates line by line, or whole subtitle, PO, XLIFF and HTML files. "
-    "A model may bring its own beam size and length penalty, which come before the defaults below."
-)
 
 
 def _each(cells: Callable[[Translation], list[str]]) -> OutputType:
@@ -183,42 +175,15 @@ def translate_document(
 
 
 @dataclass(frozen=True)
-class ModelChoice(TableOptions):
-    """Models and files"""
-
-    models: tuple[str, ...] = option(
-        (),
-        "Model folders (ours, Sockeye's, Hugging Face's or Marian's), params files in them, OPUS-MT zips, or "
-        "hf:ORG/NAME. Several make an ensemble.",
-        aliases=("-m", "--model"),
-        path=True,
-        common=True,
-    )
-    checkpoints: tuple[int, ...] = option(
-        (), "One number per model. Default: the best.", aliases=("-c", "--checkpoint"), minimum=0, maximum=10**9
-    )
-    output: str | None = option(None, "Default: standard output.", aliases=("-o",), path=True, common=True)
-    quiet: bool = option(False, "Show only warnings and errors.", aliases=("-q",))
-
-    def load(self, options: dict[str, object]) -> Translator:
-        log_to_stderr(logging.WARNING if self.quiet else logging.INFO)
-        warn_of_idle_options(options, [DeviceOptions.pick(options)], options_by_name([DeviceOptions]))
-        known = options_by_name(loading_groups())
-        return Translator.load(
-            self.models, checkpoints=self.checkpoints, **{name: options[name] for name in options.keys() & known}
-        )
-
-
-@dataclass(frozen=True)
 class TranslateOptions(ModelChoice):
     """Models and files"""
 
-    input: str | None = option(None, "Default: standard input.", aliases=("-i",), path=True, common=True)
+    input: str | None = option(None, "The file to translate. Default: standard input.", aliases=("-i",), path=True)
     input_column: Column | None = option(None, "The column to read of a table, from 1. 1+3 adds features.")
     input_factors: tuple[str, ...] = option(
         (), "Files with one feature per input word, unless words come as word|factor.", aliases=("-if",), path=True
     )
-    output_type: str = option("translation", "What to write for each line.", choices=OUTPUT_TYPES, common=True)
+    output_type: str = option("translation", "What to write for each line.", choices=OUTPUT_TYPES)
     chunk_size: int = option(2000, "The most lines that are sorted by length together.", minimum=1)
 
 
@@ -259,24 +224,6 @@ def _factored_chunks(options: TranslateOptions, file: TextFile, from_file: bool)
             raise InputError(f"The files are not parallel: {path} has more than the input's {done} lines.")
 
 
-def require_factors_fit(columns: Sequence[Sequence[str]], line_numbers: Sequence[int]) -> None:
-    """Refuses a factor that lacks one value per word. `columns` are the lines of the words and of each factor."""
-    require_parallel_factors([[len(normalize(line).split()) for line in each] for each in columns], line_numbers)
-
-
-def require_factor_count(translator: Translator, paths: Sequence[str], flag: str) -> None:
-    """Refuses files for another number of factors than the model's."""
-    if paths and len(paths) != translator.num_source_factors:
-        raise InputError(f"The model takes {translator.num_source_factors} {flag}, but {len(paths)} are given.")
-
-
-def source_words(translator: Translator, lines: Sequence[str], factors: Sequence[Sequence[str]]) -> Sequence[str]:
-    """Returns source lines without the factors that are written into them as word|factor."""
-    if factors or not (count := translator.num_source_factors):
-        return lines
-    return [" ".join(word.rsplit(FACTOR_SEPARATOR, count)[0] for word in line.split()) for line in lines]
-
-
 def _warn_of_unseen_effects(given: Mapping[str, object], options: TranslateOptions, search: SearchOptions) -> None:
     """Warns of each flag that changes only what the output type leaves out."""
     for name in ("parallel_header", "parallel_quotes"):
@@ -295,7 +242,7 @@ def _warn_of_unseen_effects(given: Mapping[str, object], options: TranslateOptio
 
 def _translate(arguments: Arguments) -> None:
     flags.load_plugins(arguments)
-    values = flags.Parser("translate", DESCRIPTION, groups()).read(arguments)
+    values = flags.Parser("translate", groups()).read(arguments)
     flags.require(values, "models")
     exit_on_signals()
     options = TranslateOptions.pick(values)

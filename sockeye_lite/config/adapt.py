@@ -5,7 +5,7 @@ import logging
 import math
 from typing import Any
 
-from sockeye_lite.config import length
+from sockeye_lite.config.length import Length, schedule
 from sockeye_lite.config.plan import Plan
 from sockeye_lite.model.network import Network
 from sockeye_lite.training.limits import Limits
@@ -29,35 +29,32 @@ _T5_RATE_FACTOR, _T5_EPOCHS_FACTOR = 2.5, 0.5
 # write instead. It was trained without smoothing, and would spend the run on unlearning its certainty.
 _T5_LOSS = {"softmax-samples": None, "label-smoothing": 0, "word-dropout": 0}
 _WARMUP_SHARE = 1 / 15
-_CHECKPOINTS = 4
 
 
 def values(plan: Plan, data: RunData, limits: Limits | None = None) -> dict[str, Any]:
     """Returns the values that complete the preset. `limits` take the place of the plan's."""
     plan = dataclasses.replace(plan, limits=limits or plan.limits)
-    width = Network(plan.model_configs(data.corpora[0])[0]).decoder.width
-    per_epoch = length.updates_per_epoch(plan, length.buckets(plan, data))
+    width = Network(plan.model_configs(data)[0]).decoder.width
+    length = Length(plan, data)
     tokens = sum(corpus.target_tokens for corpus in data.corpora[: -1 if plan.data.replay else None])
     is_t5 = (
         data.tokenizers.target.pretrained and plan.inherited.get("transformer_positional_embedding_type") == "relative"
     )
     epochs = _EPOCHS * (_EPOCHS_TOKENS / tokens) ** _EPOCHS_EXPONENT * (_T5_EPOCHS_FACTOR if is_t5 else 1)
-    fitted = math.ceil(epochs * per_epoch)
-    given = length.run_length(plan, data, per_epoch).total
-    updates = fitted if given is None else given
+    fitted = math.ceil(epochs * length.per_epoch)
+    updates = fitted if length.updates is None else length.updates
     rate = _RATE * min(1, (_RATE_WIDTH / width) ** _RATE_EXPONENT * (_T5_RATE_FACTOR if is_t5 else 1))
     rate *= _LORA_RATE_FACTOR if plan.adapters.lora_rank else 1
     rate *= math.sqrt(fitted / max(fitted, updates))  # a longer run takes smaller steps, or it would forget more
     spares_weights = width <= _EPSILON_MAX_WIDTH and not plan.adapters.lora_rank
     logger.info(
         "Adapting a model of width %d to %s target tokens: %d updates (%.1f epochs).",
-        *(width, f"{tokens:,}", updates, updates / per_epoch),
+        *(width, f"{tokens:,}", updates, updates / length.per_epoch),
     )
     return {
         "initial-learning-rate": f"{rate:.2g}",
         "adam-epsilon": _EPSILON if spares_weights else None,
-        "learning-rate-warmup": int(updates * _WARMUP_SHARE),
-        "checkpoint-interval": max(1, math.ceil(updates / _CHECKPOINTS)),
-        "max-updates": fitted if given is None else None,
+        "max-updates": fitted if length.updates is None else None,
+        **schedule(updates, checkpoints=4, warmup=updates * _WARMUP_SHARE),
         **(_T5_LOSS if is_t5 else {}),
     }

@@ -1,4 +1,4 @@
-"""The rules of `--config auto`. docs/auto.md says which rest on our measurements, and which on published recipes.
+"""The rules of `--config auto`. docs/training.md says which rest on our measurements, and which on published recipes.
 
 Effort is counted in the target tokens that the model of `quick` would train on in the same time.
 `given` are the user's own options, which override the chosen ones, so the rules build around them.
@@ -8,6 +8,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from sockeye_lite.config.length import schedule
 from sockeye_lite.config.profile import Profile, Side
 from sockeye_lite.model.ensemble import Architecture
 
@@ -165,7 +166,9 @@ def for_training(profile: Profile, given: Mapping[str, Any], tokens: int, budget
     values = {
         **_model(size, turns, given, dropout),
         **_optimizer(size, turns[0], given, lifetime, lexicon),
-        **_schedule(updates),
+        "learning-rate-scheduler-type": "linear-decay",
+        "learning-rate-decay-fraction": 0.9,
+        **schedule(updates, checkpoints=4, warmup=round(1.3 * math.sqrt(updates))),
         "ensemble-size": members,
         "batch-size": batch_size,
         "max-updates": None if given.get("max_num_epochs") else updates,
@@ -249,13 +252,4 @@ def _optimizer(size: Size, first: Architecture, given: Mapping[str, Any], lifeti
         "muon-steps": 3,
         "adam-beta2": 0.98,
         "parameter-groups": [] if frozen else groups,
-    }
-
-
-def _schedule(updates: int) -> Values:
-    return {
-        "learning-rate-scheduler-type": "linear-decay",
-        "learning-rate-decay-fraction": 0.9,
-        "learning-rate-warmup": min(updates // 10, round(1.3 * math.sqrt(updates))),
-        "checkpoint-interval": math.ceil(updates / 4),
     }

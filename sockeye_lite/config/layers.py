@@ -1,37 +1,48 @@
 """The options as the user gave them, in layers.
 
-Below them all lie the options of the run that is resumed.
+From the bottom up, those are the options of the run that is resumed, the presets and files of --config in their order,
+what --time-budget decided, and the flags.
 """
 
 import dataclasses
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sockeye_lite.config.plan import Plan, all_groups, dropout_options
+from sockeye_lite.config.plan import all_groups, dropout_options
 from sockeye_lite.config.sockeye_args import are_sockeye_args, convert_sockeye_args
 from sockeye_lite.core import safe_yaml
 from sockeye_lite.core.errors import InputError, suggestion
 from sockeye_lite.core.files import StrPath, require_reachable
-from sockeye_lite.core.options import Option, Options, flags_by_name, parse_values
+from sockeye_lite.core.options import Option, Options, flag_of, flags_by_name, options_by_name, parse_values
 from sockeye_lite.core.plugins import PluginOptions, import_plugins
 from sockeye_lite.core.stateful import State
+from sockeye_lite.formats.loading import is_bare_file
+from sockeye_lite.lr_scheduler import SCHEDULERS, RateOptions
 from sockeye_lite.metrics import METRICS
 from sockeye_lite.model.config import architecture_groups
+from sockeye_lite.model.parameters import InitOptions
+from sockeye_lite.training.optimizers import OPTIMIZERS
+from sockeye_lite.training.weight_update import OptimizerOptions
+from sockeye_lite.upgrades import upgrade_options
+
+logger = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).parents[1]
 
-AUTO = "auto"
-BUDGET = "--time-budget"  # a preset that holds what that flag decided, and lies over all configs
 
+AUTO = "auto"
+# `auto` builds around these options of the model. Any other describes it, as a command line of Sockeye's does.
+_SUIT_AUTO = {"copy", "coverage_loss", "guided_alignment_weight", "source_factors_combine", "source_factors_num_embed"}
+_SUIT_AUTO |= {"ema_decay"}
 _VALIDATION_FILES = {"validation_source", "validation_target", "validation_source_factors"}
 # Ways to say one thing. A layer that uses one of them overrides the other ways in the layers below.
 _ALTERNATIVES = (
     ({"source", "target", "source_factors"}, {"parallel"}, {"prepared_data"}),
     (_VALIDATION_FILES, {"validation_parallel"}, {"validation_split"}),
-    ({"momentum"}, {"momentum_schedule"}),
 )
 
 
@@ -48,11 +59,6 @@ def presets() -> dict[str, Path]:
 def summary(preset: str) -> str:
     """Returns what a preset suits, which the first line of its file says."""
     return presets()[preset].read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
-
-
-def presets_of_release_0_1() -> dict[str, Any]:
-    """Returns the values of each preset in release 0.1, whose runs did not record them."""
-    return safe_yaml.load_mapping(Path(__file__).with_name("presets-0.1.yaml"))
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,7 @@ class Config:
     def parse(self, declared: Mapping[str, Option]) -> dict[str, Any]:
         try:
             values = convert_sockeye_args(self.values) if are_sockeye_args(self.values) else self.values
-            return parse_values(values, declared)
+            return parse_values(upgrade_options(values), declared)
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from None
 
@@ -101,39 +107,43 @@ def load_configs(names: StrPath | Config | Sequence[StrPath | Config] | None, pl
 
 
 @dataclass(frozen=True)
-class Request:
+class Layers:
+    declared: Mapping[str, Option]
     configs: Sequence[Config]
     flags: Mapping[str, Any]
-    declared: Mapping[str, Option]
+    budget: Mapping[str, Any] = field(default_factory=dict)
     stored: State = field(default_factory=dict)  # what `record` gave in the run that is resumed, and its `options`
 
     @classmethod
-    def read(cls, options: Mapping[str, Any], more_groups: Sequence[type[Options]] = ()) -> "Request":
+    def read(cls, options: Mapping[str, Any], more_groups: Sequence[type[Options]] = ()) -> "Layers":
         """Takes flags by name. `config` may hold one or several names of presets or files."""
         configs = load_configs(options.get("config"), options.get("plugin"))
         declared = flags_by_name([*more_groups, *all_groups()])
         flags = parse_values({name: value for name, value in options.items() if name != "config"}, declared)
-        return cls(configs, flags, declared)
+        return cls(declared, configs, flags)
 
-    def resuming(self, stored: State) -> "Request":
-        """Returns the request for a resumed run, in which presets have the values that they had when it began."""
-        resumed = dataclasses.replace(self, stored=stored)
-        pinned = resumed._pinned_presets()
-        configs = [
-            dataclasses.replace(each, values=pinned[each.name]) if each.is_preset and each.name in pinned else each
-            for each in self.configs
-        ]
-        return dataclasses.replace(resumed, configs=configs)
+    def beginning(self) -> "Layers":
+        """Returns the layers of a new run. `auto` lies under them, unless a preset or an option describes the model."""
+        if self.presets:
+            return self
+        if flag := _describing_flag(self.values()):
+            logger.info("%s describes the model, so the rest has Sockeye's defaults. --config auto chooses it.", flag)
+            return self
+        logger.info("No preset or flag describes the model, so auto chooses it.")
+        return dataclasses.replace(self, configs=[Config.preset(AUTO), *self.configs])
 
-    def uses_preset(self, preset: str) -> bool:
-        return any(each.is_preset and each.name == preset for each in self.configs)
+    def resuming(self, stored: State) -> "Layers":
+        """Returns the layers of a resumed run. Its own presets add nothing, as their values are among its options."""
+        configs = [each for each in self.configs if not (each.is_preset and each.name in stored["presets"])]
+        return dataclasses.replace(self, configs=configs, stored=stored)
 
-    def needs_fitting(self, preset: str) -> bool:
-        """Says whether this preset is in use, and its values are not yet settled by the run that is resumed."""
-        return self.uses_preset(preset) and preset not in self._pinned_presets()
+    @property
+    def presets(self) -> list[str]:
+        """The names of those in use, with those of the run that is resumed."""
+        return [*self.stored.get("presets", ()), *(each.name for each in self.configs if each.is_preset)]
 
-    def with_preset_values(self, preset: str, values: Mapping[str, Any]) -> "Request":
-        """Returns the request with more values in one preset. The layers above it still override them."""
+    def with_preset_values(self, preset: str, values: Mapping[str, Any]) -> "Layers":
+        """Returns the layers with more values in one preset. Those above it still override them."""
         configs = [
             dataclasses.replace(each, values={**each.values, **values})
             if each.is_preset and each.name == preset
@@ -142,65 +152,47 @@ class Request:
         ]
         return dataclasses.replace(self, configs=configs)
 
-    def with_budget_values(self, values: Mapping[str, Any]) -> "Request":
-        """Returns the request with the values that fit it to --time-budget. Only flags override them."""
-        return dataclasses.replace(self, configs=[*self.configs, Config(BUDGET, values, is_preset=True)])
+    def with_budget(self, values: Mapping[str, Any]) -> "Layers":
+        return dataclasses.replace(self, budget=parse_values(values, self.declared))
 
-    def values_of(self, preset: str) -> dict[str, Any]:
-        """Returns the values that a preset had in the run that is resumed."""
-        return parse_values(self._pinned_presets().get(preset, {}), self.declared)
-
-    def asked(self) -> dict[str, Any]:
-        """Returns the given options without those that `auto` or a time budget chose."""
-        configs = [each for each in self.configs if not (each.is_preset and each.name in (AUTO, BUDGET))]
-        return self._merged([each.parse(self.declared) for each in configs], {})
-
-    def is_users_own(self, name: str) -> bool:
-        """Says whether a flag or a config file gives this option, rather than only a preset."""
-        return name in self._merged([each.parse(self.declared) for each in self.configs if not each.is_preset], {})
-
-    def record(self) -> State:
-        """Returns what `resuming` needs to find in the training state."""
-        used = {each.name: each.values for each in self.configs if each.is_preset}
-        read = {each.name: self._plain(each) for each in self.configs if not each.is_preset}
-        return {"presets": self._pinned_presets() | used, "configs": self.stored.get("configs", {}) | read}
+    def asked(self, *, presets: bool = True) -> dict[str, Any]:
+        """Returns the options that the user gave, and with `presets` also those of any but `auto`."""
+        configs = [each for each in self.configs if not each.is_preset or (presets and each.name != AUTO)]
+        return self._merged(*(each.parse(self.declared) for each in configs), self.flags)
 
     def values(self) -> dict[str, Any]:
-        """Returns the options as one mapping. Those that are left out keep their values in the run that is resumed."""
+        """Returns the options as one mapping. A resumed run takes from a config file only what has changed in it."""
         layers = [each.parse(self.declared) for each in self.configs]
+        given = self._merged(*layers, self.budget, self.flags)
         if not self.stored:
-            return self._merged(layers, {})
-        stored, given = self.stored["options"], self._merged(layers, {})
+            return given
         changes = [
             {name: value for name, value in layer.items() if name not in seen and (name, value) in given.items()}
             for layer, seen in zip(layers, map(self._seen, self.configs), strict=True)
         ]
+        stored = self.stored["options"]
         # A model folder never makes us import anything, so a plugin must be named again.
         kept = (stored.keys() & self.declared.keys()).difference(self.flags, *changes, ["plugin"])
-        return given | self._merged(changes, parse_values({name: stored[name] for name in kept}, self.declared))
+        kept_values = parse_values({name: stored[name] for name in kept}, self.declared)
+        return given | self._merged(kept_values, *changes, self.flags)
 
-    def plan(self, inherited: Mapping[str, Any]) -> Plan:
-        """Resolves the options over those that the run inherits from its parent."""
-        values = self.values()
-        return Plan.resolve(values, inherited, unasked=values.keys() - self.asked().keys())
-
-    def _pinned_presets(self) -> dict[str, Any]:
-        if self.stored and "presets" not in self.stored:
-            return presets_of_release_0_1()
-        return dict(self.stored.get("presets", {}))
+    def record(self) -> State:
+        """Returns what `resuming` needs to find in the training state."""
+        read = {each.name: self._plain(each) for each in self.configs if not each.is_preset}
+        budget = self.stored["time_budget"] if self.stored else self.values().get("time_budget")
+        return {"presets": self.presets, "configs": self.stored.get("configs", {}) | read, "time_budget": budget}
 
     def _plain(self, config: Config) -> dict[str, Any]:
         return {name: self.declared[name].plain(value) for name, value in config.parse(self.declared).items()}
 
     def _seen(self, config: Config) -> set[str]:
         """Returns the options that a config gave the resumed run already. A flag may have overridden them then."""
-        now = self._plain(config)
-        is_pinned = config.is_preset and config.name in self._pinned_presets()
-        before = now if is_pinned else self.stored.get("configs", {}).get(config.name, {})
+        now, before = self._plain(config), self.stored["configs"].get(config.name, {})
         return {name for name in now.keys() & before.keys() if now[name] == before[name]}
 
-    def _merged(self, configs: Sequence[Mapping[str, Any]], values: dict[str, Any]) -> dict[str, Any]:
-        for layer in (*configs, self.flags):
+    def _merged(self, *layers: Mapping[str, Any]) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for layer in layers:
             overridden = {
                 old
                 for new in layer
@@ -214,6 +206,17 @@ class Request:
         """Says whether the resumed run has this value. It then keeps it, whatever rule once gave it."""
         stored = self.stored.get("options", {})
         return name in stored and self.declared[name].parse(stored[name]) == value
+
+
+def _describing_flag(values: Mapping[str, Any]) -> str | None:
+    """Returns the first flag that describes the architecture, the optimizer or the schedule."""
+    rules = [OptimizerOptions, RateOptions, *OPTIMIZERS.options_types(), *SCHEDULERS.options_types()]
+    describing = options_by_name([*architecture_groups(), InitOptions, *rules]).keys() - _SUIT_AUTO
+    # Weights that bring no config presuppose the default sizes.
+    describing |= {"ensemble_architectures", "source_embeddings", "target_embeddings"}
+    if is_bare_file(values["params"]) if values.get("params") else values.get("params_from"):
+        describing |= {"params", "params_from"}
+    return next((flag_of(name) for name in values if name in describing), None)
 
 
 def _overridden_by(name: str, value: Any, below: Mapping[str, Any]) -> set[str]:

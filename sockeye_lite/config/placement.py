@@ -1,14 +1,16 @@
 """Places a run on the devices at hand, so that it keeps the bits of the workers that it began on."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from sockeye_lite.config.plan import ModelPlan, Plan
+from sockeye_lite.config.plan import Plan
+from sockeye_lite.core.backend import Context
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import options_by_name
 from sockeye_lite.core.plugins import PluginOptions
+from sockeye_lite.core.seeds import derive_seed
 from sockeye_lite.core.stateful import State
 from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.ops.native import Unavailable, find_library, supported_instruction_sets
@@ -29,41 +31,47 @@ class Placement:
     def __init__(self, plan: Plan, communicator: Communicator, stored: State, layout: WorkerLayout | None) -> None:
         """`stored` is the training state of a resumed run. A new one may be given a `layout`."""
         self._plan, self._rank = plan, communicator.rank
-        devices = _own_devices(plan.model.devices, communicator)
-        if plan.model.update.reproducible:
+        devices = _own_devices(plan.devices, communicator)
+        if plan.update.reproducible:
             devices = _one_context_per_core(devices)
         self.layout = present = _layout_of(devices, communicator)
-        if not (plan.run.reshard or plan.model.update.reproducible):
+        if not (plan.run.reshard or plan.update.reproducible):
             self.layout = _stored_layout(stored, devices, communicator) or layout or present
             _log_kept_layout(*(each.of_member(plan.ensemble.ensemble_size) for each in (self.layout, present)))
         if (threads := self.layout.operator_threads(self._rank)) > 1 and devices.use_cpu:
             devices = replace(devices, device_ids=(0,), threads=threads)
-        self._devices = devices if threads > 1 else _one_context_per_core(devices)
+        self.devices = devices if threads > 1 else _one_context_per_core(devices)
 
-        self._kernels = sorted(set(communicator.gather_json(_kernels_of(self._devices))))
+        self._kernels = sorted(set(communicator.gather_json(_kernels_of(self.devices))))
         self._calls_blas = _calls_blas(plan, self._kernels)
         self._warn_of_other_kernels(stored.get("kernels", ()))
 
-    @property
-    def model(self) -> ModelPlan:
-        """The options of this rank's model. Only rank 0 reads pretrained weights."""
-        plan = self._plan.model
-        return replace(plan, devices=self._devices, pretrained=PretrainedOptions() if self._rank else plan.pretrained)
+    def members(self) -> Iterator[tuple[Plan, list[Context], WorkerLayout]]:
+        """Yields the plan, the contexts and the layout of each member of the model. The first has the run's seeds."""
+        plan, count, contexts = self._plan, self._plan.ensemble.ensemble_size, self.devices.contexts()
+        share, cores = max(1, len(contexts) // count), self.devices.cores
+        devices = replace(self.devices, threads=max(1, cores // count) if len(contexts) > 1 else cores)
+        pretrained = PretrainedOptions() if self._rank else plan.pretrained  # rank 0 reads them for all
+        for number in range(count):
+            init, model = (derive_seed(plan.seeds.of(stream), "member", number) for stream in ("init", "model"))
+            seeds = replace(plan.seeds, init_seed=init, model_seed=model) if number else plan.seeds
+            own = [contexts[(number * share + place) % len(contexts)] for place in range(share)]
+            yield replace(plan, devices=devices, pretrained=pretrained, seeds=seeds), own, self.layout.of_member(count)
 
     @property
     def decoding_batches(self) -> dict[str, Any]:
         """The keywords of `Validation` that keep the ranks at hand from deciding which lines share a batch."""
         if not self._calls_blas:
             return {}
-        return {"one_by_one": True} if self._plan.model.update.reproducible else {"parts": len(self.layout.contexts)}
+        return {"one_by_one": True} if self._plan.update.reproducible else {"parts": len(self.layout.contexts)}
 
     @property
     def decoding_devices(self) -> DeviceOptions:
         """Those for validation. Where a translation can depend on its batch, the layout's workers share the lines."""
         contexts, cores = self.layout.of_rank(self._rank)
-        if not (self._calls_blas and self._devices.use_cpu):
-            return self._devices
-        return replace(self._devices, device_ids=tuple(range(contexts)), threads=cores)
+        if not (self._calls_blas and self.devices.use_cpu):
+            return self.devices
+        return replace(self.devices, device_ids=tuple(range(contexts)), threads=cores)
 
     def record(self) -> State:
         """Returns what a resumed run needs to find in the training state."""
@@ -114,14 +122,12 @@ def _layout_of(devices: DeviceOptions, communicator: Communicator) -> WorkerLayo
 def _stored_layout(stored: State, devices: DeviceOptions, communicator: Communicator) -> WorkerLayout | None:
     if not stored or stored["options"].get("reproducible"):
         return None
-    if "layout" in stored:
+    if stored["layout"]:
         return WorkerLayout(**stored["layout"])
-    # An older state shows its layout only as far as flags gave it.
-    begun, model = DeviceOptions.pick(stored["options"]), stored["trainer"]["model"]
+    begun = DeviceOptions.pick(stored["options"])  # an upgraded state shows only as much as its flags gave
     if devices.use_cpu:
         devices = replace(devices, threads=begun.threads or devices.threads, device_ids=begun.device_ids)
-    memory = model.get("members", [model])[0].get("memory", {}).get("limit")
-    return replace(_layout_of(devices, communicator), memory=memory)
+    return replace(_layout_of(devices, communicator), memory=stored["memory"])
 
 
 def _log_kept_layout(kept: WorkerLayout, present: WorkerLayout) -> None:

@@ -1,9 +1,8 @@
 """`Plan`: every option of a run, resolved once, checked, and grouped by the part that uses it."""
 
-import dataclasses
 import logging
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +19,6 @@ from sockeye_lite.core.options import (
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.batching import BatchOptions
-from sockeye_lite.data_io.corpus import Corpus
 from sockeye_lite.lr_scheduler import SCHEDULERS, RateOptions
 from sockeye_lite.model.adapters import AdapterOptions
 from sockeye_lite.model.config import ModelConfig, ModelOptions
@@ -34,7 +32,7 @@ from sockeye_lite.training.extensions.validation import ValidationOptions
 from sockeye_lite.training.fine_tuning import PretrainedOptions
 from sockeye_lite.training.limits import Limits
 from sockeye_lite.training.optimizers import OPTIMIZERS
-from sockeye_lite.training.run_data import RunDataOptions
+from sockeye_lite.training.run_data import RunData, RunDataOptions
 from sockeye_lite.training.settings import SeedOptions, TrainingSettings, UpdateOptions
 from sockeye_lite.training.weight_update import OptimizerOptions
 
@@ -63,25 +61,27 @@ class RunOptions(Options):
     """Run"""
 
     output: str | None = option(
-        None, "The model folder. A run that it holds is resumed.", aliases=("-o",), path=True, common=True
+        None, "The folder for the model. If it holds a run, that goes on.", aliases=("-o",), path=True
     )
     time_budget: Duration | None = option(
-        None, "Time this machine, and fit the run and its schedule into 90s, 10m or 2h.", common=True
+        None, "How long training may take, such as 90s, 10m or 2h. Default: by the size of the data."
     )
     overwrite_output: bool = option(False, "First remove what an earlier run wrote there.")
     dry_run: bool = option(
-        False, "Check data and options, print size and time per epoch, and write nothing.", common=True
+        False, "Only check the data, and say how large the model is and how long training would take."
     )
-    reset_optimizer: bool = option(False, "Resume with fresh optimizer and plateau state.")
+    reset_optimizer: bool = option(False, "Resume with fresh optimizer and plateau state.", needs="a_run_to_resume")
     reshard: bool = option(
-        False, "Resume with a shard for each core at hand. Updates then round differently.", unless="reproducible"
+        False,
+        "Resume with a shard for each core at hand. Updates then round differently.",
+        needs="a_run_to_resume",
+        unless="reproducible",
     )
     dropout: float | None = option(
         None,
         "Sets the architecture's main dropout, and its others to 0 unless they are given.",
         minimum=0,
         below=1,
-        common=True,
     )
     extensions: tuple[str, ...] = option((), "Registered extensions to run.", choices=EXTENSIONS)
 
@@ -99,28 +99,9 @@ def all_groups() -> list[type[Options]]:
 
 
 @dataclass(frozen=True)
-class ModelPlan(TrainingSettings):
-    """The options of `create_training_model`. The command passes one as `args`."""
+class Plan(TrainingSettings):
+    """The command passes it to `create_training_model` as `args`."""
 
-    pretrained: PretrainedOptions
-    compression: CompressionOptions
-    no_bucketing: bool
-
-    @property
-    def params(self) -> str | None:
-        return self.pretrained.params
-
-    @property
-    def gradient_compression_type(self) -> str | None:
-        return self.compression.gradient_compression_type
-
-    @property
-    def gradient_compression_threshold(self) -> str:
-        return self.compression.gradient_compression_threshold
-
-
-@dataclass(frozen=True)
-class Plan:
     run: RunOptions
     plugins: PluginOptions
     data: RunDataOptions
@@ -131,7 +112,7 @@ class Plan:
     ensemble: EnsembleOptions
     other_stacks: Sequence[Options]  # those of the encoders and decoders of --ensemble-architectures
     adapters: AdapterOptions
-    model: ModelPlan
+    compression: CompressionOptions
     rate: RateOptions
     schedule: Options  # those of the chosen --learning-rate-scheduler-type
     validation: ValidationOptions
@@ -140,12 +121,14 @@ class Plan:
     extensions: Mapping[str, Options]  # by registered name
     inherited: Mapping[str, Any]  # the config of the parent model, if there is one
 
-    @classmethod
-    def resolve(cls, given: Mapping[str, Any], inherited: Mapping[str, Any], unasked: Collection[str] = ()) -> "Plan":
-        """Makes the plan for parsed options. `given` beats `inherited`, which beats the defaults.
+    params = property(lambda self: self.pretrained.params)
+    no_bucketing = property(lambda self: self.batches.no_bucketing)
+    gradient_compression_type = property(lambda self: self.compression.gradient_compression_type)
+    gradient_compression_threshold = property(lambda self: self.compression.gradient_compression_threshold)
 
-        It warns of given options that have no effect, but for the `unasked` ones, which a rule has chosen.
-        """
+    @classmethod
+    def resolve(cls, given: Mapping[str, Any], inherited: Mapping[str, Any]) -> "Plan":
+        """Makes the plan for parsed options. `given` beats `inherited`, which beats the defaults."""
         declared = options_by_name(all_groups())
         values = {name: each.parse(inherited.get(name, each.default)) for name, each in declared.items()} | dict(given)
         architecture = ModelOptions.pick(values)
@@ -163,7 +146,8 @@ class Plan:
         values |= _dropouts(given, [*architecture.stacks, *others])
         values["shared_vocab"] |= architecture.ties_embeddings
         run, rate = RunOptions.pick(values), RateOptions.pick(values)
-        plan = cls(
+        return cls(
+            **vars(TrainingSettings.pick(values)),
             run=run,
             plugins=PluginOptions.pick(values),
             data=RunDataOptions.pick(values),
@@ -174,12 +158,7 @@ class Plan:
             ensemble=ensemble,
             other_stacks=[stack.options_type.pick(values) for stack in others],
             adapters=AdapterOptions.pick(values),
-            model=ModelPlan(
-                **vars(TrainingSettings.pick(values)),
-                pretrained=PretrainedOptions.pick(values),
-                compression=CompressionOptions.pick(values),
-                no_bucketing=values["no_bucketing"],
-            ),
+            compression=CompressionOptions.pick(values),
             rate=rate,
             schedule=SCHEDULERS.options_type(rate.learning_rate_scheduler_type).pick(values),
             validation=ValidationOptions.pick(values),
@@ -188,22 +167,33 @@ class Plan:
             extensions={name: EXTENSIONS.options_type(name).pick(values) for name in run.extensions},
             inherited=inherited,
         )
-        warn_of_idle_options({name: given[name] for name in given.keys() - unasked}, plan._groups(), declared)
-        return plan
 
-    def model_configs(self, corpus: Corpus) -> list[ModelConfig]:
-        """Returns the config of each model that this run trains on `corpus`. Only an ensemble has several."""
+    def warn_of_idle_options(self, asked: Mapping[str, Any], data: RunData, *, resumes: bool) -> None:
+        """Warns of each option that the user has `asked` for, and that can have no effect on this run."""
+        warn_of_idle_options(
+            *(asked, self._groups(), options_by_name(all_groups())),
+            source_factors=bool(data.tokenizers.factors),
+            guided_alignment=data.has_links,
+            a_run_to_resume=resumes,
+            a_limit_on_params_files=self.saving.is_limited,
+        )
+        main = sorted(name for stack in self.architecture.stacks for name in stack.main_dropouts)
+        rate = asked.get("dropout")
+        if main and rate is not None and all(asked.get(name, rate) != rate for name in main):
+            logger.warning("--dropout yields to %s, which is given too.", flag_of(main[0]))
+
+    def model_configs(self, data: RunData) -> list[ModelConfig]:
+        """Returns the config of each member of the model. Only an ensemble has several."""
         groups = (self.architecture, self.encoder, self.decoder, *self.other_stacks, self.adapters)
         options = {name: value for group in groups for name, value in vars(group).items()}
         options["source_with_eos"] = self.inherited.get("source_with_eos")
         parent_sizes = tuple(self.inherited.get(f"{side}_vocab_size") for side in ("source", "target"))
-        sizes = tuple(len(each.vocab) for each in corpus.tokenizers.columns[:2])
+        sizes = tuple(len(each.vocab) for each in data.tokenizers.columns[:2])
         if self.adapters.lora_rank and self.inherited and parent_sizes != sizes:
             options["base_vocab_sizes"] = parent_sizes
-        return [
-            ModelConfig.for_corpus(corpus, **options | own)
-            for own in self.ensemble.member_options(self.architecture.num_layers)
-        ]
+        members = self.ensemble.member_options(self.architecture.num_layers)
+        configs = [ModelConfig.for_corpus(data.corpora[0], **options | own) for own in members]
+        return [config.guided() for config in configs] if data.has_links else configs
 
     def flags(self) -> list[tuple[Option, Any]]:
         """Returns each flag that the run uses and records, with its value as YAML or JSON holds it."""
@@ -220,7 +210,7 @@ class Plan:
         return values | {name: next(iter(values[name]), None) for name in _CORPUS_FILES if len(values[name]) < 2}
 
     def _groups(self) -> list[Options]:
-        parts = (getattr(plan, field.name) for plan in (self, self.model) for field in dataclasses.fields(plan))
+        parts = vars(self).values()
         return [*(part for part in parts if isinstance(part, Options)), *self.other_stacks, *self.extensions.values()]
 
 
@@ -237,6 +227,4 @@ def _dropouts(given: Mapping[str, Any], stacks: Sequence[type[Stack]]) -> dict[s
         return {}
     declared = dropout_options([ModelOptions, *(stack.options_type for stack in stacks)])
     main = {name for stack in stacks for name in stack.main_dropouts}
-    if main and all(given.get(name, rate) != rate for name in main):
-        logger.warning("--dropout yields to %s, which is given too.", declared[min(main)].flag)
     return {name: each.parse(rate if name in main else 0) for name, each in declared.items() if name not in given}

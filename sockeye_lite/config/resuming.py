@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sockeye_lite import constants as C
-from sockeye_lite.config.layers import AUTO, BUDGET, Request
+from sockeye_lite.config.layers import AUTO, Layers
 from sockeye_lite.config.plan import Plan, RunOptions
 from sockeye_lite.core import safe_yaml
 from sockeye_lite.core.errors import InputError
@@ -18,21 +18,21 @@ from sockeye_lite.inference.options import parse_generation
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 from sockeye_lite.training.extensions.validation import ValidationOptions
 from sockeye_lite.training.run_data import RunData, load_run_data
-from sockeye_lite.training.saved_state import StateStore, TrainingState
+from sockeye_lite.training.saved_state import SavedState, StateStore
 
 logger = logging.getLogger(__name__)
 
 
-def resume(request: Request, state: TrainingState) -> tuple[Plan, RunData]:
-    """Takes a `request` that is `resuming` this state. A resumed run needs no parent."""
-    stored = request.stored
-    _check_fitted(request)
-    plan = request.plan(stored.get("inherited", {}))
+def resume(layers: Layers, state: SavedState) -> tuple[Plan, RunData]:
+    """Takes `layers` that are `resuming` this state. A resumed run needs no parent."""
+    stored = layers.stored
+    _check_fitted(layers)
+    plan = Plan.resolve(layers.values(), stored["inherited"])
     _check_options(stored["options"], plan)
     tokenizers = TokenizerSet.from_files(state.files, Path(plan.run.output or ""))
-    recipe, copying = stored.get("data_recipe"), plan.architecture.copy
+    recipe, copying = stored["data_recipe"], plan.architecture.copy
     data = load_run_data(plan.data, resumed=tokenizers, parent=None, extend=False, recipe=recipe, copying=copying)
-    _check_data(stored.get("data", {}), data.fingerprints)
+    _check_data(stored["data"], data.fingerprints)
     return plan, data
 
 
@@ -40,10 +40,10 @@ def stored_run(folder: Path) -> tuple[Plan, RunData]:
     """Returns the plan and the data of the run in a folder, which stays as it is."""
     if not (state := StateStore(folder).load()):
         raise InputError(f"{folder} has no {C.TRAINING_STATE_DIRNAME} that names its data.")
-    request = Request.read({"output": folder, "monitor": ()}).resuming(state.values())
-    if any(not path.is_dir() and is_stream(path) for path in inputs_of(request.values(), request.declared)):
+    layers = Layers.read({"output": folder, "monitor": ()}).resuming(state.values())
+    if any(not path.is_dir() and is_stream(path) for path in inputs_of(layers.values(), layers.declared)):
         raise InputError("The run read its data from a pipe.")
-    return resume(request, state)
+    return resume(layers, state)
 
 
 def edited_generation(folder: Path, generation: Mapping[str, Any], plan: Plan, stored: State) -> dict[str, Any]:
@@ -63,16 +63,16 @@ def edited_generation(folder: Path, generation: Mapping[str, Any], plan: Plan, s
     return {name: value for name, value in edits.items() if before.get(name) == now.get(name)}
 
 
-def _check_fitted(request: Request) -> None:
+def _check_fitted(layers: Layers) -> None:
     """Refuses or warns of what only the start of a run can choose."""
-    if request.needs_fitting(AUTO):
+    if AUTO in layers.presets and AUTO not in layers.stored["presets"]:
         raise InputError(
             f"The run in --output was not begun with --config {AUTO}. Give --output alone to continue it, "
             "or choose another --output."
         )
-    given, begun = request.flags.get("time_budget"), RunOptions.pick(request.values_of(BUDGET)).time_budget
+    given, begun = layers.flags.get("time_budget"), RunOptions.pick(layers.stored).time_budget
     if given and not (begun and begun.seconds == given.seconds):
-        logger.warning("%s has no effect: the run chose its length at its start. Change it with --max-updates.", BUDGET)
+        logger.warning("--time-budget has no effect: the run chose its length at its start. Use --max-updates.")
 
 
 def _check_options(stored: Mapping[str, object], plan: Plan) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -54,3 +55,35 @@ class LogFile(logging.Handler):
         lines, self._pending = self._pending, []
         with open(path, "a", encoding="utf-8", errors="backslashreplace") as file:
             file.writelines(lines)
+
+
+class _StderrHandler(logging.Handler):
+    """Logs to `sys.stderr`. It looks that up for each line, because a progress bar replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        with contextlib.suppress(OSError):  # a run outlives its terminal
+            print(label + record.getMessage(), file=sys.stderr, flush=True)
+
+
+_HANDLER = _StderrHandler()
+
+
+def log_to_stderr(level: int = logging.INFO) -> None:
+    """Shows log lines from `level` up. The logger itself stays at INFO, so that a run's log file is complete."""
+    _HANDLER.setLevel(level)
+    logging.getLogger("sockeye_lite").setLevel(logging.INFO)
+    logging.getLogger("sockeye_lite").addHandler(_HANDLER)
+
+
+@contextlib.contextmanager
+def logged_to_stderr(level: int) -> Iterator[None]:
+    """Does what `log_to_stderr` does, for one call of the library."""
+    logger = logging.getLogger("sockeye_lite")
+    before = logger.level, list(logger.handlers)
+    log_to_stderr(level)
+    try:
+        yield
+    finally:
+        logger.setLevel(before[0])
+        logger.handlers = before[1]

@@ -72,7 +72,7 @@ class Option:
     adds_up: bool = True  # a list that is given twice holds the items of both
     path: bool = False  # recorded as an absolute path
     fixed: bool = False  # a resumed run must keep the value
-    common: bool = False  # shown by the short help
+    config_only: bool = False  # a detail of recipes or imported models, which config files set and no flag does
     settable: bool = True  # False if only a model's own config holds it, and no flag does
 
     @property
@@ -254,10 +254,13 @@ def parse_values(values: Mapping[str, Any], declared: Mapping[str, Option]) -> d
 
 
 def warn_of_idle_options(
-    given: Mapping[str, Any], groups_in_use: Iterable[Options], declared: Mapping[str, Option]
+    given: Mapping[str, Any], groups_in_use: Iterable[Options], declared: Mapping[str, Option], **facts: object
 ) -> None:
-    """Warns of each given option that can have no effect. One that has its default asks for nothing, and passes."""
-    values = {name: value for group in groups_in_use for name, value in vars(group).items()}
+    """Warns of each given option that can have no effect. One that has its default asks for nothing, and passes.
+
+    `needs` and `unless` may also name one of the `facts`, which are what the caller has learned from its input.
+    """
+    values = {name: value for group in groups_in_use for name, value in vars(group).items()} | facts
 
     def holds(condition: str) -> bool:
         name, *wanted = condition.split()
@@ -265,7 +268,7 @@ def warn_of_idle_options(
 
     def shown(condition: str) -> str:
         name, *wanted = condition.split()
-        return f"{flag_of(name)} {' or '.join(wanted)}".rstrip()
+        return f"{flag_of(name)} {' or '.join(wanted)}".rstrip() if name in declared else name.replace("_", " ")
 
     for name, each in declared.items():
         if name not in given or given[name] == each.parse(each.default):

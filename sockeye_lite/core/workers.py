@@ -31,7 +31,7 @@ class DeviceOptions(Options):
     """Devices"""
 
     threads: int | None = option(
-        None, "Cores to use. Default: all that the process may use.", minimum=1, maximum=MAX_THREADS, common=True
+        None, "Cores to use. Default: all that the process may use.", minimum=1, maximum=MAX_THREADS
     )
     kernels: str = option(
         "auto", "Our native CPU operators, or MXNet's own as the reference.", choices=("auto", "native", "reference")

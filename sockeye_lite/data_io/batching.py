@@ -47,7 +47,6 @@ class BatchOptions(Options):
         "Target tokens or sentences in a batch, over all contexts and ranks.",
         aliases=("-b",),
         minimum=1,
-        common=True,
     )
     batch_type: str = option("word", "What --batch-size counts.", choices=("word", "sentence"))
     bucket_width: int = option(

@@ -55,10 +55,15 @@ class CorpusOptions(PromptOptions, ParallelOptions):
     """Data"""
 
     source: tuple[str, ...] = option(
-        (), "Source text, plain or compressed. Several corpora add up.", aliases=("-s",), path=True, common=True
+        (),
+        "The text to translate from, one sentence or word on each line. Several files add up.",
+        aliases=("-s",),
+        path=True,
     )
-    target: tuple[str, ...] = option((), "Target text, line by line.", aliases=("-t",), path=True, common=True)
-    parallel: tuple[str, ...] = option((), "Files with both sides, such as TSV or TMX.", path=True, common=True)
+    target: tuple[str, ...] = option((), "Its translations, line by line.", aliases=("-t",), path=True)
+    parallel: tuple[str, ...] = option(
+        (), "Or files with both sides: a table, a lexicon, a translation memory or PO files.", path=True
+    )
     source_factors: tuple[str, ...] = option(
         (), "Files with one feature per source word, corpus after corpus.", aliases=("-sf",), path=True
     )
@@ -69,7 +74,6 @@ class CorpusOptions(PromptOptions, ParallelOptions):
         ("none",),
         "Learn subwords: bpe:N, unigram:N, char, decomposed or none. One for both sides, or one per side.",
         fixed=True,
-        common=True,
         adds_up=False,
     )
     byte_fallback: bool = option(

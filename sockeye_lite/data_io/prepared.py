@@ -19,6 +19,7 @@ from sockeye_lite.data_io.corpus_builder import FILE_NAMES, OPTIONAL_NAMES, Corp
 from sockeye_lite.data_io.files.pipes import Pipes
 from sockeye_lite.data_io.parallel_text import warn_of_idle_table_flags
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
+from sockeye_lite.upgrades import require_readable
 
 FORMAT = 2
 _SUMMARY_NAME = "data.yaml"
@@ -113,10 +114,7 @@ def _read_summary(folder: Path) -> _Summary:
             parsed[each.name] = each.parse(values[each.name])
         except InputError:
             raise InputError(f"{path} is damaged: '{each.name}' has no valid value. Prepare the data again.") from None
-        if parsed["format"] > FORMAT:
-            raise InputError(
-                f"{folder} has format {parsed['format']}, and this version reads {FORMAT}. Upgrade sockeye-lite."
-            )
+        require_readable(folder, parsed["format"], FORMAT)
     return _Summary(**parsed)
 
 

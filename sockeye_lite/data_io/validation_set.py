@@ -196,7 +196,7 @@ def _require_scorable(pairs: Pairs, tokenizers: TokenizerSet, origin: str, line_
 
 
 class Split(NamedTuple):
-    """How a split departs from the plain draw of `Corpus.draw`. The default is the split of release 0.1."""
+    """How a split departs from the plain draw of `Corpus.draw`."""
 
     too_common: Sequence[int] = ()  # the places in the draw of the pairs that stay in training
     copies: Sequence[Sequence[int]] = ()  # for each corpus, the numbers of its other pairs that training loses

@@ -31,13 +31,13 @@ from sockeye_lite.model.ensemble import join_members, split_members
 from sockeye_lite.tokenization.subwords import WORD_START, SentencePieceTokenizer
 from sockeye_lite.tokenization.tokenizer import Tokenizer
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
+from sockeye_lite.upgrades import FORMAT, require_readable
 
 logger = logging.getLogger(__name__)
 
 FILES_KEY = "files"
 _ADVICE = "Restore it from a copy of the model, or by repeating the command that trained it."
 
-FORMAT = 2
 _MAKER_KEY = "sockeye-lite"
 _BASE_KEY = "base"
 _ENSEMBLE_KEY = "ensemble"
@@ -183,10 +183,7 @@ class ModelFolder(ModelFormat):
         stored = safe_yaml.load_mapping(config_path)
         others, generation = stored.get(_ENSEMBLE_KEY) or [], stored.get("decoding") or {}
         models: list[Any] = [stored.get("model"), *(others if isinstance(others, list) else [None])]
-        if stored.get("format") not in (None, "1", str(FORMAT)):
-            raise InputError(
-                f"{config_path} has format {stored['format']}, and this version reads {FORMAT}. Upgrade sockeye-lite."
-            )
+        require_readable(config_path, stored.get("format") or 1)
         if not all(isinstance(each, dict) for each in (*models, generation)):
             raise InputError(f"{config_path} does not describe a model.")
         try:

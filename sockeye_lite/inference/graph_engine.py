@@ -14,7 +14,7 @@ from sockeye_lite.data_io.batching import BatchOptions, Pairs, by_length
 from sockeye_lite.inference.engine import Engine, OpenDecoder, Taps
 from sockeye_lite.inference.incremental import CopyingDecoder, IncrementalDecoder
 from sockeye_lite.model.bundle import ModelBundle
-from sockeye_lite.model.collator import Feed
+from sockeye_lite.model.heads import Feed
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.replica import Replica
 from sockeye_lite.model.weights import Weights

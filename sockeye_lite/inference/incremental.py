@@ -14,9 +14,9 @@ import numpy as np
 
 from sockeye_lite.core.backend import NDArray, Symbol, mx, to_device
 from sockeye_lite.inference.hypotheses import ActiveHypotheses, Hypothesis
-from sockeye_lite.model.collator import Feed
 from sockeye_lite.model.copying import IMPOSSIBLE, NOTHING, CopyableTokens
-from sockeye_lite.model.interfaces import Step, StepOutput
+from sockeye_lite.model.heads import Feed
+from sockeye_lite.model.interfaces import Step
 from sockeye_lite.model.replica import Replica
 from sockeye_lite.ops import Packing, Rows
 from sockeye_lite.tokenization.vocab import SpecialIds
@@ -36,13 +36,14 @@ class Member:
         self._source: Packing = source["source"]
         self._active_source = self._source
         self._longest = self._network.unrolled_lengths(source)[0]
-        self._constants, self._state = replica.run_groups(("start", self._longest), self._build_start, source)
+        groups = replica.run_groups(("start", self._longest), self._build_start, source)
+        self._arrays = dict(zip(("constant", "state", "head"), groups, strict=True))
         self.alignment: np.ndarray | None = None  # (H, L), of the latest step
 
     def step(self, active: ActiveHypotheses, top_k: int | None = None) -> list[NDArray]:
         """Returns the next token's logits (H, V) or, with `top_k`, the results of `Logits.top_k`."""
         key, build = ("step", self._aligned, self._offsets is None, top_k), functools.partial(self._build_step, top_k)
-        scores, self._state, alignment = self._replica.run_groups(key, build, self._feed(active))
+        scores, self._arrays["state"], alignment = self._replica.run_groups(key, build, self._feed(active))
         self.alignment = alignment[0].asnumpy() if alignment else None
         return scores
 
@@ -56,37 +57,29 @@ class Member:
             "last_ids": active.ids[:, -1],
             "logit_offsets": self._offsets,
             "position": np.array([active.length], np.float32),
-            **{f"constant.{number}": array for number, array in enumerate(self._constants)},
-            **{f"state.{number}": array for number, array in enumerate(self._state)},
+            **{f"{name}.{n}": array for name, arrays in self._arrays.items() for n, array in enumerate(arrays)},
         }
 
     def _build_start(self) -> Sequence[list[Symbol]]:
         source = Rows("source", longest=self._longest)
         memory = self._network.encode(source)
-        constants, state = self._network.decoder.start(memory, source)
-        return [*constants, *self._more_constants(memory)], state
-
-    def _more_constants(self, memory: Symbol) -> list[Symbol]:
-        return []
+        return *self._network.decoder.start(memory, source), self._network.head.start(memory)
 
     def _build_step(self, top_k: int | None) -> Sequence[list[Symbol]]:
-        var = mx.sym.var
+        var, network = mx.sym.var, self._network
         step = Step(Rows("source"), Rows("hypotheses"), var("parents"), var("position"), self._aligned)
-        constants = [var(f"constant.{number}") for number in range(len(self._constants))]
-        embedded = self._network.embed_target(var("last_ids"), step.hypotheses)
-        scores, output = self._decode(embedded, constants, step, top_k)
-        return scores, output.state, [] if output.alignment is None else [output.alignment]
-
-    def _decode(
-        self, embedded: Symbol, constants: list[Symbol], step: Step, top_k: int | None
-    ) -> tuple[list[Symbol], StepOutput]:
-        """Returns the scores that `step` returns, and the decoder's output."""
-        state = [mx.sym.var(f"state.{number}") for number in range(len(self._state))]
-        output = self._network.decoder.step(embedded, constants, state, step)
-        logits = self._network.head(output.hidden)
+        constants, state, of_head = (
+            [var(f"{name}.{number}") for number in range(len(arrays))] for name, arrays in self._arrays.items()
+        )
+        embedded = network.embed_target(var("last_ids"), step.hypotheses)
+        output, scores = network.head.step(
+            lambda read: network.decoder.step(read, constants, state, step), embedded, of_head, step
+        )
+        logits = network.head(output.hidden)
         if self._offsets is not None:
-            logits = dataclasses.replace(logits, bias=logits.bias + mx.sym.var("logit_offsets"))
-        return logits.top_k(top_k, self._eos_id) if top_k else [logits.values()], output
+            logits = dataclasses.replace(logits, bias=logits.bias + var("logit_offsets"))
+        ranked = logits.top_k(top_k, self._eos_id) if top_k else scores(logits.values())
+        return ranked, output.state, [] if output.alignment is None else [output.alignment]
 
 
 class IncrementalDecoder:
@@ -177,8 +170,7 @@ class _CopyingMember(Member):
     def __init__(
         self, replica: Replica, source: Feed, special: SpecialIds, aligned: bool, offsets: np.ndarray | None
     ) -> None:
-        assert replica.network.pointer
-        self._pointer, self._unk = replica.network.pointer, special.unk
+        self._unk = special.unk
         self._copyable: CopyableTokens = source["copyable"]
         self._known = replica.network.config.data.target_vocab_size
         self._added = max(map(len, self._copyable.extensions))
@@ -199,20 +191,6 @@ class _CopyingMember(Member):
             "last_ids": np.where(last_ids < self._known, last_ids, np.int32(self._unk)),
             "copy_previous": self._copyable.shares(active.row_sentences, last_ids),
         }
-
-    def _more_constants(self, memory: Symbol) -> list[Symbol]:
-        return self._pointer.start(memory)
-
-    def _decode(
-        self, embedded: Symbol, constants: list[Symbol], step: Step, top_k: int | None
-    ) -> tuple[list[Symbol], StepOutput]:
-        """Its scores are the output layer's logits, and on the same scale those of each place in the source, (H, L)."""
-        *constants, keys, values = constants
-        embedded = self._pointer.read(embedded, step.hypotheses, values, step.source)
-        (logits,), output = super()._decode(embedded, constants, step, None)
-        generate, copy = self._pointer(output.hidden, step.hypotheses, keys, step.source)
-        normalizers = self._network.ops.top_k(logits, 1)[2]
-        return [logits, mx.sym.broadcast_add(copy, normalizers - generate)], output
 
 
 class CopyingDecoder(IncrementalDecoder):

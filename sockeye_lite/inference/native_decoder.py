@@ -17,8 +17,8 @@ from sockeye_lite.core.errors import RunError
 from sockeye_lite.inference.hypotheses import ActiveHypotheses, Hypothesis
 from sockeye_lite.inference.options import UNLIMITED
 from sockeye_lite.model.adapters import is_adapter, merged_weight
-from sockeye_lite.model.collator import Feed
 from sockeye_lite.model.config import ModelConfig
+from sockeye_lite.model.heads import Feed
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.parameters import require_fit
 from sockeye_lite.model.transformer import ROTARY_BASE

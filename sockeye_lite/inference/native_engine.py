@@ -29,7 +29,8 @@ from sockeye_lite.inference.options import SearchOptions
 from sockeye_lite.inference.processors import ScoreProcessor
 from sockeye_lite.inference.search import ALL_BANNED
 from sockeye_lite.model.bundle import ModelBundle
-from sockeye_lite.model.collator import Feed
+from sockeye_lite.model.heads import Feed, OutputHead
+from sockeye_lite.model.network import head_type
 from sockeye_lite.model.transformer import TransformerDecoder, TransformerEncoder
 from sockeye_lite.model.weights import Weights
 from sockeye_lite.ops.native import Unavailable, find_library
@@ -219,7 +220,7 @@ def _why_graphs_are_needed(models: Sequence[ModelBundle], devices: DeviceOptions
     """Any feature of a model that the native decoder lacks is named here. For one call, see `Engine.with_graphs`."""
     if any(model.config.options.stacks != (TransformerEncoder, TransformerDecoder) for model in models):
         return "that runs only models whose encoder and decoder are both Transformers"
-    if any(model.config.options.copy for model in models):
+    if any(head_type(model.config) is not OutputHead for model in models):
         return "that cannot run a model that was trained with --copy"
     if any(model.config.unit_settings for model in models):
         return "that cannot follow --set-units"

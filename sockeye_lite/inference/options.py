@@ -54,15 +54,14 @@ class SearchOptions(PenaltyOptions):
         aliases=("-b",),
         minimum=1,
         maximum=MAX_BEAM_SIZE,
-        common=True,
     )
-    nbest_size: int = option(1, "Translations to give for each line.", minimum=1, common=True)
+    nbest_size: int = option(1, "Translations to give for each line.", minimum=1)
     beam_rule: str = option(
         "sockeye",
         "Whether a finished hypothesis keeps its place in the beam, as in Sockeye, or leaves it, as in transformers.",
         choices=("sockeye", "transformers"),
     )
-    batch_size: int = option(32, "Sentences that one core decodes together.", minimum=1, common=True)
+    batch_size: int = option(32, "Sentences that one core decodes together.", minimum=1)
     sample: int | None = option(
         None, "Draw each token from the N most probable; 0 or no N is all. Each beam is one sample.", minimum=0, bare=0
     )
@@ -171,14 +170,11 @@ class HandlingOptions(Habits):
         None,
         "yes takes any model for one that translates sentences, and no gives it each line as it is. "
         "Default: what suits the model's task.",
-        common=True,
     )
     protect: tuple[Pattern, ...] = option(
         (), "Regular expressions for more text that must come out unchanged. Implies --text-handling."
     )
-    glossary: str | None = option(
-        None, "A table of source terms and their translations. Implies --text-handling.", path=True
-    )
+    glossary: str | None = option(None, "A table of terms and the translations that they must get.", path=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -198,7 +194,6 @@ class DtypeOptions(Options):
         "float32",
         "int8 quantizes a Transformer on loading. On the CPU, that is faster and takes less memory.",
         choices=("float32", "int8"),
-        common=True,
     )
 
 

@@ -20,7 +20,7 @@ class Prober(Translator):
     @functools.cached_property
     def probes(self) -> dict[str, int | None]:
         """The width of each probe, by name. It is None for attention weights."""
-        return {name: probe.width for name, probe in Network(self._config).probes.items()}
+        return {name: probe.width for name, probe in Network(self.configs[0]).probes.items()}
 
     def probe(
         self,
@@ -44,7 +44,7 @@ class Prober(Translator):
         _, (pairs, *_) = self._encode_pairs(sources, targets, factors, first_line)
         (source_frame, target_frame), results = self.tokenizers.frames(), []
         for number, arrays in enumerate(self._engine.taps(pairs, names, BatchOptions(512), "Probing")):
-            with_eos = self._config.data.source_with_eos or not pairs.source.lengths[number]
+            with_eos = self.configs[0].data.source_with_eos or not pairs.source.lengths[number]
             source = _tokens(pairs.source, number, self.tokenizers.source, source_frame, with_eos)
             target = _tokens(pairs.target, number, self.tokenizers.target, target_frame, with_eos=True)
             for name in (name for name in names if self.probes[name] is None):

@@ -63,7 +63,7 @@ class Translator:
         units = UnitOptions.pick(values).set_units
         models = [member for model in models for member in model.members]
         models = [prompted(model, PromptOptions.pick(values)).with_units_set(units) for model in models]
-        self._config, self._tokenizers = models[0].config, [model.tokenizers for model in models]
+        self.configs, self._tokenizers = [model.config for model in models], [model.tokenizers for model in models]
         if not all(_can_be_ensembled(self._tokenizers[0], other) for other in self._tokenizers[1:]):
             raise InputError(
                 "The models of an ensemble need the same target vocabulary, subwords and source factors, "
@@ -328,7 +328,7 @@ class Translator:
         texts, (pairs, *_) = self._encode_pairs(sources, targets, factors, first_line)
         taps = self._engine.taps(pairs, [ALIGNMENT], batching or BatchOptions(512), "Word alignment")
         return word_links(
-            self.tokenizers, texts, pairs, [each[ALIGNMENT] for each in taps], self._config.options.guided
+            self.tokenizers, texts, pairs, [each[ALIGNMENT] for each in taps], self.configs[0].options.guided
         )
 
     def _encode_pairs(

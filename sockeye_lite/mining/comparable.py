@@ -49,7 +49,10 @@ class ComparableOptions(Options):
         None, "The lowest score of a mined pair. Default: it is inferred each time.", needs=_NEEDED
     )
     comparable_threshold_step: float = option(
-        0.0, "Each round of mining raises the threshold by this much more. Below 0, it lowers it.", needs=_NEEDED
+        0.0,
+        "Each round of mining raises the threshold by this much more. Below 0, it lowers it.",
+        needs=_NEEDED,
+        config_only=True,
     )
 
     def __post_init__(self) -> None:

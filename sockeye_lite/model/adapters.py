@@ -21,7 +21,7 @@ class AdapterOptions(Options):
 
     lora_rank: int | None = option(
         None,
-        "Freeze the parent, and train only low-rank adapters (LoRA) of this rank on its dense layers.",
+        "Fine-tune in less memory, by training only adapters (LoRA) of this rank, such as 16.",
         minimum=1,
         maximum=1024,
         fixed=True,

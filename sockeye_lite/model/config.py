@@ -31,11 +31,9 @@ class DataShape(Options):
 class ModelOptions(Options):
     """Model"""
 
-    encoder: str = option("transformer", "The encoder's architecture.", choices=ENCODERS, fixed=True, common=True)
-    decoder: str = option("transformer", "The decoder's architecture.", choices=DECODERS, fixed=True, common=True)
-    num_layers: tuple[int, int] = option(
-        6, "Layers of encoder and decoder.", minimum=1, maximum=1000, fixed=True, common=True
-    )
+    encoder: str = option("transformer", "The encoder's architecture.", choices=ENCODERS, fixed=True)
+    decoder: str = option("transformer", "The decoder's architecture.", choices=DECODERS, fixed=True)
+    num_layers: tuple[int, int] = option(6, "Layers of encoder and decoder.", minimum=1, maximum=1000, fixed=True)
     num_embed: tuple[int, int] | None = option(
         None, "Width of the word embeddings. Default: the Transformer's width, or else 512.", minimum=1, fixed=True
     )
@@ -43,7 +41,12 @@ class ModelOptions(Options):
         (), "Width of each source factor's embedding.", minimum=1, fixed=True
     )
     source_factors_combine: str = option(
-        "concat", "How factors join the word's embedding.", choices=("concat", "sum"), aliases=("-sfc",), fixed=True
+        "concat",
+        "How factors join the word's embedding.",
+        choices=("concat", "sum"),
+        aliases=("-sfc",),
+        fixed=True,
+        needs="source_factors",
     )
     weight_tying: bool = option(False, "Share the matrices that --weight-tying-type names.", fixed=True)
     weight_tying_type: str = option(
@@ -56,7 +59,9 @@ class ModelOptions(Options):
     embed_dropout: tuple[float, float] = option(0.0, "Dropout on the embeddings.", minimum=0, below=1)
     copy: bool = option(False, "Let the decoder copy source tokens, unknown ones too (pointer-generator).", fixed=True)
     coverage_loss: float = option(0.0, "Weight of a penalty for attending to a source token twice.", minimum=0)
-    guided_alignment_weight: float = option(0.1, "Weight of the loss that --guided-alignment adds.", minimum=0)
+    guided_alignment_weight: float = option(
+        0.1, "Weight of the loss that --guided-alignment adds.", minimum=0, needs="guided_alignment"
+    )
     guided: bool = option(False, "Its attention, or its parent's, has learned word alignments.", flag=False)
 
     # Only imported models need these, so they have no flags.

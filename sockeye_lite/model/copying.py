@@ -1,26 +1,31 @@
 """The head of a pointer-generator network (See et al., 2017), which can copy a token from the source.
 
-Each sentence extends the target vocabulary by those of its tokens that are not in it, with ids from V on.
-Shapes: B sentences, L the longest source, T target rows or hypotheses, V the size of the target vocabulary.
 One softmax spans the source's tokens and a sentinel (Merity et al., 2017), whose weight goes to the output layer.
-Shapes: S source rows, T target rows or hypotheses, L the longest source.
-A vocabulary usually holds every token of the training data, which would leave no unknown one to practise on.
+Tokens are matched by their text. Each sentence extends the target vocabulary by those of its tokens that are not in it.
+Shapes: B sentences, S source rows, L the longest source, T target rows or hypotheses.
 """
 
 import dataclasses
 import logging
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from sockeye_lite.core.backend import Symbol, mx
+from sockeye_lite.core.errors import InputError
+from sockeye_lite.core.seeds import generator
 from sockeye_lite.data_io.batching import Pairs
 from sockeye_lite.data_io.iterator import BaseParallelSampleIter
+from sockeye_lite.model.config import ModelConfig
+from sockeye_lite.model.heads import Augmentation, Feed, HeadInputs, OutputHead, Prediction, TargetFrame
+from sockeye_lite.model.interfaces import Decoder, Step, StepOutput
 from sockeye_lite.model.layers import Linear
-from sockeye_lite.model.parameters import Scope
+from sockeye_lite.model.parameters import Parameter, Scope
 from sockeye_lite.ops import Packing, Rows
 from sockeye_lite.tokenization.sentences import Sentences
+from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 from sockeye_lite.tokenization.vocab import Vocab
 
 logger = logging.getLogger(__name__)
@@ -61,19 +66,37 @@ class CopyableTokens:
         return Sentences(ids, target.lengths)
 
 
-class CopyIds:
+class CopyInputs(HeadInputs):
     """Maps the source's vocabulary onto the target's."""
 
-    def __init__(self, source: Vocab, target: Vocab) -> None:
+    def __init__(self, tokenizers: TokenizerSet | None) -> None:
+        if not tokenizers:
+            raise InputError("--copy needs an iterator that knows its vocabularies.")
+        source, target = tokenizers.source_vocab, tokenizers.target_vocab
         self._target = target
         self._texts = np.array(source.decode(range(len(source))), object)
         self._texts[source.special.unk] = ""
         self.table = np.array(target.encode(self._texts), np.int32)  # the target id for each source id
         self.table[list(source.special)] = target.special
 
-    def offered(self, source: Sentences, framed_ids: np.ndarray, packing: Packing, before: int) -> CopyableTokens:
-        """Returns what `source` offers. The encoder reads it as `framed_ids`, with so many tokens `before` a text."""
-        ids = np.where(packing.mask, self.table[framed_ids][packing.padded], np.int32(NOTHING))
+    def augmentation(self, train_iter: BaseParallelSampleIter) -> Augmentation:
+        return _RareTokenHider(train_iter, self.table)
+
+    def for_target(self, frame: TargetFrame, target: Sentences, read: Sentences, source: Callable[[], Feed]) -> Feed:
+        """Returns where in the source each label and each previous token stand, and which labels can be generated."""
+        copyable = source()["copyable"]
+        extended = copyable.extend(target, self._target.special.unk)
+        labels = frame.labels(extended)
+        sentences = np.arange(len(target)).repeat(target.lengths + len(frame.before) + len(frame.ending))
+        previous = Sentences(np.where(read.ids == target.ids, extended.ids, read.ids), target.lengths)
+        return {
+            "copy_places": copyable.places(sentences, labels),
+            "copy_previous": copyable.shares(sentences, frame.previous_ids(previous)),
+            "copy_generable": (labels == frame.labels(target)).astype(np.float32)[:, None],
+        }
+
+    def for_source(self, source: Sentences, ids: np.ndarray, packing: Packing, before: int) -> Feed:
+        ids = np.where(packing.mask, self.table[ids][packing.padded], np.int32(NOTHING))
         rows = np.flatnonzero(self.table[source.ids[:, 0]] == self._target.special.unk)
         texts = self._texts[source.ids[rows, 0]] + ("" if source.spellings is None else source.spellings[rows])
         sentences = source.row_sentences[rows]
@@ -83,13 +106,18 @@ class CopyIds:
             if text and copied[number] == self._target.special.unk:
                 copied[number] = extensions[sentence].setdefault(text, len(self._target) + len(extensions[sentence]))
         ids[sentences, rows - source.starts[sentences] + before] = copied
-        return CopyableTokens(ids, extensions)
+        return {"copyable": CopyableTokens(ids, extensions)}
 
 
-class Pointer:
+class CopyHead(OutputHead):
     """It needs only the encoder's and the decoder's outputs, so it serves every architecture."""
 
-    def __init__(self, scope: Scope, memory_width: int, width: int, embedding_width: int) -> None:
+    inputs_type = CopyInputs
+    copies = True
+
+    def __init__(self, scope: Scope, config: ModelConfig, widths: tuple[int, int], tied_to: Parameter | None) -> None:
+        super().__init__(scope, config, widths, tied_to)
+        (memory_width, width), embedding_width, scope = widths, config.word_widths[1], scope / "decoder" / "pointer"
         self._key = Linear(scope / "key", memory_width, width, bias=False)
         self._value = Linear(scope / "value", memory_width, embedding_width, bias=False, fill=np.zeros)
         self._query = Linear(scope / "query", width, width)
@@ -101,7 +129,21 @@ class Pointer:
         """Returns the keys (S, width) and the values (S, embedding width) of the encoder's output."""
         return [self._key(memory) * self._key_scale, self._value(memory) * self._value_scale]
 
-    def read(self, embedded: Symbol, rows: Rows, values: Symbol, source: Rows) -> Symbol:
+    def predict(self, decoder: Decoder, embedded: Symbol, target: Rows, memory: Symbol, source: Rows) -> Prediction:
+        keys, values = self.start(memory)
+        hidden = decoder(self._read(embedded, target, values, source), target, memory, source)
+        return _Mixture(hidden, *self._point(hidden, target, keys, source))
+
+    def step(
+        self, decode: Callable[[Symbol], StepOutput], embedded: Symbol, constants: list[Symbol], step: Step
+    ) -> tuple[StepOutput, Callable[[Symbol], list[Symbol]]]:
+        """The scores are the output layer's logits, and on the same scale those of each place in the source, (T, L)."""
+        keys, values = constants
+        output = decode(self._read(embedded, step.hypotheses, values, step.source))
+        generate, copy = self._point(output.hidden, step.hypotheses, keys, step.source)
+        return output, lambda logits: [logits, mx.sym.broadcast_add(copy, self._ops.top_k(logits, 1)[2] - generate)]
+
+    def _read(self, embedded: Symbol, rows: Rows, values: Symbol, source: Rows) -> Symbol:
         """Adds to each token's embedding the mean value of its places in the source (Gu et al., 2016).
 
         That tells the decoder where it is, even after a token that it reads as <unk>.
@@ -109,7 +151,7 @@ class Pointer:
         shares = mx.sym.BlockGrad(rows.pad(mx.sym.var("copy_previous")))
         return embedded + rows.unpad(mx.sym.batch_dot(shares, source.pad(values)))
 
-    def __call__(self, hidden: Symbol, rows: Rows, keys: Symbol, source: Rows) -> tuple[Symbol, Symbol]:
+    def _point(self, hidden: Symbol, rows: Rows, keys: Symbol, source: Rows) -> tuple[Symbol, Symbol]:
         """Returns the log-probabilities of generating, (T, 1), and of copying from each place, (T, L)."""
         scores = rows.unpad(mx.sym.batch_dot(rows.pad(self._query(hidden)), source.pad(keys), transpose_b=True))
         padding = mx.sym.BlockGrad(mx.sym.take((1 - source.input("mask")) * IMPOSSIBLE, rows.input("sentences")))
@@ -119,29 +161,23 @@ class Pointer:
         return generate, copy
 
 
-class Mixture:
+class _Mixture(Prediction):
     """The likelihood of the labels under the pointer and the output layer together."""
 
-    def __init__(self, generate: Symbol, copy: Symbol) -> None:
-        """Takes the results of a `Pointer`."""
+    def __init__(self, hidden: Symbol, generate: Symbol, copy: Symbol) -> None:
+        super().__init__(hidden)
         places, generable = (mx.sym.BlockGrad(mx.sym.var(name)) for name in ("copy_places", "copy_generable"))
         self._generate = generate + (1 - generable) * IMPOSSIBLE
         self._copy = _log_sum_exp(copy + (1 - places) * IMPOSSIBLE)
         self._generates, self._generable = generate >= math.log(0.5), generable
         self._points_right = mx.sym.pick(places, mx.sym.argmax(copy, axis=1), keepdims=True)
+        self.rivals, self.attention = self._copy - self._generate, mx.sym.exp(copy)
 
-    @property
-    def rivals(self) -> Symbol:
-        """The `rivals` of `Operators.output_loss`, (T, 1)."""
-        return self._copy - self._generate
-
-    def nll(self, generated_nll: Symbol) -> Symbol:
-        """Returns -ln p(label), (T, 1), given that of the output layer alone."""
-        return -_log_sum_exp(mx.sym.concat(self._generate - generated_nll, self._copy))
-
-    def correct(self, generated_correct: Symbol) -> Symbol:
-        """Returns 1 where the likelier of the two parts ranks the label first, (T, 1)."""
-        return mx.sym.where(self._generates, generated_correct * self._generable, self._points_right)
+    def scores(self, nll: Symbol, correct: Symbol, label_weight: float) -> tuple[Symbol, Symbol, list[Symbol]]:
+        """A label is correct if the likelier of the two parts ranks it first."""
+        mixed = -_log_sum_exp(mx.sym.concat(self._generate - nll, self._copy))
+        correct = mx.sym.where(self._generates, correct * self._generable, self._points_right)
+        return mixed, correct, [(mixed - nll) * label_weight]
 
 
 def _log_sum_exp(x: Symbol) -> Symbol:
@@ -150,12 +186,17 @@ def _log_sum_exp(x: Symbol) -> Symbol:
     return largest + mx.sym.log(mx.sym.sum(mx.sym.exp(mx.sym.broadcast_sub(x, largest)), axis=1, keepdims=True))
 
 
-class RareTokenHider:
-    def __init__(self, train_iter: BaseParallelSampleIter) -> None:
-        """The tokens are counted in the iterator's preview."""
+class _RareTokenHider:
+    """Hides rare tokens, so that the model learns to copy those that it has never seen.
+
+    A vocabulary usually holds every token of the training data, which would leave no unknown one to practise on.
+    """
+
+    def __init__(self, train_iter: BaseParallelSampleIter, copies: np.ndarray) -> None:
+        """The tokens are counted in the iterator's preview. `copies` has the target id for each source id."""
         assert train_iter.tokenizers
         source, target = train_iter.tokenizers.source_vocab, train_iter.tokenizers.target_vocab
-        self._source, self._target, self._copies = source, target, CopyIds(source, target).table
+        self._source, self._target, self._copies = source, target, copies
         self._rates = np.full(len(source), _LEAST_RATE)
         if preview := train_iter.preview():
             seen = preview[0].source
@@ -165,8 +206,9 @@ class RareTokenHider:
                 logger.warning("--copy cannot tell the unknown tokens of this data apart. Prepare the data again.")
         self._rates[source.special.unk] = 0
 
-    def __call__(self, batch: Pairs, random: np.random.Generator) -> Pairs:
+    def __call__(self, batch: Pairs, seed: int) -> Pairs:
         """Returns a copy in which some tokens are unknown, wherever they stand in their pair."""
+        random = generator(seed, "rare tokens")
         source, target, size = batch.source, batch.target, len(self._rates)
         kinds, kind_of_row = np.unique(source.row_sentences * size + source.ids[:, 0], return_inverse=True)
         rows = np.flatnonzero((random.random(len(kinds)) < self._rates[kinds % size])[kind_of_row])

@@ -1,17 +1,25 @@
 """Output heads, which turn the decoder's output into a token's probability. Shapes: T rows, D width, V tokens."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.core.seeds import generator
 from sockeye_lite.data_io.batching import Pairs
+from sockeye_lite.data_io.iterator import BaseParallelSampleIter
+from sockeye_lite.model.config import ModelConfig
+from sockeye_lite.model.interfaces import Decoder, Step, StepOutput
 from sockeye_lite.model.parameters import Parameter, Scope
-from sockeye_lite.ops import Operators
+from sockeye_lite.ops import Operators, Packing, Rows
 from sockeye_lite.tokenization.sentences import Sentences
+from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
+
+Feed = dict[str, Any]  # a graph's inputs by name: arrays, and a `Packing` for each `Rows`
+Augmentation = Callable[[Pairs, int], Pairs]
 
 _SIZE_STEP = 64  # each size needs a graph of its own, so there are few
 _UNSEEN_COUNT = 0.3  # so that every token can be drawn
@@ -92,13 +100,82 @@ class Logits:
         return list(self.ops.output_top_k(self.hidden, self.weight, self.bias, self.vocab_size, k, eos_id))
 
 
-class OutputHead:
-    """A linear layer onto the target vocabulary."""
+class TargetFrame(NamedTuple):
+    """The special tokens around a target."""
 
-    def __init__(self, scope: Scope, vocab_size: int, width: int, *, tied_to: Parameter | None, bias: bool) -> None:
-        self._ops = scope.ops
-        self.weight = tied_to or scope.table("weight", vocab_size, width)
-        self.bias = scope.vector("bias", vocab_size) if bias else None
+    start: int
+    before: tuple[int, ...]
+    ending: tuple[int, ...]  # </s>, and any language code after it
+
+    def labels(self, target: Sentences) -> np.ndarray:
+        return target.framed(self.before, self.ending)
+
+    def previous_ids(self, target: Sentences) -> np.ndarray:
+        return target.framed((self.start, *self.before), self.ending[:-1])
+
+
+class HeadInputs:
+    """What a head adds to the arrays of a batch. It needs the vocabularies, which a network does not know."""
+
+    def __init__(self, tokenizers: TokenizerSet | None) -> None:
+        pass
+
+    def for_source(self, source: Sentences, ids: np.ndarray, packing: Packing, before: int) -> Feed:
+        """The encoder reads `source` as `ids` (S,), with so many tokens `before` each text."""
+        return {}
+
+    def for_target(self, frame: TargetFrame, target: Sentences, read: Sentences, source: Callable[[], Feed]) -> Feed:
+        """The decoder predicts `target` and reads it as `read`. `source` gives its inputs without word dropout."""
+        return {}
+
+    def augmentation(self, train_iter: BaseParallelSampleIter) -> Augmentation:
+        """Returns what changes each batch of training, given its seed."""
+        return lambda batch, _seed: batch
+
+
+class Prediction:
+    """The head's part in a graph with teacher forcing. This one leaves the output layer's scores as they are."""
+
+    rivals: Symbol | None = None  # those of `Operators.output_loss`
+    attention: Symbol | None = None  # (T, longest source), if the head has one of its own
+
+    def __init__(self, hidden: Symbol) -> None:
+        self.hidden = hidden  # (T, D)
+
+    def scores(self, nll: Symbol, correct: Symbol, label_weight: float) -> tuple[Symbol, Symbol, list[Symbol]]:
+        """Takes those of the output layer, each (T, 1). Returns the head's own, and what it adds to the loss."""
+        return nll, correct, []
+
+
+class OutputHead:
+    """A linear layer onto the target vocabulary.
+
+    Another head overrides its inputs, `predict` for training and scoring, and `start` and `step` for the search.
+    `Network` chooses among them.
+    """
+
+    inputs_type = HeadInputs
+    copies = False  # its steps also score the source's tokens, which may lie outside the vocabulary
+
+    def __init__(self, scope: Scope, config: ModelConfig, widths: tuple[int, int], tied_to: Parameter | None) -> None:
+        """`widths` are those of the encoder's and of the decoder's output."""
+        self._ops, vocab_size, own = scope.ops, config.data.target_vocab_size, scope / "output"
+        self.weight = tied_to or own.table("weight", vocab_size, widths[1])
+        self.bias = own.vector("bias", vocab_size) if config.options.output_bias else None
+
+    def predict(self, decoder: Decoder, embedded: Symbol, target: Rows, memory: Symbol, source: Rows) -> Prediction:
+        """Runs the decoder on whole targets. The arguments are those of its call."""
+        return Prediction(decoder(embedded, target, memory, source))
+
+    def start(self, memory: Symbol) -> list[Symbol]:
+        """Returns the head's constants of a search."""
+        return []
+
+    def step(
+        self, decode: Callable[[Symbol], StepOutput], embedded: Symbol, constants: list[Symbol], step: Step
+    ) -> tuple[StepOutput, Callable[[Symbol], list[Symbol]]]:
+        """Has one token decoded. Returns the decoder's output, and what makes the step's scores of the logits."""
+        return decode(embedded), lambda logits: [logits]
 
     def __call__(self, hidden: Symbol) -> Logits:
         bias = self.bias.symbol if self.bias else None

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 from sockeye_lite.core.backend import Symbol, mx
-from sockeye_lite.model.copying import Mixture
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.parameters import frozen_among
 from sockeye_lite.model.probes import ALIGNMENT
@@ -26,9 +25,8 @@ class LossGraph:
         var = mx.sym.var
         source = Rows("source", training=self.training, longest=self.longest[0])
         target = Rows("target", training=self.training, longest=self.longest[1])
-        hidden, pointed = network.decode(target, source)
-        mixture = Mixture(*pointed) if pointed else None
-        head, weight_gradient = network.head, None
+        prediction = network.decode(target, source)
+        head, hidden, weight_gradient = network.head, prediction.hidden, None
         if self.sampled_tokens:
             ids = var("sampled_ids")
             weight = network.look_up(head.weight, ids, target)
@@ -49,16 +47,13 @@ class LossGraph:
             self.training,
             frozen=frozen_among(weight=head.weight, bias=head.bias),
             weight_gradient=weight_gradient,
-            rivals=mixture.rivals if mixture else None,
+            rivals=prediction.rivals,
         )
         loss, nll, correct = mx.sym.split(scores, 3)
-        additions = []  # to each token's loss
-        if mixture:
-            generated_nll, nll, correct = nll, mixture.nll(nll), mixture.correct(correct)
-            additions.append((nll - generated_nll) * label_weight(self.label_smoothing, logits.vocab_size))
+        nll, correct, additions = prediction.scores(nll, correct, label_weight(self.label_smoothing, logits.vocab_size))
         options = network.config.options
         if self.training and options.coverage_loss:
-            attention = mx.sym.exp(pointed[1]) if pointed else target.taps[ALIGNMENT]()
+            attention = target.taps[ALIGNMENT]() if prediction.attention is None else prediction.attention
             additions.append(_repeated_attention(attention, target) * options.coverage_loss)
         if self.training and options.guided:
             additions.append(_misalignment(target.taps[ALIGNMENT]()) * options.guided_alignment_weight)

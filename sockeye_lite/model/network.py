@@ -5,15 +5,18 @@ from collections.abc import Container
 
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.model.collator import Feed
 from sockeye_lite.model.config import ModelConfig
-from sockeye_lite.model.copying import Pointer
-from sockeye_lite.model.heads import OutputHead
+from sockeye_lite.model.copying import CopyHead
+from sockeye_lite.model.heads import Feed, OutputHead, Prediction
 from sockeye_lite.model.interfaces import DECODERS, ENCODERS
 from sockeye_lite.model.parameters import Parameter, Scope
 from sockeye_lite.model.probes import require_settable
 from sockeye_lite.model.sparse_gradient import rows_input
 from sockeye_lite.ops import Operators, Rows
+
+
+def head_type(config: ModelConfig) -> type[OutputHead]:
+    return CopyHead if config.options.copy else OutputHead
 
 
 class Network:
@@ -50,12 +53,7 @@ class Network:
                 f"not {widths[1]}."
             )
         tied_to = self.target_table if options.ties_output else None
-        self.head = OutputHead(
-            scope / "output", data.target_vocab_size, self.decoder.width, tied_to=tied_to, bias=options.output_bias
-        )
-        self.pointer = None
-        if options.copy:
-            self.pointer = Pointer(scope / "decoder" / "pointer", self.encoder.width, self.decoder.width, widths[1])
+        self.head = head_type(config)(scope, config, (self.encoder.width, self.decoder.width), tied_to)
         require_settable(config.unit_settings, self.probes)
         by_token = (self.source_table, self.target_table, *self.factor_tables, self.head.weight)
         # The names of the tables whose gradients a `SparseGradient` completes.
@@ -81,14 +79,10 @@ class Network:
             embedded = mx.sym.broadcast_mul(embedded, mx.sym.BlockGrad(mx.sym.expand_dims(is_token, 1)))
         return self.ops.dropout(embedded, target.dropout(options.embed_dropout[1]))
 
-    def decode(self, target: Rows, source: Rows) -> tuple[Symbol, tuple[Symbol, Symbol] | None]:
-        """Returns the decoder's output (target rows, width) for the inputs of `Collator.pairs`, and the pointer's."""
+    def decode(self, target: Rows, source: Rows) -> Prediction:
+        """Runs the whole network with teacher forcing, on the inputs of `Collator.pairs`."""
         embedded, memory = self.embed_target(mx.sym.var("previous_ids"), target), self.encode(source)
-        if not self.pointer:
-            return self.decoder(embedded, target, memory, source), None
-        keys, values = self.pointer.start(memory)
-        hidden = self.decoder(self.pointer.read(embedded, target, values, source), target, memory, source)
-        return hidden, self.pointer(hidden, target, keys, source)
+        return self.head.predict(self.decoder, embedded, target, memory, source)
 
     def unrolled_lengths(self, feed: Feed) -> tuple[int | None, int | None]:
         """Returns the longest source and target of a feed, or None for a side whose graph does not depend on it."""

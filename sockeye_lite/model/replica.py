@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sockeye_lite.core.backend import Context, NDArray, Symbol, mx, to_device
-from sockeye_lite.model.collator import Feed
+from sockeye_lite.model.heads import Feed
 from sockeye_lite.model.loss import LossGraph
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.sparse_gradient import SEPARATOR, SparseGradient, frozen_input, with_idle_gradient

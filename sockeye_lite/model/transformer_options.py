@@ -22,7 +22,11 @@ class TransformerOptions(Options):
     transformer_model_size: tuple[int, int] = option(512, "Width of the layers.", minimum=1, fixed=True)
     transformer_attention_heads: tuple[int, int] = option(8, "Attention heads.", minimum=1, fixed=True)
     transformer_head_size: int | None = option(
-        None, "Width of one attention head. Default: the layers' width over the heads.", minimum=1, fixed=True
+        None,
+        "Width of one attention head. Default: the layers' width over the heads.",
+        minimum=1,
+        fixed=True,
+        config_only=True,
     )
     transformer_feed_forward_num_hidden: tuple[int, int] = option(
         2048, "Inner width of the feed-forward layers.", minimum=1, fixed=True
@@ -52,12 +56,17 @@ class TransformerOptions(Options):
     transformer_norm_type: str = option(
         "layer", "The step n: layer norm, or RMS norm, which has no mean or bias.", choices=("layer", "rms"), fixed=True
     )
-    transformer_norm_epsilon: float = option(DEFAULT_EPSILON, "Added to the variance in a norm.", above=0, fixed=True)
-    transformer_attention_bias: bool = option(False, "Biases in attention, as Sockeye had up to 1.17.0.", fixed=True)
+    transformer_norm_epsilon: float = option(
+        DEFAULT_EPSILON, "Added to the variance in a norm.", above=0, fixed=True, config_only=True
+    )
+    transformer_attention_bias: bool = option(
+        False, "Biases in attention, as Sockeye had up to 1.17.0.", fixed=True, config_only=True
+    )
     transformer_scale_embeddings: bool | None = option(
         None,
         "Multiply embeddings by the root of the width. Default: with fixed, rotary or relative positions.",
         fixed=True,
+        config_only=True,
     )
     transformer_dropout_attention: float = option(0.1, "Dropout on attention weights.", minimum=0, below=1)
     transformer_dropout_act: float = option(0.1, "Dropout inside the feed-forward layers.", minimum=0, below=1)

@@ -6,6 +6,7 @@ import numpy as np
 
 from sockeye_lite.core import bfloat16
 from sockeye_lite.core.backend import Context, NDArray, host_view, mx, to_device
+from sockeye_lite.model.adapters import is_adapter
 from sockeye_lite.model.parameters import Parameter
 
 # Parameters start at multiples of this, so that a block of compressed gradients never spans two.
@@ -80,6 +81,16 @@ class Weights(Mapping[str, np.ndarray]):
 
     def __len__(self) -> int:
         return len(self._arrays)
+
+    @property
+    def base(self) -> dict[str, np.ndarray]:
+        """The frozen weights under the adapters, which a run stores only once. A model without adapters has none."""
+        return {name: self[name] for name in self if not is_adapter(name)} if any(map(is_adapter, self)) else {}
+
+    @property
+    def changing(self) -> dict[str, np.ndarray]:
+        """All weights but the `base`, which are those that a checkpoint holds."""
+        return {name: self[name] for name in self if is_adapter(name)} or dict(self)
 
     def on(self, context: Context) -> dict[str, NDArray]:
         """Returns new views of the weights on a context, to which one replica may attach its own gradients."""

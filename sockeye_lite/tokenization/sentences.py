@@ -65,6 +65,12 @@ class Sentences:
         """The sentence of each row, (tokens,)."""
         return np.arange(len(self.lengths)).repeat(self.lengths)
 
+    def framed(self, before: tuple[int, ...], after: tuple[int, ...]) -> np.ndarray:
+        """Returns the ids of all sentences end to end, each with `before` and `after` around it."""
+        bounds = np.stack([self.starts, self.starts + self.lengths], axis=1)
+        places = bounds.repeat([len(before), len(after)], axis=1).ravel()
+        return np.insert(self.ids[:, 0], places, np.tile(before + after, len(self)))
+
     def take(self, numbers: np.ndarray) -> "Sentences":
         """Returns the sentences with these numbers, in that order."""
         lengths = self.lengths[numbers]

@@ -26,6 +26,7 @@ from sockeye_lite.tokenization.pretrained import PretrainedTokenizer, new_langua
 from sockeye_lite.tokenization.sentences import Sentences, normalize
 from sockeye_lite.tokenization.tokenizer import TOKENIZERS, Frame, Tokenizer, WordTokenizer
 from sockeye_lite.tokenization.vocab import CountingVocab, SpecialIds, Vocab
+from sockeye_lite.upgrades import upgrade_tokenizer_files
 
 logger = logging.getLogger(__name__)
 
@@ -230,8 +231,9 @@ class TokenizerSet:
         factors: list[Tokenizer] = []
         while (name := C.SOURCE_VOCAB_NAME.format(len(factors) + 1)) in files:
             factors.append(WordTokenizer(Vocab.from_json(files[name], str(folder / name))))
+        files = upgrade_tokenizer_files(files)
         source, target = _read_side("source", files, folder), _read_side("target", files, folder)
-        description = json.loads(files.get(C.TOKENIZERS_NAME, "{}"))
+        description = json.loads(files[C.TOKENIZERS_NAME])
         read = cls(source, target, tuple(factors), PromptOptions.pick(description), description.get("normalizes", True))
         for name in read._languages_without_code():  # earlier releases took sr-Latn for srp_Cyrl, and trained that
             related = (code for code in source.language_tokens if same_language(code, getattr(read.prompt, name)))
@@ -269,17 +271,13 @@ def _describe(tokenizer: Tokenizer) -> dict[str, Any]:
 
 def _read_side(side: str, files: Mapping[str, bytes], folder: Path) -> Tokenizer:
     vocab_name, model_name = _FILE_NAMES[side]
-    if C.TOKENIZERS_NAME in files:
-        try:
-            stored = json.loads(files[C.TOKENIZERS_NAME])[side]
-            kind, has_model = str(stored["type"]), stored["has_model"]
-            settings = [dict(stored["settings"])] if "settings" in stored else []
-            special = SpecialIds(**{name: int(number) for name, number in stored["special_ids"].items()})
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-            raise InputError(f"{folder / C.TOKENIZERS_NAME} is damaged.") from None
-    else:  # format 1
-        has_model, special, settings = model_name in files, SpecialIds(), []
-        kind = "sentencepiece" if has_model else "words"
+    try:
+        stored = json.loads(files[C.TOKENIZERS_NAME])[side]
+        kind, has_model = str(stored["type"]), stored["has_model"]
+        settings = [dict(stored["settings"])] if "settings" in stored else []
+        special = SpecialIds(**{name: int(number) for name, number in stored["special_ids"].items()})
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        raise InputError(f"{folder / C.TOKENIZERS_NAME} is damaged.") from None
     for name in (vocab_name, model_name) if has_model else (vocab_name,):
         if name not in files:
             raise InputError(f"{folder / name} is missing.")

@@ -114,18 +114,16 @@ def confusions(lines: Lines, references: Sequence[Lines]) -> Counter[TokenPair]:
 class ComparisonOptions(OutputFiles):
     """Evaluation"""
 
-    metrics: tuple[str, ...] = option(DEFAULT_TEXT_METRICS, "What to measure.", choices=TEXT_METRICS, common=True)
+    metrics: tuple[str, ...] = option(DEFAULT_TEXT_METRICS, "What to measure.", choices=TEXT_METRICS)
     tokenize: str = option(
         "auto",
         "sacreBLEU's tokenizer. auto is 13a, or zh or char for a script without spaces; none suits tokenized text.",
         choices=BLEU_TOKENIZERS,
-        common=True,
     )
     confidence: bool | None = option(
         None,
         "Give 95% confidence intervals, and p-values against the first system. "
         "Default: for several systems, and in a report.",
-        common=True,
     )
 
 

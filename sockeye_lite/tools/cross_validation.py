@@ -18,7 +18,7 @@ import numpy as np
 from sockeye_lite import constants as C
 from sockeye_lite import metrics, train
 from sockeye_lite.config import fitting
-from sockeye_lite.config.layers import Config, Request
+from sockeye_lite.config.layers import Config, Layers
 from sockeye_lite.config.placement import present_layout
 from sockeye_lite.config.plan import all_groups
 from sockeye_lite.core import files
@@ -41,10 +41,10 @@ from sockeye_lite.training.extensions.saving import SaveOptions
 from sockeye_lite.training.extensions.validation import ValidationOptions
 from sockeye_lite.training.run_data import RunDataOptions
 from sockeye_lite.training.run_folder import FolderLock, RunFolder
+from sockeye_lite.upgrades import FOLDS_FORMAT, upgrade_folds
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 1
 _IDENTITY_NAME, _RESULT_NAME, _MODEL_NAME, _FINAL_NAME = "cross-validation.json", "result.json", "model", "final"
 _LOCK_NAME = ".lock"
 _PART_NAME = re.compile(rf"fold-\d+|{_FINAL_NAME}")
@@ -65,12 +65,12 @@ _HARMLESS = ("monitor", "plugin", *_ONE_TIME)  # to change on resume
 class FoldOptions(Options):
     """Cross-validation"""
 
-    folds: int = option(5, "Each fold is tested by a model that was trained on the others.", minimum=2, common=True)
+    folds: int = option(5, "Each fold is tested by a model that was trained on the others.", minimum=2)
     groups: tuple[str, ...] = option(
-        (), "Files with one label for each pair. Pairs with the same label share a fold.", path=True, common=True
+        (), "Files with one label for each pair. Pairs with the same label share a fold.", path=True
     )
     fold_seed: int = option(0, "For assigning pairs to folds. No other seed changes the folds.")
-    final_model: bool = option(False, "End with one more model, from all the folds.", common=True)
+    final_model: bool = option(False, "End with one more model, from all the folds.")
 
 
 @dataclass(frozen=True)
@@ -87,29 +87,29 @@ class Outcome:
 
 def run(options: Mapping[str, Any], *, extensions: Callable[[], Iterable[Extension]] = tuple) -> Outcome:
     """Starts or resumes as sockeye-lite-cross-validate does. `extensions` gives new ones for each fold."""
-    request = Request.read(options, [FoldOptions])
-    begun = _earlier_record(request.values())
-    request = request.resuming(begun) if begun else request
-    given, own = request.values(), options_by_name([FoldOptions])
+    layers = Layers.read(options, [FoldOptions])
+    begun = _earlier_record(layers.values())
+    layers = layers.resuming(begun) if begun else layers.beginning()
+    given, own = layers.values(), options_by_name([FoldOptions])
     if given.get("time_budget"):  # each fold gets it, and a config's length must not pass for a flag
-        chosen = request.flags.keys() | begun.get("options", {})
+        chosen = layers.flags.keys() | begun.get("options", {})
         given = {name: value for name, value in given.items() if name in chosen or name not in fitting.LENGTHS}
-    legacy = begun.get("legacy", bool(begun))
+    legacy = begun.get("legacy", False)
     folds = _Folds(FoldOptions.pick(given), {name: value for name, value in given.items() if name not in own}, legacy)
-    inputs = list(inputs_of({**given, "config": request.configs}, request.declared))
+    inputs = list(inputs_of({**given, "config": layers.configs}, layers.declared))
     require_not_read(_own_files(folds.output), inputs)
-    # The values of these presets are among the given ones, but each fold must fit the rest.
-    folds.configs = [Config(name, {}, is_preset=True) for name in filter(request.uses_preset, fitting.PRESETS)]
+    # The values of the presets are among the given ones, but each fold must fit those of `auto` and `adapt`.
+    folds.configs = [Config(name, {}, is_preset=True) for name in layers.presets]
     if folds.overwrite:
         folds.rehearse()
-    has_layout = "layout" in begun and not given.get("reshard")
+    has_layout = begun.get("layout") and not given.get("reshard")
     layout = WorkerLayout(**begun["layout"]) if has_layout else present_layout(DeviceOptions.pick(given), connect())
     record = {
         "identity": folds.identity(),
-        "options": {name: _as_typed(request.declared[name], given[name]) for name in sorted(given.keys() - _ONE_TIME)},
+        "options": {name: _as_typed(layers.declared[name], given[name]) for name in sorted(given.keys() - _ONE_TIME)},
         "layout": asdict(layout),
         "legacy": legacy,
-        **request.record(),
+        **layers.record(),
     }
     outcome = Outcome()
     with as_private_as(inputs, folds.output), _claimed(folds.output, record, overwrite=folds.overwrite):
@@ -134,11 +134,7 @@ def _earlier_record(given: Mapping[str, Any]) -> dict[str, Any]:
         given.get("output") and os.path.isfile(marker) and _has_begun(marker.parent)
     ):
         return {}
-    stored = _read_json(marker)
-    # The first records had no options, but most are in the identity. There, --groups is a checksum.
-    identity = {key: value for key, value in stored.get("identity", {}).items() if key != "--groups"}
-    flags = {key[2:].replace("-", "_"): value for key, value in identity.items() if key[:2] == "--"}
-    return {"options": flags, **stored}
+    return _read_json(marker)
 
 
 def _as_typed(declared: Option, value: Any) -> Any:
@@ -257,7 +253,7 @@ def _references(sources: Sequence[str], targets: Sequence[str]) -> list[list[str
     for source, each in zip(sources, own, strict=True):
         by_source[source] |= dict.fromkeys(each)
     rows = (dict.fromkeys([each[0], *by_source[source]]) for source, each in zip(sources, own, strict=True))
-    return list(map(list, itertools.zip_longest(*rows, fillvalue="")))
+    return metrics.reference_columns(rows)
 
 
 def _with_factors(*lines: str) -> str:
@@ -346,7 +342,7 @@ def _write_lines(path: Path, lines: Iterable[str]) -> Path:
 
 
 def _write_json(path: Path, values: Mapping[str, Any]) -> None:
-    _write_lines(path, [json.dumps({"format": FORMAT, **values}, indent=1)])
+    _write_lines(path, [json.dumps({"format": FOLDS_FORMAT, **values}, indent=1)])
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -356,6 +352,4 @@ def _read_json(path: Path) -> dict[str, Any]:
         stored = json.loads(content)
     if not isinstance(stored, dict) or "format" not in stored:
         raise InputError(f"{path} is damaged. Choose another --output, or begin again with --overwrite-output.")
-    if stored["format"] != FORMAT:
-        raise InputError(f"{path} has format {stored['format']}, not {FORMAT}. Upgrade sockeye-lite.")
-    return stored
+    return upgrade_folds(stored, path)

@@ -1,6 +1,5 @@
 """Reads a test set and the outputs of systems, and lines them up."""
 
-import itertools
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,6 +17,7 @@ from sockeye_lite.data_io.files.pipes import STDIN, Pipes, display_name
 from sockeye_lite.data_io.files.reader import READERS, ParallelOptions, UnitReader
 from sockeye_lite.data_io.files.table import Table, TableOptions, is_table, read_column
 from sockeye_lite.data_io.files.text import TextChunk, TextFile, in_chunks, one_line
+from sockeye_lite.metrics import reference_columns
 from sockeye_lite.tokenization.sentences import normalize
 
 logger = logging.getLogger(__name__)
@@ -117,21 +117,18 @@ class OutputFiles(TableOptions):
         "The right output: lines, or a corpus such as a table or PO file. Several files give alternatives.",
         aliases=("-r",),
         path=True,
-        common=True,
     )
     lexicon: str | None = option(
         None,
         "In place of --references: words and their pronunciations in two columns. A word may have several rows. "
         "The metrics are then word-error and phone-error, unless others are given.",
         path=True,
-        common=True,
     )
     hypotheses: tuple[str, ...] = option(
         (),
         "The output of one or several systems, or else standard input. The first is the baseline.",
         aliases=("-i", "--input"),
         path=True,
-        common=True,
     )
     source: str | None = option(None, "The input, to show beside the lines of output.", aliases=("-s",), path=True)
     reference_column: int | None = option(None, "The column to read of a table of references, from 1.", minimum=1)
@@ -204,7 +201,7 @@ def read_outputs(options: OutputFiles) -> Outputs:
     named = [System(display_name(path), lines[:count]) for path, lines in zip(systems, written, strict=True)]
     if options.lexicon:
         return _by_word(named, words[:count], first)
-    columns = [column for lines in accepted for column in _columns(variants(lines[:count]))]
+    columns = [column for lines in accepted for column in reference_columns(variants(lines[:count]))]
     return Outputs(named, columns, sources[0][:count] if sources else None, first.line_numbers[:count])
 
 
@@ -245,12 +242,7 @@ def _by_word(systems: Sequence[System], words: Sequence[str], pronunciations: Te
     listed = variants(pronunciations.lines)
     return Outputs(
         [System(name, [lines[row] for row in firsts]) for name, lines in systems],
-        _columns([[variant for row in each for variant in listed[row]] for each in rows.values()]),
+        reference_columns([[variant for row in each for variant in listed[row]] for each in rows.values()]),
         list(rows),
         [pronunciations.line_numbers[row] for row in firsts],
     )
-
-
-def _columns(accepted: Sequence[list[str]]) -> list[list[str]]:
-    """Returns the first reference of each line, then the second or a blank, and so on."""
-    return list(map(list, itertools.zip_longest(*accepted, fillvalue="")))

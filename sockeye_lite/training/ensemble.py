@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,14 +10,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sockeye_lite.core.errors import InputError
-from sockeye_lite.core.files import StrPath
 from sockeye_lite.core.stateful import State, Stateful
-from sockeye_lite.core.workers import Workers
+from sockeye_lite.core.workers import DeviceOptions, Workers
 from sockeye_lite.data_io.batching import Pairs
-from sockeye_lite.formats import params_file
-from sockeye_lite.model.ensemble import join_members, split_members
+from sockeye_lite.model.ensemble import join_members
 from sockeye_lite.training.training_model import Evaluation, StepReport, TrainingModel
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=Evaluation)
 
@@ -27,8 +27,10 @@ class TrainingEnsemble(Stateful):
     The losses and accuracies that it reports are the members' means.
     """
 
-    def __init__(self, members: Sequence[TrainingModel], workers: Workers) -> None:
-        self.members, self._workers = list(members), workers
+    def __init__(self, members: Sequence[TrainingModel], devices: DeviceOptions) -> None:
+        self.members, self._workers = list(members), Workers(devices.contexts(), devices.cores)
+        at_once = min(self._workers.count, len(members))
+        logger.info("The ensemble has %d members, of which %d train at a time.", len(members), at_once)
         first = self.members[0]
         self.config, self.train_iter, self.communicator = first.config, first.train_iter, first.communicator
         self.lr_scheduler = first.lr_scheduler  # all members share it
@@ -46,21 +48,10 @@ class TrainingEnsemble(Stateful):
     def checkpoint_params(self) -> dict[str, np.ndarray]:
         return self.params
 
-    def load_params_from_file(self, path: StrPath) -> None:
-        weights = split_members(params_file.load_weights(path))
-        if len(weights) != len(self.members):
-            raise InputError(f"{path} holds {len(weights)} model(s), but the ensemble has {len(self.members)}.")
-        for member, values in zip(self.members, weights, strict=True):
-            member.set_params(values)
-
-    def synchronize(self) -> None:
-        for member in self.members:
-            member.synchronize()
-
     def update(self) -> StepReport:
         """Trains each member on the next batch."""
         started = time.perf_counter()
-        report = self._mean(TrainingModel.update, "gradient_norm")
+        report = self._mean(TrainingModel.update, "gradient_norm", "optimizer_seconds")
         return dataclasses.replace(report, seconds=time.perf_counter() - started)
 
     def evaluate(self, pairs: Pairs) -> Evaluation:
@@ -93,4 +84,4 @@ class TrainingEnsemble(Stateful):
             member.load_state_dict(own)
 
 
-Model = TrainingModel | TrainingEnsemble
+Model = TrainingModel | TrainingEnsemble  # both have `members`

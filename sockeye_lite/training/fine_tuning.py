@@ -95,10 +95,9 @@ class PretrainedOptions(TextOptions):
 
     params: str | None = option(
         None,
-        "Start from a model folder, an OPUS-MT zip, hf:ORG/NAME or a params file. A model's settings are inherited.",
+        "Fine-tune this model: hf:google-t5/t5-small, a model folder, an OPUS-MT zip or a params file.",
         aliases=("-p",),
         path=True,
-        common=True,
     )
     params_from: tuple[_Part, ...] = option(
         (), "REGEX=FILE_OR_FOLDER: take the matching parameters from another parent."

@@ -24,8 +24,8 @@ class Progress:
 class Limits(Options):
     """Stopping"""
 
-    max_updates: int | None = option(None, "Stop after this many updates.", minimum=0, common=True)
-    max_num_epochs: int | None = option(None, "Stop after this many epochs.", minimum=0, common=True)
+    max_updates: int | None = option(None, "Stop after this many updates.", minimum=0)
+    max_num_epochs: int | None = option(None, "Stop after this many epochs.", minimum=0)
     max_samples: int | None = option(None, "Stop after this many sentences.", minimum=0)
     max_seconds: float | None = option(None, "Stop after this much training time, summed over restarts.", minimum=0)
     max_checkpoints: int | None = option(None, "Stop at the checkpoint with this number.", minimum=1)

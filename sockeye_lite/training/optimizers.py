@@ -44,7 +44,7 @@ class AdamOptions(Options):
     """Optimizer"""
 
     adam_beta2: float = option(0.999, "Decay of Adam's squared gradients. --momentum is its beta1.", minimum=0, below=1)
-    adam_epsilon: float = option(1e-8, "Added to Adam's denominator.", above=0)
+    adam_epsilon: float = option(1e-8, "Added to Adam's denominator.", above=0, config_only=True)
 
 
 @OPTIMIZERS.register("adam")
@@ -92,7 +92,7 @@ class Adagrad(Optimizer):
 class MuonOptions(AdamOptions):
     """Optimizer"""
 
-    muon_steps: int = option(5, "Newton-Schulz iterations per matrix and update.", minimum=1)
+    muon_steps: int = option(5, "Newton-Schulz iterations per matrix and update.", minimum=1, config_only=True)
 
 
 @OPTIMIZERS.register("muon")

@@ -45,7 +45,7 @@ _SUBWORD_FLAGS = {"--subwords", "--byte-fallback"}
 _VOCABULARY_FLAGS = {*_SUBWORD_FLAGS, "--num-words", "--word-min-count"}
 _MAX_RECORDED_PAIRS = 100_000  # a split with more copies is searched for again on resuming
 # How the subwords of a run split its training text: into any of their pieces and new characters, into those of
-# a given vocabulary, or, in a run that release 0.1 began, into any pieces even when validating.
+# a given vocabulary, or, in a run of format 1, into any pieces even when validating.
 _EXTENSIBLE, _FITTED, _UNFITTED = "extensible", "fitted", "unfitted"
 
 
@@ -94,9 +94,9 @@ class RunDataOptions(ComparableOptions, CorpusOptions):
         (), "How often a pair of each folder is seen per epoch. Default: once.", above=0, maximum=1000, fixed=True
     )
     validation_source: tuple[str, ...] = option(
-        (), "Validation source text. Several files add up.", aliases=("-vs",), path=True, common=True
+        (), "Text to measure progress on. Default: a few training pairs are held out.", aliases=("-vs",), path=True
     )
-    validation_target: tuple[str, ...] = option((), "Validation target text.", aliases=("-vt",), path=True, common=True)
+    validation_target: tuple[str, ...] = option((), "Its translations.", aliases=("-vt",), path=True)
     validation_parallel: tuple[str, ...] = option((), "Files with both sides, such as TSV or TMX.", path=True)
     validation_source_factors: tuple[str, ...] = option((), "Their factors.", aliases=("-vsf",), path=True)
     validation_split: int | None = option(
@@ -151,6 +151,14 @@ class RunData:
         return self.corpora[0].tokenizers
 
     @property
+    def has_links(self) -> bool:
+        return any(corpus.has_links for corpus in self.corpora)
+
+    @property
+    def target_tokens(self) -> int:
+        return sum(corpus.target_tokens for corpus in self.corpora)
+
+    @property
     def fingerprints(self) -> dict[str, str]:
         comparable = [self.comparable.fingerprint] if self.comparable else []
         return {
@@ -176,12 +184,12 @@ def load_run_data(
 ) -> RunData:
     """Reads and encodes the data. A resumed run keeps its tokenizers, and a fine-tuned one starts from its parent's.
 
-    `recipe` is that of the resumed run's data. A run of release 0.1 has none. `pipes` are those of an earlier reading.
+    `recipe` is that of the resumed run's data. `pipes` are those of an earlier reading.
     Only for a model that is `copying` do unknown tokens differ from each other.
     """
     if resumed:
-        recipe = dict(recipe or {"subwords": _UNFITTED, "split": Split()})
-        options = dataclasses.replace(options, legacy=recipe.get("legacy", True), source_vocab=None, target_vocab=None)
+        recipe = dict(recipe or {})
+        options = dataclasses.replace(options, legacy=recipe["legacy"], source_vocab=None, target_vocab=None)
     else:
         recipe = {
             "subwords": _FITTED if parent and not extend else _EXTENSIBLE,

@@ -24,7 +24,7 @@ from sockeye_lite.core.options import Options, option
 from sockeye_lite.formats import model_folder, params_file
 from sockeye_lite.formats.model_folder import FILES_KEY
 from sockeye_lite.training.history import Checkpoint, History
-from sockeye_lite.training.saved_state import StateStore, TrainingState
+from sockeye_lite.training.saved_state import SavedState, StateStore
 
 logger = logging.getLogger(__name__)
 
@@ -41,22 +41,25 @@ _RESERVED = re.compile(
 class KeepOptions(Options):
     """Checkpoints"""
 
-    keep_last_params: int = option(5, "Keep this many of the latest params files; -1 keeps all.", minimum=-1)
-    keep_best_params: int | None = option(
-        None, "Keep this many of the best too. Default: as many.", minimum=1, unless="keep_last_params -1 0"
+    keep_last_params: tuple[int, int] = option(
+        5, "Keep this many of the latest params files, and of the best. -1 keeps all.", minimum=-1
     )
     keep_params_every: float | None = option(
-        None, "Keep one too for every so many seconds of training.", above=0, unless="keep_last_params -1 0"
+        None, "Keep one too for every so many seconds of training.", above=0, needs="a_limit_on_params_files"
     )
+
+    @property
+    def is_limited(self) -> bool:
+        return min(self.keep_last_params) > 0
 
     def kept(self, history: History) -> set[int]:
         """Returns the numbers of the checkpoints whose params files stay."""
         checkpoints = history.checkpoints
-        if self.keep_last_params > 0:
-            best = history.best_first()[: self.keep_best_params or self.keep_last_params]
+        if self.is_limited:
+            best = history.best_first()[: self.keep_last_params[1]]
             every = self.keep_params_every
             periods = {each.values["time-elapsed"] // every: each for each in reversed(checkpoints)} if every else {}
-            checkpoints = [*checkpoints[-self.keep_last_params :], *best, *periods.values()]
+            checkpoints = [*checkpoints[-self.keep_last_params[0] :], *best, *periods.values()]
         return {each.number for each in checkpoints}
 
 
@@ -122,7 +125,7 @@ class RunFolder:
         is_own = {_LOCK_NAME, *self._own_names()}.issuperset(self._names())
         withhold([*[self.path] * is_own, self.path / _LOCK_NAME, *self.own_files()], permissions)
 
-    def load_state(self) -> TrainingState | None:
+    def load_state(self) -> SavedState | None:
         if self._overwrite:
             return None
         state = self.states.load()

@@ -17,17 +17,17 @@ from sockeye_lite.core import files
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.stateful import State
 from sockeye_lite.formats import params_file
+from sockeye_lite.upgrades import FORMAT, upgrade_state
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 2
 _VALUES_NAME, _ARRAYS_NAME, _CHECKSUMS_NAME = "state.json", "arrays", "checksums"
 _ARRAY_KEY = "$array"
 _COPIED_BYTES = 1 << 16  # a part may keep a small array, which must not keep the whole file mapped
 
 
 @dataclass(frozen=True)
-class TrainingState:
+class SavedState:
     """The content of each file of a state: raw weights, all `Stateful` parts, and the tokenizers.
 
     The large files are never copied in memory. A state to be saved holds views of the live arrays. A loaded one maps
@@ -37,9 +37,7 @@ class TrainingState:
     files: Mapping[str, Any]
 
     @classmethod
-    def of(
-        cls, state: State, weights: Mapping[str, np.ndarray], tokenizer_files: Mapping[str, bytes]
-    ) -> "TrainingState":
+    def of(cls, state: State, weights: Mapping[str, np.ndarray], tokenizer_files: Mapping[str, bytes]) -> "SavedState":
         arrays: params_file.Arrays = {}
 
         def set_aside(value: Any) -> Any:
@@ -69,9 +67,7 @@ class TrainingState:
         state: State = json.loads(
             self.files[_VALUES_NAME], object_hook=lambda each: arrays[each[_ARRAY_KEY]] if _ARRAY_KEY in each else each
         )
-        if state["format"] not in (1, FORMAT):
-            raise InputError(f"The training state has format {state['format']}, not {FORMAT}. Upgrade sockeye-lite.")
-        return state
+        return upgrade_state(state)
 
 
 class StateStore:
@@ -83,7 +79,7 @@ class StateStore:
         self._previous = folder / f"{C.TRAINING_STATE_DIRNAME}.previous"
         self.loaded_from: Path | None = None
 
-    def load(self) -> TrainingState | None:
+    def load(self) -> SavedState | None:
         """Returns the newest whole state, or None if none was ever saved. It changes nothing."""
         faults = []
         for folder in (self._next, self.current, self._previous):
@@ -105,7 +101,7 @@ class StateStore:
             )
         return None
 
-    def save(self, state: TrainingState) -> None:
+    def save(self, state: SavedState) -> None:
         if self.loaded_from == self._next:  # finish the save that was interrupted
             self._rotate()
         files.remove(self._next)
@@ -135,7 +131,7 @@ def _sealed(lines: bytes) -> bytes:
     return lines + b"%08x\n" % zlib.crc32(lines)
 
 
-def _read(folder: Path) -> TrainingState:
+def _read(folder: Path) -> SavedState:
     listing = files.read_bytes(folder / _CHECKSUMS_NAME)
     entries = re.findall(rb"^([0-9a-f]{8}) ([\w.]+)$", listing, re.MULTILINE)
     if not entries or listing != _sealed(listing[:-9]):
@@ -147,7 +143,7 @@ def _read(folder: Path) -> TrainingState:
             raise InputError(f"{path} is damaged: its checksum does not match.")
         if path.name != C.TRAINING_STATE_PARAMS_NAME:
             contents[path.name] = _mapped(path) if path.name == _ARRAYS_NAME else files.read_bytes(path)
-    return TrainingState(contents)
+    return SavedState(contents)
 
 
 def _mapped(path: Path) -> memoryview:

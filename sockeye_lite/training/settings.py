@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from sockeye_lite.core.errors import InputError, name_some, suggestion
 from sockeye_lite.core.options import Options, Pattern, option
@@ -11,6 +10,7 @@ from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.formats.loading import parameter_name
 from sockeye_lite.model.adapters import is_adapter
 from sockeye_lite.model.parameters import InitOptions
+from sockeye_lite.training.fine_tuning import PretrainedOptions
 from sockeye_lite.training.optimizers import OPTIMIZERS
 from sockeye_lite.training.weight_update import OptimizerOptions
 
@@ -56,6 +56,7 @@ class UpdateOptions(Options):
         "How those others are drawn. By frequency, the same number trains a better model.",
         choices=("uniform", "frequency"),
         needs="softmax_samples",
+        config_only=True,
     )
     dtype: str = option(
         "float32",
@@ -95,15 +96,18 @@ class UpdateOptions(Options):
 
 @dataclass(frozen=True)
 class TrainingSettings:
+    """The groups of options that make a `TrainingModel`."""
+
     update: UpdateOptions
     seeds: SeedOptions
     init: InitOptions
+    pretrained: PretrainedOptions
     devices: DeviceOptions
     optimizer: OptimizerOptions
     update_rule: Options  # those of the chosen --optimizer
 
     @staticmethod
-    def pick(values: Any) -> "TrainingSettings":
+    def pick(values: object) -> "TrainingSettings":
         """Takes them from a mapping or namespace of flags. What is absent has its default."""
         if isinstance(values, TrainingSettings):
             return values
@@ -112,6 +116,7 @@ class TrainingSettings:
             UpdateOptions.pick(values),
             SeedOptions.pick(values),
             InitOptions.pick(values),
+            PretrainedOptions.pick(values),
             DeviceOptions.pick(values),
             optimizer,
             OPTIMIZERS.options_type(optimizer.optimizer).pick(values),

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from sockeye_lite.core.backend import return_freed_memory
 from sockeye_lite.core.process import stop_signals
 from sockeye_lite.core.stateful import State
 from sockeye_lite.metrics import METRICS, perplexity
@@ -80,10 +81,6 @@ class TrainingStatistics(Extension):
         if at_checkpoint(trainer):
             self._report(trainer, self.sums)
             self.sums = {}
-
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        self.sums = {"nll" if key == "surprise" else key: value for key, value in self.sums.items()}  # in format 1
 
     def _report(self, trainer: TrainerState, sums: dict[str, float]) -> None:
         progress = trainer.progress
@@ -217,6 +214,9 @@ class Trainer(TrainerState):
 
     def run(self) -> None:
         """Trains until `finished`, or until a signal sets `signal`."""
+        for member in self.model.members:
+            member.compact()
+        return_freed_memory()
         with StopSignals() as signals, contextlib.ExitStack() as cleanup:
             for entry in self._entries.values():
                 cleanup.callback(entry.extension.close)

@@ -26,10 +26,10 @@ from sockeye_lite.formats.loading import load_bare_weights
 from sockeye_lite.lr_scheduler import LearningRateScheduler
 from sockeye_lite.metrics import perplexity
 from sockeye_lite.model.adapters import adapted_weights, is_adapter
-from sockeye_lite.model.collator import Collator, Feed
+from sockeye_lite.model.collator import Collator
 from sockeye_lite.model.config import ModelConfig
-from sockeye_lite.model.copying import RareTokenHider
-from sockeye_lite.model.heads import SampledVocab, sampling_weights
+from sockeye_lite.model.ensemble import split_members
+from sockeye_lite.model.heads import Feed, SampledVocab, sampling_weights
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.parameters import InitialValues, require_fit
 from sockeye_lite.model.replica import Replica
@@ -77,6 +77,7 @@ class StepReport(Evaluation):
     learning_rate: float
     gradient_norm: float
     seconds: float
+    optimizer_seconds: float = 0.0  # the part of them that does not grow with the batch
 
     @property
     def skipped(self) -> bool:
@@ -95,7 +96,7 @@ class TrainingModel(Stateful):
         lr_scheduler: LearningRateScheduler | None,
         gradient_compression_params: Mapping[str, Any] | None,
         *,
-        options: Any = None,
+        options: object = None,
         communicator: Communicator | None = None,
         layout: WorkerLayout | None = None,
     ) -> None:
@@ -118,7 +119,7 @@ class TrainingModel(Stateful):
         self._collator = Collator(config, train_iter.tokenizers)
         if not bucketing:
             train_iter.mix_lengths()
-        self._hide = RareTokenHider(train_iter) if config.options.copy else None
+        self._augment = self._collator.head_inputs.augmentation(train_iter)
         self._sampling_weights = self._count_targets() if self._options.softmax_sampling == "frequency" else None
 
         frozen = self._options.frozen(list(Network(config).parameters))
@@ -171,7 +172,7 @@ class TrainingModel(Stateful):
 
     def _count_targets(self) -> np.ndarray:
         if not (preview := self.train_iter.preview()):
-            raise InputError("--softmax-sampling frequency needs an iterator that has a preview of its pairs.")
+            raise InputError("softmax-sampling: frequency needs an iterator that has a preview of its pairs.")
         return sampling_weights(preview[0].target, self.config.data.target_vocab_size)
 
     def _log_frozen(self) -> None:
@@ -192,6 +193,11 @@ class TrainingModel(Stateful):
         self._unset = {name: each for name, each in self._unset.items() if name not in values}
 
     @property
+    def members(self) -> list["TrainingModel"]:
+        """Only this one. An ensemble has several."""
+        return [self]
+
+    @property
     def initial_values(self) -> Mapping[str, np.ndarray]:
         """The values that the model has if nothing is loaded, without its adapters. Each is drawn on demand."""
         return self._initial({name: each for name, each in self._network.parameters.items() if not is_adapter(name)})
@@ -210,11 +216,10 @@ class TrainingModel(Stateful):
     @property
     def checkpoint_params(self) -> dict[str, np.ndarray]:
         """Those of `params` that a checkpoint holds: all of them, or only the adapters of a model that has them."""
-        weights = self.weights  # split_base would look up the base too, and so widen a halved one
-        return {name: weights[name] for name in weights if is_adapter(name)} or dict(weights)
+        return self.weights.changing
 
-    def halve_base(self) -> None:
-        """Under bfloat16, keeps the matrices that have adapters only in that type. No product changes by it."""
+    def compact(self) -> None:
+        """Under bfloat16, keeps the frozen matrices under adapters only in that type. No product changes by it."""
         self.weights.halve()
         for replica in self._replicas:
             replica.rebind(self._weights.halvable_views())
@@ -224,9 +229,10 @@ class TrainingModel(Stateful):
         require_fit(values, self._network.parameters, "The given set", allow_missing=True)
         self._load(values)
 
-    def load_params_from_file(self, path: files.StrPath) -> None:
-        """Loads a params file, which must hold exactly this model's parameters. It may lack all adapters."""
+    def load_params_from_file(self, path: files.StrPath, *, member: int | None = None) -> None:
+        """Loads a params file, or one `member` of it, with exactly this model's parameters or all but its adapters."""
         values = load_bare_weights(path, self.config)
+        values = values if member is None else dict(split_members(values)[member])
         config = self.config if any(map(is_adapter, values)) else self.config.without_adapters()
         require_fit(values, Network(config).parameters, str(path))
         self._load(values)
@@ -250,13 +256,13 @@ class TrainingModel(Stateful):
         self.updates += 1
         scores = self._backpropagate(self._feeds(batches))
         tokens, rate, norm = sum(map(self._collator.label_count, batches)), self.lr_scheduler(self.updates), math.nan
+        stepping = time.perf_counter()
         if np.isfinite(scores).all():
             norm = self._weight_update.step(self._gradient_sum(), 1 / tokens, rate, self.updates)
             self._weights.publish()
         loss, nll, correct = scores.tolist()
-        report = StepReport(
-            tokens, loss, nll, correct, sum(map(len, batches)), rate, norm, time.perf_counter() - started
-        )
+        sentences, now = sum(map(len, batches)), time.perf_counter()
+        report = StepReport(tokens, loss, nll, correct, sentences, rate, norm, now - started, now - stepping)
         self._note_skip(report)
         return report
 
@@ -286,7 +292,7 @@ class TrainingModel(Stateful):
         feeds: Feeds = {shard: [] for shard in self._shards.own}
         for number, batch in enumerate(batches):
             seed = derive_seed(self._seeds.of("model"), self.updates, number)
-            batch = self._hide(batch, generator(seed, "rare tokens")) if self._hide else batch
+            batch = self._augment(batch, seed)
             collate = functools.partial(
                 self._collator.pairs,
                 batch,

@@ -35,11 +35,12 @@ class _Group(str):
         self.pattern, self.settings = Pattern(match[1]), settings
 
 
-class _MomentumPoint(str):
+class _Momentum(str):
     def __init__(self, text: str) -> None:
-        if not (match := re.fullmatch(r"(\d+):(0|0?\.\d+)", text)):
-            raise ValueError("UPDATE:MOMENTUM, with a momentum below 1")
-        self.point = int(match[1]), float(match[2])
+        points = [re.fullmatch(r"(?:(\d+):)?(0\.?|0?\.\d+)", each.strip()) for each in text.split(",")]
+        if not all(point and (point[1] or len(points) == 1) for point in points):
+            raise ValueError("a number from 0 to below 1, or points such as 0:0.5,1000:0.9")
+        self.points = sorted((int(point[1] or 0), float(point[2])) for point in points if point)
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,9 @@ class OptimizerOptions(Options):
     optimizer: str = option(
         "adam", "The update rule. Changing it on resume needs --reset-optimizer.", choices=OPTIMIZERS
     )
-    momentum: float | None = option(
-        None, "Default: 0 for sgd, 0.9 for the others.", minimum=0, below=1, unless="momentum_schedule"
+    momentum: _Momentum | None = option(
+        None, "A number, or UPDATE:MOMENTUM,... joined by straight lines. Default: 0 for sgd, 0.9 for the others."
     )
-    momentum_schedule: tuple[_MomentumPoint, ...] = option((), "UPDATE:MOMENTUM points, joined by straight lines.")
     weight_decay: float = option(
         0.0, "For matrices and embeddings. Decoupled under adamw and muon; added to the gradient otherwise.", minimum=0
     )
@@ -105,7 +105,7 @@ class WeightUpdate(Stateful):
         """`layout` covers the trained parameters, which come first in the flat `weights`."""
         self.options = options
         rule = OPTIMIZERS[options.optimizer]
-        if rule.default_momentum is None and (options.momentum is not None or options.momentum_schedule):
+        if rule.default_momentum is None and options.momentum:
             raise InputError(f"--optimizer {options.optimizer} has no momentum.")
         for group in options.parameter_groups:
             if not any(map(group.pattern.finds, layout.starts)):
@@ -158,9 +158,8 @@ class WeightUpdate(Stateful):
             average += (weight - average) * ((1 - options.ema_decay) / (1 - options.ema_decay**self._averaged_steps))
 
     def _momentum(self, update: int) -> float:
-        if points := sorted(each.point for each in self.options.momentum_schedule):
-            return float(np.interp(update, [at for at, _ in points], [momentum for _, momentum in points]))
-        return (self._optimizer.default_momentum or 0) if self.options.momentum is None else self.options.momentum
+        points = self.options.momentum.points if self.options.momentum else [(0, self._optimizer.default_momentum or 0)]
+        return float(np.interp(update, [at for at, _ in points], [momentum for _, momentum in points]))
 
     def _settings(self, parameter: Parameter) -> tuple[float, float, bool]:
         """Returns a parameter's learning rate factor, its weight decay, and whether it must stay in one chunk."""

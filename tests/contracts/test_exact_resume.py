@@ -40,7 +40,7 @@ CASES = {
     "word dropout": {"word_dropout": 0.2},
     "copy": {"copy": True, "coverage_loss": 0.1, "num_words": 7, "word_dropout": 0.1, "threads": 2},
     "moving average": {"ema_decay": 0.9},
-    "momentum schedule": {"optimizer": "sgd", "momentum_schedule": ["0:0.5", "10:0.9"]},
+    "momentum schedule": {"optimizer": "sgd", "momentum": "0:0.5,10:0.9"},
     "across epochs": {"batch_size": 1500, "update_interval": 2, "checkpoint_interval": "1epoch"},
     "early stop": {"initial_learning_rate": 0.5, "checkpoint_interval": 2, "max_num_checkpoint_not_improved": 2},
     "decoding": {"decode_and_evaluate": 5, "optimized_metric": "chrf", "validate_first": True, "keep_last_params": 1},

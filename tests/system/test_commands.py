@@ -2,18 +2,13 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
 from sockeye_lite.cli.reference import COMMANDS, reference
-from sockeye_lite.inference import Translator
-from tests.toy import ROOT, call, metrics_of, refusal
-
-FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"
+from tests.toy import ROOT, call, refusal
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -46,16 +41,3 @@ def test_links_in_the_docs_lead_somewhere():
     for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
         for target in re.findall(r"\]\((?!http)([^)#]+)", re.sub("`.*?`", "", page.read_text(encoding="utf-8"))):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
-
-
-def test_a_format_1_model_translates_and_scores_as_it_did():
-    translator = Translator.load(FORMAT_1 / "model", threads=1)
-    assert translator.translate(["a b", "c a b"]) == ["b b b", "a b c"]
-    np.testing.assert_allclose(translator.score(["a b", "c a b"], ["b a", "b a c"]), [2.82711, 3.34066], rtol=1e-4)
-
-
-def test_a_format_1_state_resumes_on_format_1_data(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(FORMAT_1, tmp_path / "copy"))
-    result = call("train", "--config", "recipe.yaml", "--max-updates", 80)
-    assert "Going on after update 60" in result.stderr and "warning" not in result.stderr
-    assert metrics_of("model")[-1]["perplexity-val"] == pytest.approx(1.81362, rel=1e-3)

@@ -23,7 +23,7 @@ PAIRS, GROUPS = 60, 20
 FOLDS = ("fold-1", "fold-2", "fold-3")
 SIGNALLER = """
 import os
-from sockeye_lite.cli.progress import TrainingProgress
+from sockeye_lite.training.extensions.progress import TrainingProgress
 
 def send_signal(_, trainer):
     if (trainer.output.parent.name, trainer.progress.updates) == ("fold-2", 3):
@@ -255,5 +255,5 @@ def test_a_signal_during_a_folds_last_validation_stops_it(task, tmp_path, monkey
         if trainer.finished:
             os.kill(os.getpid(), signal.SIGTERM)
 
-    monkeypatch.setattr("sockeye_lite.cli.progress.TrainingProgress.__call__", send_signal)
+    monkeypatch.setattr("sockeye_lite.training.extensions.progress.TrainingProgress.__call__", send_signal)
     assert task.run(tmp_path / "folds").returncode == 143

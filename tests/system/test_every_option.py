@@ -15,10 +15,11 @@ import pytest
 import yaml
 
 from sockeye_lite.cli import flags
-from sockeye_lite.cli.reference import COMMANDS
+from sockeye_lite.cli.main import COMMANDS, module_of
 from sockeye_lite.cli.train import read_options
 from sockeye_lite.config import layers
-from sockeye_lite.config.layers import Request
+from sockeye_lite.config.layers import Layers
+from sockeye_lite.config.plan import all_groups
 from sockeye_lite.core.options import flags_by_name
 from sockeye_lite.core.workers import Workers
 from sockeye_lite.inference import SCORE_PROCESSORS
@@ -32,7 +33,7 @@ from tests.pretrained import FOLDER
 from tests.toy import SIZES, as_flags, call, isolate_plugins, metrics_of, read_lines, reversal_pairs, write_lines
 
 DECLARED = {
-    command: flags_by_name(importlib.import_module(f"sockeye_lite.cli.{command.replace('-', '_')}").groups())
+    command: flags_by_name(module_of(command).groups())
     for command in COMMANDS
     if command != "serve"  # it does not end by itself; test_serve.py and test_serve_limits.py try its flags
 }
@@ -120,7 +121,7 @@ def prerequisites(command, name):
             options[selector] = part
     if stack := options.get("decoder"):
         options |= {**dict.fromkeys(SIZES["transformer"]), "encoder": stack, **SIZES[stack]}
-    if each.needs:
+    if each.needs and each.needs.split()[0] in DECLARED[command]:
         needed, *values = each.needs.split()
         options[needed] = (
             values[0] if values else CASES.get(needed, [None])[0] or sample(DECLARED[command][needed], None)
@@ -172,7 +173,7 @@ def observe(root, monkeypatch):
         log = [
             line
             for line in result.stderr.splitlines()
-            if not re.search("has no effect|tokens/s|^Checkpoint|^Weights &", line)
+            if not re.search("has no effect|tokens/s|^Checkpoint|^Weights &|describes the model", line)
         ]
         untimed = re.sub(r"in [\d.]+ s.*", "", "\n".join(log))
         return result, (result.stdout, files, untimed, sorted(graphs))
@@ -231,11 +232,9 @@ def test_without_its_prerequisites_it_takes_effect_or_is_warned_about_or_refused
 
 @pytest.mark.parametrize("command", DECLARED)
 def test_given_twice_it_adds_up_or_is_warned_about(command, caplog):
-    parser = flags.Parser(
-        command, "", importlib.import_module(f"sockeye_lite.cli.{command.replace('-', '_')}").groups()
-    )
+    parser = flags.Parser(command, module_of(command).groups() + all_groups() * (command == "cross-validate"))
     for name, each in DECLARED[command].items():
-        if name == "score_processors":  # it has no choices without a plugin
+        if each.config_only or name == "score_processors":  # that has no choices without a plugin
             continue
         value = case(command, name)[1]
         default = each.plain(each.parse(each.default))
@@ -258,9 +257,9 @@ def test_a_config_file_and_a_preset_say_what_the_flag_says(command, tmp_path, mo
     monkeypatch.setattr(layers, "_folder", lambda: tmp_path)
 
     def values(*arguments):
-        options = read_options(command, "", list(arguments), own)
+        options = read_options(command, list(arguments), own)
         del options["quiet"]
-        return Request.read(options, own).values()
+        return Layers.read(options, own).values()
 
     for name in {*DECLARED["train"], *DECLARED[command]} - {"plugin"}:
         value = case(command if name in DECLARED[command] else "train", name)[1]

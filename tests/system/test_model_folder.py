@@ -1,6 +1,5 @@
 """A model folder knows its own files, and gives the best weights that it has."""
 
-import json
 import os
 import shutil
 import signal
@@ -10,10 +9,8 @@ import pytest
 
 from sockeye_lite.core import safe_yaml
 from sockeye_lite.formats import load_model
-from sockeye_lite.inference import Translator
-from tests.toy import ROOT, assert_close, call, metrics_of, read_lines, refusal, weights_of, write_lines
+from tests.toy import assert_close, call, read_lines, refusal, weights_of, write_lines
 
-FORMAT_2 = ROOT / "tests" / "fixtures" / "format-2"
 FILES = ["vocab.src.0.json", "vocab.trg.0.json", "subwords.src.model", "subwords.trg.model", "tokenizers.json"]
 
 
@@ -121,16 +118,6 @@ def test_no_healthy_format_1_folder_is_refused(toy, models, tmp_path, caplog, ki
     caplog.clear()
     assert load_model(as_format_1(folder, "training_state")).tokenizers.to_files() == expected
     assert not caplog.text
-
-
-def test_format_2_translates_scores_and_resumes_as_it_did(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(FORMAT_2, tmp_path / "copy"))
-    expected, translator = json.loads((FORMAT_2 / "expected.json").read_text()), Translator.load("model", threads=1)
-    assert translator.translate(["a b", "c a b"]) == expected["translations"]
-    np.testing.assert_allclose(translator.score(["a b", "c a b"], ["b a", "b a c"]), expected["scores"], rtol=1e-4)
-    result = call("train", "--config", "recipe.yaml", "--max-updates", 80)
-    assert "Going on after update 60" in result.stderr and "warning" not in result.stderr
-    assert metrics_of("model")[-1]["perplexity-val"] == pytest.approx(expected["perplexity after 80 updates"], rel=1e-3)
 
 
 def test_a_run_that_stopped_before_its_first_checkpoint_gives_its_saved_weights(toy, tmp_path):

@@ -109,7 +109,7 @@ def test_a_run_of_release_0_1_keeps_that_releases_preset_and_dropouts(toy, tmp_p
     as_released = {"embed_dropout": 0.1, "rnn_decoder_hidden_dropout": 0.15}
     toy.train(tmp_path / "unbroken", **options, **as_released)
     with monkeypatch.context() as patch:
-        patch.setattr("sockeye_lite.config.layers.Request.record", lambda _: {})
+        patch.setattr("sockeye_lite.config.layers.Layers.record", lambda _: {})
         toy.train(tmp_path / "run", **options, **as_released, max_checkpoints=1)
     install({"optimizer": "sgd"}, "rnn")
     for limit in (2, "none"):

@@ -308,7 +308,7 @@ def test_a_short_run_ends_with_its_trained_weights_as_the_best(toy, tmp_path):
 
 
 def test_pruning_keeps_the_last_and_the_best(toy, tmp_path):
-    toy.train(tmp_path, checkpoint_interval=1, initial_learning_rate=0.5, keep_last_params=1, keep_best_params=3)
+    toy.train(tmp_path, checkpoint_interval=1, initial_learning_rate=0.5, keep_last_params="1:3")
     ranked = [row["number"] for row in sorted(metrics_of(tmp_path), key=lambda row: row["perplexity-val"])]
     assert sorted(path.name for path in tmp_path.glob("params.0*")) == [
         f"params.{n:05d}" for n in sorted({*ranked[:3], 12})

@@ -75,7 +75,7 @@ def test_events_hold_what_the_run_did(toy, tmp_path):
             trainer.report({"doubled": 2 * trainer.progress.updates})
             steps.append(trainer.step)
 
-    train(toy, tmp_path, Listener(), tensorboard_interval=3)
+    train(toy, tmp_path, Listener(), dashboard_interval=3)
     found, step, weights = scalars(tmp_path), steps[-1], weights_of(tmp_path)["output.weight"]
     assert [update for update, _ in found["update/loss"]] == [3, 6, 9, 12]
     assert found["checkpoint/doubled"] == [(4, 8), (8, 16), (12, 24)]

@@ -12,7 +12,7 @@ from wandb.proto.wandb_internal_pb2 import Record
 
 from tests.toy import call, metrics_of, outcome, refusal
 
-RUN = {"extensions": "wandb", "wandb_interval": 2}
+RUN = {"extensions": "wandb", "dashboard_interval": 2}
 
 
 @pytest.fixture(scope="module")

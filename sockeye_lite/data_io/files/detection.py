@@ -95,9 +95,6 @@ def is_only_preamble(head: bytes) -> bool:
 
 def declared_encoding(head: bytes) -> str | None:
     """Returns the encoding that a file without a BOM declares, unless that is UTF-8, unknown or plainly untrue."""
-    for wide in ("utf-16-le", "utf-16-be"):
-        if head.startswith("<".encode(wide)) and detect_format(head.decode(wide, "ignore")):
-            return wide
     text = head.decode("latin-1")
     pattern = _DECLARATIONS.get(detect_format(text) or "")
     if not (declared := pattern and re.search(pattern, text)):

@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+import webencodings
+
 from sockeye_lite.core.errors import InputError, RunError
 from sockeye_lite.core.files import StrPath, reading
 from sockeye_lite.core.options import Options, option
@@ -32,13 +34,11 @@ MAX_LINE_CHARACTERS = 1_000_000
 MAX_BINARY_BYTES = 1 << 28
 ZIP_MAGIC = b"PK\x03\x04"
 _BLOCK_BYTES = 1 << 16
-_OLD_OFFICE_MAGIC = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
-_BOMS = {  # UTF-32's little-endian mark begins like UTF-16's, so it comes first
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
+_NO_TEXT = {
+    ZIP_MAGIC: "a zip file or a spreadsheet, not plain text. Unpack it, or, if it is an Excel workbook, name its "
+    "column or give it as --parallel",
+    **dict.fromkeys(MO_MAGIC, "a compiled catalogue (MO), not plain text. --parallel reads its pairs"),
+    b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1": "an old Office file (xls or doc). Save it as xlsx, CSV or plain text",
 }
 _COMPRESSIONS = {  # how the data begins, and the module that reads it
     "gzip": (rb"\x1f\x8b", "gzip"),
@@ -47,8 +47,8 @@ _COMPRESSIONS = {  # how the data begins, and the module that reads it
     "zstd": (rb"\x28\xb5\x2f\xfd", "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"),
 }
 # Bytes that cannot be decoded become this lone surrogate, which no valid text holds. That tells their line.
-INVALID = "\udcff"
-codecs.register_error("sockeye-lite", lambda error: (INVALID, getattr(error, "end", 0)))
+INVALID, _MARKING = "\udcff", "sockeye-lite"
+codecs.register_error(_MARKING, lambda error: (INVALID, getattr(error, "end", 0)))
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ class TextFile:
     def first_bytes(self) -> bytes:
         """The beginning of the decompressed data, which is long enough to show its encoding and its format."""
         head = b""
-        while any(mark.startswith(head) for mark in _BOMS) or is_only_preamble(head):
+        while not head or is_only_preamble(head):
             if not (block := next(self._later_bytes, b"")):
                 break
             head += block
@@ -218,46 +218,23 @@ class TextFile:
             yield pending if line_end == "\n" else pending.removesuffix("\r").replace("\r", "\n")
 
     def _decode(self) -> Iterator[str]:
-        self._encoding = self._choose_encoding(self.first_bytes)
+        """A BOM names the encoding, or else the file's own declaration does, or --encoding. The default is UTF-8."""
+        self._require_text(self.first_bytes)
+        name = declared_encoding(self.first_bytes) or self._encoding or "utf-8"
         blocks = itertools.chain([self.first_bytes], self._later_bytes)
         try:
-            yield from codecs.iterdecode(blocks, self._encoding, "sockeye-lite")
+            text, used = webencodings.iter_decode(blocks, webencodings.Encoding(name, codecs.lookup(name)), _MARKING)
+            self._encoding, head = used.name, next(text, "")
+            if head.count("\0") > max(1, len(head) / 4):
+                raise self._error("it is full of NUL characters. If it is UTF-16, pass --encoding utf-16-le or -be")
+            yield from itertools.chain([head], text)
         except UnicodeError as error:
-            raise self._error(f"not valid {self._encoding.upper()} ({error})") from None
+            raise self._error(f"not valid {name.upper()} ({error})") from None
 
-    def _choose_encoding(self, head: bytes) -> str:
-        if marked := next((encoding for mark, encoding in _BOMS.items() if head.startswith(mark)), None):
-            return marked
-        if head.startswith(ZIP_MAGIC):
-            raise InputError(
-                f"{self.name} is a zip file or a spreadsheet, not plain text. Unpack it, or, if it is an Excel "
-                "workbook, name its column or give it as --parallel."
-            )
-        if head.startswith(MO_MAGIC):
-            raise InputError(f"{self.name} is a compiled catalogue (MO), not plain text. --parallel reads its pairs.")
-        if head.startswith(_OLD_OFFICE_MAGIC):
-            raise InputError(f"{self.name} is an old Office file (xls or doc). Save it as xlsx, CSV or plain text.")
-        if declared := declared_encoding(head):  # an editor may have saved the file as UTF-8 since
-            return "utf-8" if self._is_utf8() else declared
-        if self._encoding is None and len(head) >= 8 and head.count(0) > len(head) / 4:  # it would pass for UTF-8
-            order = "le" if head[1::2].count(0) > head[::2].count(0) else "be"
-            raise self._error(f"this looks like UTF-16 without a BOM. If so, pass --encoding utf-16-{order}")
-        if self._encoding and codecs.lookup(self._encoding).name != "utf-8" and self._is_utf8():
-            logger.info("%s is UTF-8, so --encoding does not apply to it.", self.name)
-            return "utf-8"
-        return self._encoding or "utf-8"
-
-    def _is_utf8(self) -> bool:
-        """Reads the whole file to tell, because one --encoding serves all of a command's files."""
-        if self._path == STDIN or not os.path.isfile(self._path):
-            return False
-        beyond_ascii = has_controls = False  # UTF-16 and ISO 2022 can be valid ASCII
-        with contextlib.suppress(UnicodeError):
-            for text in codecs.iterdecode(self._blocks(), "utf-8"):
-                beyond_ascii |= not text.isascii()
-                has_controls |= "\0" in text or "\x1b" in text
-            return beyond_ascii or not has_controls
-        return False
+    def _require_text(self, head: bytes) -> None:
+        for magic, problem in _NO_TEXT.items():
+            if head.startswith(magic):
+                raise InputError(f"{self.name} is {problem}.")
 
     def _blocks(self) -> Iterator[bytes]:
         with reading(self.name), contextlib.ExitStack() as stack:

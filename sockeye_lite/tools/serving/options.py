@@ -17,8 +17,8 @@ ABANDONED = 499  # nginx's status for a client that left, which only the metrics
 class ServerOptions(Options):
     """Server"""
 
-    host: str = option("127.0.0.1", "The address to listen on. 0.0.0.0 lets in other machines with a key.", common=True)
-    port: int = option(5000, "0 takes any free one.", minimum=0, maximum=65535, common=True)
+    host: str = option("127.0.0.1", "The address to listen on. 0.0.0.0 lets in other machines with a key.")
+    port: int = option(5000, "0 takes any free one.", minimum=0, maximum=65535)
     api_key_file: str | None = option(
         None, f"A file with an accepted key on each line. Default: the key in ${API_KEY_VARIABLE}, if any.", path=True
     )

@@ -74,10 +74,18 @@ def checkpoint_scalars(trainer: TrainerState) -> dict[str, float]:
 
 
 @dataclass(frozen=True)
-class TensorBoardOptions(Options):
-    """TensorBoard"""
+class DashboardOptions(Options):
+    """Dashboards"""
 
-    tensorboard_interval: Interval = option("1", "Record loss, rate, gradient norm and batch size this often.")
+    dashboard_interval: Interval | None = option(
+        None, "Record loss, rate, gradient norm and batch size this often. Default: 1 for tensorboard, 10 for wandb."
+    )
+
+
+@dataclass(frozen=True)
+class TensorBoardOptions(DashboardOptions):
+    """Dashboards"""
+
     tensorboard_histogram_interval: Interval = option(
         "500", "Record each parameter's mean, deviation and histogram this often."
     )
@@ -120,7 +128,7 @@ class TensorBoard(Extension):
 
     def _summaries(self, trainer: TrainerState) -> Iterator[Any]:
         scalar = self._summary.scalar
-        if self.options.tensorboard_interval(trainer):
+        if (self.options.dashboard_interval or every_update)(trainer):
             yield from (scalar(*each) for each in update_scalars(trainer).items())
         if self.options.tensorboard_histogram_interval(trainer):
             for name, array in trainer.model.checkpoint_params.items():
@@ -192,24 +200,18 @@ class _EventFile:
             self._writer = None
 
 
-@dataclass(frozen=True)
-class WandbOptions(Options):
-    """Weights & Biases"""
-
-    wandb_interval: Interval = option("10", "Send loss, rate, gradient norm and batch size this often.")
-
-
 @EXTENSIONS.register("wandb")
 class WeightsAndBiases(Extension):
     """The training state holds the id of the W&B run, so that a resumed run continues it."""
 
-    options_type = WandbOptions
+    options_type = DashboardOptions
     priority = Priority.DISPLAY
     saved = ("run_id",)
 
-    def __init__(self, options: WandbOptions | None = None) -> None:
+    def __init__(self, options: DashboardOptions | None = None) -> None:
         super().__init__(options)
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # the client reads this when it is imported
+        self._interval = self.options.dashboard_interval or Interval(10)
         self._wandb = import_extra("wandb", "wandb")
         self.run_id: str | None = None
         self._run: Any = None
@@ -218,7 +220,7 @@ class WeightsAndBiases(Extension):
 
     @property
     def trigger(self) -> Trigger:
-        return lambda trainer: self.options.wandb_interval(trainer) or at_checkpoint(trainer)
+        return lambda trainer: self._interval(trainer) or at_checkpoint(trainer)
 
     def start(self, trainer: TrainerState) -> None:
         if trainer.output is None or trainer.finished:
@@ -245,7 +247,7 @@ class WeightsAndBiases(Extension):
         # After a kill, the service has the first of the updates that are repeated. Their values are the same.
         if self._next_step is None or trainer.progress.updates < self._next_step:
             return
-        values = update_scalars(trainer) if self.options.wandb_interval(trainer) else {}
+        values = update_scalars(trainer) if self._interval(trainer) else {}
         values |= checkpoint_scalars(trainer) if at_checkpoint(trainer) else {}
         with self._tolerating_failure():
             self._run.log(values, step=trainer.progress.updates, commit=True)

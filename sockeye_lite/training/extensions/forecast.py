@@ -15,29 +15,26 @@ _TOLERANCE = 0.05
 
 
 class Forecast(Extension):
-    """Logs once when the first checkpoint and the end are to be expected, with some `advice`."""
+    """Logs once when the first checkpoint and the end are to be expected."""
 
     priority = Priority.DISPLAY
     saved = ("done",)
 
-    def __init__(self, checkpoint_updates: float | None, advice: str = "") -> None:
-        """`checkpoint_updates` is the interval between checkpoints, if that is known in updates."""
-        self._checkpoint_updates, self._advice = checkpoint_updates, advice
-        self.done = False
+    done = False
 
     def __call__(self, trainer: TrainerState) -> None:
         progress = trainer.progress
         if self.done or not (progress.seconds >= _SECONDS or trainer.checkpoint_due):
             return
-        self.done, seconds = True, progress.seconds
+        self.done, seconds, interval = True, progress.seconds, trainer.model.lr_scheduler.length.checkpoint_interval
         share = trainer.limits.share_done(progress, trainer.history)
         times = {"an epoch": seconds / progress.epochs} if progress.epochs else {}
-        if self._checkpoint_updates and (share or 0) * self._checkpoint_updates < progress.updates:
-            times["a checkpoint"] = seconds / progress.updates * self._checkpoint_updates
+        if interval and (share or 0) * interval < progress.updates:
+            times["a checkpoint"] = seconds / progress.updates * interval
         times |= {"the whole run": seconds / share} if share else {}
         shown = ", ".join(f"{timedelta(seconds=round(min(time, 1e9)))} for {name}" for name, time in times.items())
         ending = "" if share else " The run ends only when validation stops improving."
-        logger.info("Expected time: %s.%s%s", shown, ending, self._advice)
+        logger.info("Expected time: %s.%s", shown, ending)
 
 
 class ScheduleCheck(Extension):

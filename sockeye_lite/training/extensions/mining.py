@@ -17,6 +17,7 @@ from sockeye_lite.mining.margins import NO_LINKS, Links
 from sockeye_lite.mining.miner import MAX_EXAMPLES, Miner, spread
 from sockeye_lite.model import ModelBundle
 from sockeye_lite.training.extension import Extension, Priority, TrainerState, Trigger, at_checkpoint
+from sockeye_lite.training.run_data import RunData
 
 logger = logging.getLogger(__name__)
 
@@ -108,3 +109,16 @@ class MinedCount(Extension):
 
     def __call__(self, trainer: TrainerState) -> None:
         trainer.report({"mined-pairs": len(self._data.mined.values)})
+
+
+def mining_extensions(
+    trainer: TrainerState,
+    data: RunData,
+    model: ModelBundle,
+    translator: Callable[[], Translator],
+    options: ComparableOptions,
+) -> list[Extension]:
+    """Returns the extensions of a run on comparable text, and none for any other."""
+    if not isinstance(batches := trainer.model.train_iter, ComparableIter):
+        return []
+    return [Mining(batches, model, translator, data.validation_sets.values(), options), MinedCount(batches)]

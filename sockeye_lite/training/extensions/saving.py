@@ -12,7 +12,7 @@ from sockeye_lite.core.options import option
 from sockeye_lite.core.stateful import State
 from sockeye_lite.training.extension import Extension, Priority, TrainerState, Trigger
 from sockeye_lite.training.run_folder import KeepOptions, RunFolder
-from sockeye_lite.training.saved_state import TrainingState
+from sockeye_lite.training.saved_state import SavedState
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class Saving(Extension):
         self._has_changed = any(
             identity[part].get(name, old) != old
             for part in ("options", "layout")
-            for name, old in stored.get(part, {}).items()
+            for name, old in (stored.get(part) or {}).items()
         )
         self._folder, self._identity, self._tokenizer_files = folder, identity, tokenizer_files
         self._saved_at = 0.0
@@ -79,7 +79,7 @@ class Saving(Extension):
         state = {**self._identity, "trainer": trainer.state_dict()}  # all ranks take part in this
         self._saved_at = trainer.progress.seconds
         if self._folder:
-            self._folder.states.save(TrainingState.of(state, trainer.model.checkpoint_params, self._tokenizer_files))
+            self._folder.states.save(SavedState.of(state, trainer.model.checkpoint_params, self._tokenizer_files))
 
     def _publish(self, trainer: TrainerState) -> None:
         if self._folder:

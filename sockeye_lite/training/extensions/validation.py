@@ -1,7 +1,6 @@
 """Measures a model on held-out data at each checkpoint, and ends a run with the score that a user will get."""
 
 import contextlib
-import itertools
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +15,7 @@ from sockeye_lite.core.seeds import generator
 from sockeye_lite.data_io.validation_set import ValidationSet
 from sockeye_lite.inference import Translator
 from sockeye_lite.inference.options import MAX_ALPHA, MAX_BEAM_SIZE
-from sockeye_lite.metrics import BLEU_TOKENIZERS, METRICS, ROUGE_TYPES, rouge_scorer, text_scores
+from sockeye_lite.metrics import BLEU_TOKENIZERS, METRICS, ROUGE_TYPES, reference_columns, rouge_scorer, text_scores
 from sockeye_lite.training.extension import Extension, Interval, Priority, TrainerState, Trigger, at_checkpoint
 
 logger = logging.getLogger(__name__)
@@ -174,7 +173,7 @@ def score_outputs(
     names: Sequence[str] = _METRICS,
 ) -> dict[str, float]:
     """Returns the named metrics of the outputs for these pairs. Any target of a source counts as right."""
-    references = itertools.zip_longest(*map(data.accepted, numbers), fillvalue="")
+    references = reference_columns(map(data.accepted, numbers))
     scores = text_scores(outputs, *references, tokenize=tokenize, names=names)
     return {name: float(score.value) for name, score in scores.items()}
 

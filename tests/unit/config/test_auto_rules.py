@@ -4,7 +4,8 @@ import random
 import pytest
 
 from sockeye_lite.config import auto
-from sockeye_lite.config.layers import AUTO, Request
+from sockeye_lite.config.layers import AUTO, Layers
+from sockeye_lite.config.plan import Plan
 from sockeye_lite.config.profile import Profile
 from sockeye_lite.data_io.parallel_text import ParallelText
 from sockeye_lite.tokenization import TOKENIZERS
@@ -69,7 +70,7 @@ def test_each_size_of_corpus_and_budget_gives_a_valid_plan_without_warnings(tmp_
         tokens = auto.expected_tokens(profile)
         for effort in (1, 1e5, 1e7, 1e9, 1e11):
             values = auto.for_text(profile, {}).values | auto.for_training(profile, {}, tokens, effort).values
-            plan = Request.read({"config": AUTO}).with_preset_values(AUTO, values).plan({})
+            plan = Plan.resolve(Layers.read({"config": AUTO}).with_preset_values(AUTO, values).values(), {})
             assert plan.rate.learning_rate_warmup < plan.limits.max_updates
             widths.append(plan.architecture.num_embed)
         assert widths == sorted(widths)

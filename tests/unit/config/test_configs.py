@@ -1,14 +1,14 @@
 import pytest
 
 from sockeye_lite import InputError
-from sockeye_lite.config.layers import Request, presets
+from sockeye_lite.config.layers import Layers, presets
 from sockeye_lite.config.plan import Plan
 from sockeye_lite.core import safe_yaml
 
 
 def read(tmp_path, text):
     (tmp_path / "config").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return Request.read({"config": tmp_path / "config"}).values()
+    return Layers.read({"config": tmp_path / "config"}).values()
 
 
 @pytest.mark.parametrize("encode", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-16")])
@@ -57,7 +57,7 @@ NEEDS = {"adapt": {"params": "/parent"}}
 
 @pytest.mark.parametrize("name", presets())
 def test_each_preset_resolves_without_a_warning_and_survives_being_recorded(tmp_path, caplog, name):
-    plan = Plan.resolve(Request.read({"config": name, **NEEDS.get(name, {})}).values(), {})
+    plan = Plan.resolve(Layers.read({"config": name, **NEEDS.get(name, {})}).values(), {})
     again = Plan.resolve(read(tmp_path, safe_yaml.dump(plan.recorded())), {})
     assert again == plan
     assert not [record for record in caplog.records if record.levelname == "WARNING"]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sockeye_lite.tokenization.vocab import CountingVocab
+from sockeye_lite.tokenization.vocab import _OTHER_SPACES, CountingVocab
 
 # Stems of 30 bytes put tokens on both sides of the length that the cache can tell apart.
 parts = st.sampled_from(
@@ -25,4 +25,4 @@ def test_numpy_splits_and_numbers_words_as_str_split_does(monkeypatch, cache_bit
 
 def test_every_kind_of_space_is_known():
     spaces = set(filter(str.isspace, map(chr, range(sys.maxunicode + 1))))
-    assert spaces == {" ", "\n", *vocab._OTHER_SPACES}
+    assert spaces == {" ", "\n", *_OTHER_SPACES}

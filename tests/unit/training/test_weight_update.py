@@ -111,7 +111,7 @@ def test_groups_have_their_own_rate_and_decay():
 
 
 def test_momentum_follows_its_schedule():
-    gradients, path, _ = optimize(optimizer="sgd", momentum_schedule=["1:0.2", "3:0.8"])
+    gradients, path, _ = optimize(optimizer="sgd", momentum="1:0.2,3:0.8")
     velocity = 0
     for gradient, momentum in zip(gradients, [0.2, 0.5, 0.8, 0.8], strict=True):
         velocity = momentum * velocity + gradient

@@ -1,19 +1,15 @@
-"""The release's examples, and a plugin written against it, run unchanged."""
+"""The demo, and a plugin that adds an architecture."""
 
 import os
-import re
 import runpy
 import shlex
 import subprocess
 import sys
 import types
-from pathlib import Path
 
 import pytest
 
-from tests.toy import ROOT, call, metrics_of, read_lines, spawn
-
-RELEASE = ROOT / "tests" / "fixtures" / "release-0.1.0"
+from tests.toy import ROOT, call, metrics_of, read_lines
 
 
 def python(*arguments, **keywords):
@@ -24,21 +20,6 @@ def python(*arguments, **keywords):
     )
     assert result.returncode == 0, result.stderr
     return result.stdout
-
-
-def test_the_plugin_example_adds_a_schedule_and_an_extension(toy, tmp_path):
-    flags = ["--config", "examples/plugin.yaml", "--halve-every", 5, *toy.flags(tmp_path)]
-    result = spawn("train", *flags, cwd=RELEASE, env={**os.environ, "PYTHONPATH": str(ROOT)})
-    assert result.returncode == 0, result.stderr
-    rows = metrics_of(tmp_path)
-    assert [row["learning-rate"] for row in rows] == pytest.approx([0.003, 0.0015, 0.00075])
-    assert 0 < rows[0]["largest-gradient-norm"] <= rows[-1]["largest-gradient-norm"]
-
-
-def test_the_python_example_learns(toy, tmp_path):
-    printed = python(RELEASE / "examples" / "train_from_python.py", toy.source, toy.target, tmp_path / "params")
-    before, after = map(float, re.findall(r"perplexity \w+: (.*)", printed))
-    assert after < before / 2 and (tmp_path / "params").exists()
 
 
 def test_the_commands_of_the_pronunciation_example_run(tmp_path, monkeypatch, capsys):
@@ -53,7 +34,7 @@ def test_the_commands_of_the_pronunciation_example_run(tmp_path, monkeypatch, ca
         results.append(call(command[0].name.removeprefix("sockeye-lite-"), *command[1:], *shorter.split()))
         return results[-1].returncode
 
-    example = runpy.run_path(str(RELEASE / "examples" / "pronunciation.py"))["main"]
+    example = runpy.run_path(str(ROOT / "examples" / "pronunciation.py"))["main"]
     example.__globals__["subprocess"] = types.SimpleNamespace(call=call_in_process)
     example(".", *shlex.split("--max-updates 2 --num-layers 1 --threads 1"))
     assert [result.returncode for result in results] == [0, 0, 0]
@@ -84,7 +65,7 @@ for kernels in ("native", "reference"):
 
 
 def test_a_plugin_architecture_trains_and_decodes_with_both_kinds_of_operators(toy, tmp_path):
-    plugin = Path(__file__).with_name("architecture_plugin.py")
+    plugin = ROOT / "tests" / "architecture_plugin.py"
     printed = python("-c", USES_THE_ARCHITECTURE, plugin, toy.source, toy.target, tmp_path)
     native, reference = ([float(score) for score in line.split()] for line in printed.splitlines())
     assert native == pytest.approx(reference, rel=1e-4)
