@@ -12,14 +12,14 @@ import numpy as np
 import threadpoolctl
 from harness import CORES, multi30k
 
-from sockeye_lite.config.layers import Request
+from sockeye_lite.config.layers import Layers
 from sockeye_lite.config.plan import Plan
 from sockeye_lite.data_io import ParallelSampleIter, read_corpus
 from sockeye_lite.training import TrainingModel
 
 
 def tiny(corpus, cores):
-    plan = Plan.resolve(Request.read({"config": "tiny", "threads": cores}).values(), {})
+    plan = Plan.resolve(Layers.read({"config": "tiny", "threads": cores}).values(), {})
     config, contexts = plan.model_configs(corpus)[0], plan.model.devices.contexts()
     return TrainingModel(config, contexts, ParallelSampleIter(corpus), True, None, None, options=plan.model)
 

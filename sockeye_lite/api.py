@@ -30,6 +30,7 @@ from sockeye_lite.tools import export
 from sockeye_lite.training.extensions.progress import TrainingProgress
 from sockeye_lite.training.history import read_metrics
 
+_COUNTS = ("updates", "samples", "skipped-updates")
 Data = StrPath | Iterable[Any]  # a path, two paths, (source, target) pairs, or a table such as a DataFrame
 
 
@@ -107,11 +108,14 @@ class Model:
     def history(self) -> list[dict[str, Any]]:
         """One row for each checkpoint of the run that made the model, ready for a DataFrame."""
         path = Path(self._paths[0], C.METRICS_NAME)
-        return [{"checkpoint": each.number, **each.values} for each in read_metrics(path)] if path.is_file() else []
+        return [
+            {"checkpoint": each.number} | {key: int(n) if key in _COUNTS else n for key, n in each.values.items()}
+            for each in (read_metrics(path) if path.is_file() else ())
+        ]
 
     def __repr__(self) -> str:
         prompt, configs = self.translator.tokenizers.prompt, self.translator.configs
-        facts = ["words" if self.translator.translates_words else "sentences"]
+        facts = ["reads words" if self.translator.translates_words else "reads sentences"]
         facts += [f"{prompt.source_lang or '?'} to {prompt.target_lang}"] if prompt.target_lang else []
         kinds = " and ".join(
             sorted({kind for each in configs for kind in (each.options.encoder, each.options.decoder)})

@@ -84,7 +84,7 @@ class MixedDecoder(Decoder):
             parents=step.parents,
             heads=HEADS,
             width=self.width,
-            turn=step.hypotheses.input("step_sinusoids", self.width // HEADS),
+            rotary=step.hypotheses.input("step_sinusoids", self.width // HEADS),
         )
         x, weights = embedded + context, None
         if step.aligned:

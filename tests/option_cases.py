@@ -272,5 +272,5 @@ DORMANT = {
     ),
     *("keep_params_every", "learning_rate_reduce_factor", "learning_rate_reduce_num_not_improved"),
     *("max_output_length_num_stds", "beam_size", "bucket_width", "strip_unknown_words", "input_format"),
-    *("text_handling", "keep", "documents", "beam_rule", "sample", "device_ids", "bleu_tokenizer"),
+    *("text_handling", "keep", "documents", "beam_rule", "sample", "device_ids", "bleu_tokenizer", "encoding"),
 }

@@ -3,6 +3,7 @@
 import argparse
 import inspect
 import logging
+import textwrap
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -68,7 +69,8 @@ class Parser(argparse.ArgumentParser):
         """No help shows the `hidden` options. They are still read, so that the command can say why it refuses them."""
         summary, example, common = COMMANDS[command]
         name = f"sockeye-lite-{command}"
-        super().__init__(name, f"{name} {example}", summary, allow_abbrev=False, formatter_class=_Formatter)
+        about = f"{textwrap.fill(summary, 79)}\n\nusage: {name} [options]"
+        super().__init__(name, f"{name} {example}", about, allow_abbrev=False, formatter_class=_Formatter)
         self._declared = flags_by_name(groups)
         self.add_argument("--help-all", action=_FullHelp, nargs=0, default=argparse.SUPPRESS, help="show every option")
         self.add_argument("--version", action="version", version=f"sockeye-lite {__version__}")

@@ -154,7 +154,8 @@ def translate_document(
 
     def read(file: TextFile) -> Document:
         languages = prompt.source_lang or "", prompt.target_lang or ""
-        return DOCUMENTS[format_name](file.name, "".join(file.valid_text()), languages)
+
+        return DOCUMENTS[format_name](file.name, file.whole_text(), languages)
 
     def translate(lines: Sequence[str]) -> list[str]:
         done: list[str] = []

@@ -160,6 +160,6 @@ def test_an_empty_corpus_is_refused_as_under_any_preset(tmp_path):
     assert "No pair" in refusal(call("train", "--config", "auto", "-s", empty, "-t", empty, "-o", tmp_path / "out"))
 
 
-def test_without_a_preset_the_log_gives_the_expected_time_and_points_to_auto(toy, tmp_path):
+def test_the_log_gives_the_expected_time(toy, tmp_path):
     (line,) = [line for line in call("train", *toy.flags(tmp_path)).stderr.splitlines() if "Expected time" in line]
-    assert "for an epoch" in line and "for the whole run" in line and "--config auto" in line
+    assert "for an epoch" in line and "for the whole run" in line

@@ -155,7 +155,7 @@ def test_changes_on_resume_are_refused(task, copy, tmp_path):
     assert "Another run" in refusal(task.run(copy))
     lock.release(undo=False)
     assert snapshot(copy) == before
-    write_lines(copy / "cross-validation.json", ['{"format": 2}'])
+    write_lines(copy / "cross-validation.json", ['{"format": 3}'])
     assert "Upgrade" in refusal(task.run(copy))
 
 

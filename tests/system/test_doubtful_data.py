@@ -107,7 +107,9 @@ def test_a_run_that_began_under_the_first_rules_resumes_on_its_data(tmp_path):
     paths = [write_lines(tmp_path / name, lines) for name, lines in tables.items()]
     options = {"parallel": paths, "validation_parallel": paths[0]}
     begun = load(**options, legacy=True)
-    resumed = load(dataclasses.replace(begun, recipe={"subwords": "extensible", "split": None}), **options)
+    resumed = load(
+        dataclasses.replace(begun, recipe={"subwords": "extensible", "split": None, "legacy": True}), **options
+    )
     expected = [tuple(line.split("\t")) for line in [*tables["a"][1:], "Katze\tcat", "dog\tchien", "en\tde"]]
     assert training_pairs(resumed) == expected
     assert load(resumed, **options).fingerprints == resumed.fingerprints == begun.fingerprints

@@ -11,7 +11,7 @@ import pytest
 import sentencepiece
 
 from sockeye_lite import constants as C
-from sockeye_lite.config.layers import Request, presets
+from sockeye_lite.config.layers import Layers, presets
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import option
 from sockeye_lite.formats import FORMATS, load_model, params_file
@@ -125,7 +125,7 @@ def test_export_gives_each_token_the_same_probability(tmp_path, design):
 
 @pytest.mark.parametrize("preset", [name for name, path in presets().items() if "transformer" in path.read_text()])
 def test_every_transformer_preset_can_be_exported(tmp_path, preset):
-    values = Request.read({"config": preset}).values()
+    values = Layers.read({"config": preset}).values()
     model = random_model(tmp_path / "model", {name: values[name] for name in values.keys() & architecture_options()})
     assert_same_scores(model, exported(model, tmp_path / "out"), *reversal_pairs(8, seed=3), tolerance=0.01)
 

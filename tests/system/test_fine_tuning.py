@@ -38,6 +38,7 @@ def tune(toy, tmp_path):
         "validation_target": toy.val_target,
         "output": tmp_path / "child",
         "max_updates": 0,
+        "optimizer": "adam",
         "decode_and_evaluate": 0,
         "threads": 1,
     }

@@ -21,7 +21,7 @@ def tune(parent, output, pairs=WORDS, **options):
     text = {side: write_lines(output.parent / side, lines) for side, lines in sides}
     text["validation_parallel"] = write_lines(output.parent / "validation.tsv", ["a dog\tein Hund"])
     settings = {"params": parent, "output": output, "max_updates": 1, "checkpoint_interval": 1000, "threads": 1}
-    return text | settings | options
+    return text | settings | ({} if "config" in options else {"optimizer": "adam"}) | options
 
 
 def export(model, kind):

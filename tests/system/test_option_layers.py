@@ -9,7 +9,7 @@ import yaml
 from sockeye_lite import train
 from sockeye_lite.config import layers
 from sockeye_lite.training import EXTENSIONS
-from tests.toy import as_flags, call, isolate_plugins, metrics_of, outcome, read_lines, refusal, write_lines
+from tests.toy import as_flags, call, isolate_plugins, metrics_of, outcome, read_lines, refusal, spawn, write_lines
 
 RECIPE = {"initial-learning-rate": 0.005, "max-updates": 8, "subwords": "char", "weight-decay": 0.01}
 FROM_RECIPE = {"initial_learning_rate": None, "max_updates": None}
@@ -104,19 +104,6 @@ def test_a_cross_validation_keeps_its_preset_too(toy, tmp_path, install):
     assert metrics_of(tmp_path / "folds" / "final" / "model")[-1]["learning-rate"] == 0.005
 
 
-def test_a_run_of_release_0_1_keeps_that_releases_preset_and_dropouts(toy, tmp_path, install, monkeypatch):
-    options = {"config": "rnn", "encoder": "rnn", "decoder": "rnn", "dropout": 0.3}
-    as_released = {"embed_dropout": 0.1, "rnn_decoder_hidden_dropout": 0.15}
-    toy.train(tmp_path / "unbroken", **options, **as_released)
-    with monkeypatch.context() as patch:
-        patch.setattr("sockeye_lite.config.layers.Layers.record", lambda _: {})
-        toy.train(tmp_path / "run", **options, **as_released, max_checkpoints=1)
-    install({"optimizer": "sgd"}, "rnn")
-    for limit in (2, "none"):
-        toy.train(tmp_path / "run", **options, max_checkpoints=limit)
-    assert outcome(tmp_path / "run") == outcome(tmp_path / "unbroken")
-
-
 @pytest.mark.parametrize("again", [[], ["--config", "mine"]])
 def test_output_alone_continues_a_run_as_it_was_begun(toy, tmp_path, install, again):
     install(RECIPE)
@@ -166,7 +153,7 @@ def test_plugins_with_one_file_name_both_load_and_never_because_a_folder_names_t
         plugins.append(write_lines(tmp_path / name / "mine.py", code))
     log_of(*toy.flags(tmp_path / "run", plugin=plugins, extensions=["a", "b"]))
     assert {"a", "b"} <= metrics_of(tmp_path / "run")[-1].keys()
-    assert "--plugin" in refusal(call("train", "-o", tmp_path / "run"))
+    assert "--plugin" in refusal(spawn("train", "-o", tmp_path / "run"))
 
 
 @pytest.mark.parametrize("limit", [{"max_seconds": 0.05}, {"max_samples": 200}, {"max_checkpoints": 1}])

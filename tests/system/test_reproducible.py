@@ -129,7 +129,7 @@ def test_a_run_that_gets_more_cores_uses_them_only_if_it_is_asked_to(toy, tmp_pa
 def test_an_older_state_keeps_the_layout_that_its_flags_show(toy, tmp_path, monkeypatch):
     toy.train(tmp_path / "unbroken", threads=3)
     with monkeypatch.context() as patch:
-        patch.setattr(Placement, "record", lambda _: {})
+        patch.setattr(Placement, "record", lambda _: {"layout": None, "memory": None})
         toy.train(tmp_path / "broken", threads=3, max_updates=4)
     toy.train(tmp_path / "broken", threads=2)
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "unbroken")

@@ -180,6 +180,10 @@ class TextFile:
             self._lines_read += text.count("\n")
             yield text
 
+    def whole_text(self) -> str:
+        """Returns all text of a document. It keeps the BOM of UTF-8, which some players of subtitles need."""
+        return "\ufeff" * self.first_bytes.startswith(codecs.BOM_UTF8) + "".join(self.valid_text())
+
     def lines(self) -> Iterator[str]:
         return itertools.chain.from_iterable(self.line_groups())
 

@@ -194,4 +194,4 @@ def _page(models: Sequence[ServedModel], needs_key: bool) -> Response:
 
 
 def _resource(name: str) -> str:
-    return resources.files("sockeye_lite.serving").joinpath(name).read_text(encoding="utf-8")
+    return resources.files("sockeye_lite.tools.serving").joinpath(name).read_text(encoding="utf-8")

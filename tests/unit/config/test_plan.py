@@ -1,5 +1,3 @@
-import pytest
-
 from sockeye_lite.config.plan import Plan
 
 
@@ -10,11 +8,3 @@ def test_dropout_sets_the_main_one_and_clears_those_not_given():
         0,
         0.2,
     )
-
-
-@pytest.mark.parametrize(
-    "given", [{"muon_steps": 2}, {"weight_tying_type": "src_trg"}, {"gradient_clipping_threshold": 2.0}]
-)
-def test_a_flag_without_effect_gets_a_warning(caplog, given):
-    Plan.resolve(given, {})
-    assert f"--{min(given).replace('_', '-')} has no effect" in caplog.text

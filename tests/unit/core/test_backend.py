@@ -81,9 +81,9 @@ def test_an_installed_mxnet_comes_before_the_bundled_one(tmp_path):
     printed = python(
         """
         import sys
-        from sockeye_lite.core import mxnet_import
+        from sockeye_lite.core import backend
 
-        mxnet_import.BUNDLED = sys.argv[1] + "/bundled"
+        backend.BUNDLED = sys.argv[1] + "/bundled"
         for sys.path in ([], [sys.argv[1] + "/installed"]):
             import mxnet
             del sys.modules["mxnet"]

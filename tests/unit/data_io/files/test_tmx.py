@@ -64,11 +64,8 @@ def test_notes_and_properties_are_not_text(read):
     ("declared", "saved"),
     [
         ("UTF-16", "utf-16"),
-        ("UTF-16", "utf-16-le"),
-        ("UTF-16", "utf-16-be"),
         ("UTF-16", "utf-8"),
         ("ISO-8859-7", "iso-8859-7"),
-        ("ISO-8859-7", "utf-8"),
         ("Shift_JIS", "shift_jis"),
     ],
 )

@@ -23,7 +23,7 @@ def translated(tmp_path):
         def read(name, content):
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
             file = TextFile(tmp_path / name)
-            return DOCUMENTS[detect_format(file.head, name)](name, "".join(file.valid_text()), (source, language))
+            return DOCUMENTS[detect_format(file.head, name)](name, file.whole_text(), (source, language))
 
         def translate(lines):
             translated.lines = list(lines)
