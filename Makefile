@@ -30,7 +30,7 @@ demo: .venv-demo/installed
 docs: .venv/installed
 	.venv/bin/python -m sockeye_lite.cli.reference > docs/options.md
 
-# Downloads 2 GB of published models. It needs SOCKEYE_LITE_DATA: see docs/performance.md.
+# Downloads 2 GB of published models. It needs SOCKEYE_LITE_DATA: see docs/benchmarks.md.
 against-transformers: .venv/installed .venv-transformers/installed
 	.venv/bin/python benchmarks/against_transformers.py --peers .venv-transformers
 	.venv/bin/python benchmarks/export_check.py --peers .venv-transformers

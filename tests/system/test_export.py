@@ -334,7 +334,7 @@ def test_the_snippet_in_the_docs_translates_as_we_do(toy, tmp_path, monkeypatch,
     monkeypatch.chdir(tmp_path)
     toy.train("model", subwords=[source, target], **{**toy.LEARNS, "max_updates": 40})
     exported("model", "exported")
-    (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(encoding="utf-8"), re.DOTALL)
+    (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/deploying.md").read_text(encoding="utf-8"), re.DOTALL)
     exec(snippet, names := {})
     names["settings"]["options"] |= {"beam_size": 1, "max_decoding_length": 8}
     lines = read_lines(toy.val_source)[:10]

@@ -15,7 +15,7 @@ from tests.toy import ROOT, call, outcome, read_lines, refusal, snapshot
 
 FIXTURES = ROOT / "tests" / "fixtures" / "sockeye"
 NAMES = sorted(path.parent.name for path in FIXTURES.glob("*/config"))
-BEAM_MATCHES = {"transformer": 38, "rnn": 37, "cnn": 39, "transformer-v2": 40}  # of 40; docs/sockeye.md says why
+BEAM_MATCHES = {"transformer": 38, "rnn": 37, "cnn": 39, "transformer-v2": 40}  # of 40; docs/models.md says why
 kernels = pytest.mark.parametrize("kernels", ["native", "reference"])
 
 
