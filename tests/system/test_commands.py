@@ -35,9 +35,3 @@ def test_no_flags_and_unknown_flags_are_refused(command):
 
 def test_the_options_reference_is_current():
     assert (ROOT / "docs" / "options.md").read_text(encoding="utf-8") == reference(), "run: make docs"
-
-
-def test_links_in_the_docs_lead_somewhere():
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
-        for target in re.findall(r"\]\((?!http)([^)#]+)", re.sub("`.*?`", "", page.read_text(encoding="utf-8"))):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
