@@ -1,67 +1,63 @@
-"""Adapts a model of Multi30k `raw` to a program's German message catalogue, and scores both domains.
+"""Adapts a model of Multi30k to 500 messages of a program (default: git), and scores both domains.
 
-Usage: python benchmarks/adapting.py PARENT CATALOGUE.mo [--pairs N] [--replay] [flags for sockeye-lite-train]
+parent    the model as it is
+adapt     --config adapt
+replay    the same, with --replay of the parent's training data
+by-hand   150 updates of quick
+mix       250 such updates, on ten copies of the new pairs and every fifth old pair
 """
 
-import argparse
-import gettext
 import random
-import tempfile
-from pathlib import Path
 
-import sacrebleu
-from harness import lines_of, measure, multi30k, ours, write_lines
+from benchmarks.harness.data import bleu, read_catalogue
 
-TEST_PAIRS = 200
+BY_HAND = ("--extend-vocab", "--batch-size", 1024, "--initial-learning-rate", 0.003)
 
 
-def catalogue_pairs(path):
-    """The catalogue's one-line messages of 3 to 25 words, each once, in a fixed random order."""
-    with open(path, "rb") as file:
-        messages = gettext.GNUTranslations(file)._catalog
+def messages(bench):
+    """Returns pairs to train on and to test on: one-line messages of 3 to 25 words."""
     pairs = {
         " ".join(source.split()): " ".join(target.split())
-        for source, target in messages.items()
-        if isinstance(source, str) and "\n" not in source.strip() and 3 <= len(source.split()) <= 25
+        for path in bench.options.catalogues or [bench.data.catalogues / "git.mo"]
+        for source, target in read_catalogue(path).items()
+        if "\n" not in source.strip() and 3 <= len(source.split()) <= 25
     }
-    return random.Random(0).sample(sorted(pairs.items()), len(pairs))
+    shuffled, held_out = random.Random(0).sample(sorted(pairs.items()), len(pairs)), bench.scaled(200)
+    return shuffled[held_out:][: bench.scaled(500, least=30)], shuffled[:held_out]
 
 
-def bleu(model, sources, references, folder, flags):
-    source, output = write_lines(folder / "input", sources), folder / "output"
-    measure(ours("translate", "-m", model, "-i", source, "-o", output, *flags))
-    return sacrebleu.corpus_bleu(output.read_text(encoding="utf-8").split("\n")[:-1], [references]).score
+def scores(bench, model):
+    sources, references = zip(*messages(bench)[1], strict=True)
+    new, old = bleu(bench.load(model).translate(sources), references), bench.bleu(model, bench.options.split)
+    return {"BLEU on the messages": new, "BLEU on Multi30k": old}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("parent")
-    parser.add_argument("catalogue")
-    parser.add_argument("--pairs", type=int, default=500, help="to train on")
-    parser.add_argument("--replay", action="store_true", help="replay Multi30k's training data")
-    parser.add_argument("--mix", action="store_true", help="train on ten copies and every fifth pair of Multi30k")
-    parser.add_argument("--split", choices=("val", "test2016"), default="val", help="choose recipes on val alone")
-    parser.add_argument("--threads", type=int)
-    args, flags = parser.parse_known_args()
-    threads = ["--threads", args.threads] if args.threads else []
-    pairs = catalogue_pairs(args.catalogue)
-    test, train = pairs[:TEST_PAIRS], pairs[TEST_PAIRS : TEST_PAIRS + args.pairs]
-    if args.mix:
-        train = 10 * train + list(zip(*(lines_of("train", "raw", each) for each in ("en", "de")), strict=True))[::5]
-    if args.replay:
-        flags += ["--replay", *(multi30k("train", "raw", each) for each in ("en", "de"))]
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        sources, targets = (write_lines(folder / side, lines) for side, lines in zip("st", zip(*train), strict=True))  # noqa: B905
-        model = folder / "model"
-        run = measure(
-            ours("train", "--params", args.parent, "-s", sources, "-t", targets, "-o", model, *threads, *flags)
-        )
-        new = bleu(model, *zip(*test, strict=True), folder, threads)
-        old = bleu(model, *(lines_of(args.split, "raw", each) for each in ("en", "de")), folder, threads)
-    print(f"{len(train)} pairs, {run.seconds:.0f} s: BLEU {new:.1f} on the catalogue and {old:.1f} on {args.split}")
-    print(run.output.splitlines()[-1])
+def fine_tune(bench, pairs, *flags):
+    run = bench.train("adapted", "--params", bench.model, *bench.write_pairs(pairs), *flags)
+    yield {**scores(bench, run.model), "pairs": len(pairs), **run.cells}
 
 
-if __name__ == "__main__":
-    main()
+def parent(bench):
+    yield scores(bench, bench.model)
+
+
+def adapt(bench):
+    return fine_tune(bench, messages(bench)[0], "--config", "adapt")
+
+
+def replay(bench):
+    return fine_tune(bench, messages(bench)[0], "--config", "adapt", "--replay", *bench.data.files("train", "raw"))
+
+
+def by_hand(bench):
+    return fine_tune(bench, messages(bench)[0], *bench.quick, *BY_HAND, "--max-updates", 150)
+
+
+def mix(bench):
+    pairs = 10 * messages(bench)[0] + bench.data.pairs("train", "raw")[::5]
+    return fine_tune(bench, pairs, *bench.quick, *BY_HAND, "--max-updates", 250)
+
+
+PARTS = {"parent": parent, "adapt": adapt, "replay": replay, "by-hand": by_hand, "mix": mix}
+OPTIONS = {"only": list(PARTS), "model": None, "catalogues": None, "split": "test", "flags": []}
+SMOKE = {"only": ["parent", "replay", "mix"]}

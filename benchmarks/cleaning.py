@@ -1,92 +1,88 @@
-"""Spoils Multi30k `raw` with six kinds of noise, and measures what sockeye-lite-clean removes and what that gains.
+"""Spoils Multi30k with six kinds of noise, and measures what clean removes and what that gains.
 
-Usage: python benchmarks/cleaning.py FOLDER [--model MODEL] [--scale] [flags for sockeye-lite-train]
-
-It trains `quick` on the noisy pairs, cleans them with that model, and trains `quick` on the result. Runs in FOLDER are
-resumed. With --model it only cleans, with that model. With --scale it only times the rules on two sizes of corpus.
+noise   trains quick on the noisy pairs, cleans them with that model, and trains quick on the result
+large   the time and memory of the rules alone, on copies of the noisy pairs
 """
 
-import argparse
+import csv
+import itertools
 import random
 from collections import Counter
-from pathlib import Path
 
-from raw_text import raw_bleu, raw_pairs, run_command, train_quick, write_pairs
+from benchmarks.harness.processes import measure, ours
 
-SHARE = 0.05
+SHARE = 0.05  # of each kind of noise
+RECIPE = ("--max-updates", 800)
 CYRILLIC = str.maketrans("abcdefghijklmnopqrstuvwxyzäöüß", "абцдефгхийклмнопщрстувшжызэёюч")
 
 
-def truncated(pair, generator):
+def truncated(pair, chance):
     """One side keeps 30 to 70% of its words."""
-    side, pair = generator.randrange(2), list(pair)
+    side, pair = chance.randrange(2), list(pair)
     words = pair[side].split()
-    pair[side] = " ".join(words[: max(1, int(len(words) * generator.uniform(0.3, 0.7)))])
+    pair[side] = " ".join(words[: max(1, int(len(words) * chance.uniform(0.3, 0.7)))])
     return tuple(pair)
 
 
-def with_noise(pairs, generator):
-    """Returns (kind, pair) for as many pairs as are given, of which 5% are of each kind of noise."""
-    pairs, count = generator.sample(pairs, len(pairs)), int(SHARE * len(pairs))
+def with_noise(pairs):
+    """Returns as many pairs as it is given, and the kind of each: `good`, or one of noise."""
+    chance, count = random.Random(1), int(SHARE * len(pairs))
+    pairs = chance.sample(pairs, len(pairs))
     good = pairs[6 * count :]
     spoilers = {
-        "misaligned": lambda pair: (pair[0], generator.choice(pairs)[1]),
+        "misaligned": lambda pair: (pair[0], chance.choice(pairs)[1]),
         "copy": lambda pair: (pair[0], pair[0]),
         "swapped": lambda pair: pair[::-1],
         "script": lambda pair: (pair[0], pair[1].lower().translate(CYRILLIC)),
-        "truncated": lambda pair: truncated(pair, generator),
-        "duplicate": lambda _: generator.choice(good),
+        "truncated": lambda pair: truncated(pair, chance),
+        "duplicate": lambda _: chance.choice(good),
     }
     spoiled = [spoil(pair) for n, spoil in enumerate(spoilers.values()) for pair in pairs[n * count : (n + 1) * count]]
-    kinds = dict(zip(spoiled, (kind for kind in spoilers for _ in range(count)), strict=True))
-    kinds |= dict.fromkeys(good, "good")
-    rows, seen = [], set()
-    for pair in generator.sample(good + spoiled, len(pairs)):  # of equal pairs, the later ones are the noise
-        rows.append(("duplicate" if pair in seen else kinds[pair], pair))
-        seen.add(pair)
-    return rows
+    unseen = dict(zip(spoiled, (kind for kind in spoilers for _ in range(count)), strict=True))
+    unseen |= dict.fromkeys(good, "good")
+    noisy = chance.sample(good + spoiled, len(pairs))
+    return noisy, [unseen.pop(pair, "duplicate") for pair in noisy]  # of equal pairs, the later ones are the noise
 
 
-def report(rows, rejects):
-    lines = rejects.read_text(encoding="utf-8").split("\n")[1:-1]
-    removed, total = Counter(rows[int(line.split("\t")[2]) - 1][0] for line in lines), Counter(kind for kind, _ in rows)
-    for kind in sorted(total):
-        print(f"{kind:12} {removed[kind]:6} of {total[kind]:6} removed ({removed[kind] / total[kind]:.1%})")
-    print(f"all noise: {(removed.total() - removed['good']) / (total.total() - total['good']):.1%} removed")
+def count_kinds(kinds):
+    counts = Counter(kinds)
+    return {**dict(sorted(counts.items())), "all noise": counts.total() - counts["good"]}
 
 
-def time_sizes(rows, folder):
-    for copies in (2, 20):
-        pairs = [(f"{n} {source}", f"{n} {target}") for n in range(copies) for _, (source, target) in rows]
-        run = run_command("clean", *write_pairs(folder / "large", pairs), "-o", folder / "large.tsv")
-        print(f"{len(pairs):,} pairs: {run.seconds:.1f} s, {run.cpu_seconds:.1f} s of CPU, {run.megabytes:.0f} MB")
+def clean(bench, text, kinds, *flags):
+    """Returns the flags that name the kept pairs, how many of each kind were removed, and the CPU time."""
+    source, target, rejects = map(bench.new_path, ("kept-source", "kept-target", "rejects"))
+    run = measure(ours("clean", *text, "-o", source, target, "--rejects", rejects, *flags))
+    with rejects.open(encoding="utf-8", newline="") as file:
+        removed = count_kinds(kinds[int(row["line"]) - 1] for row in csv.DictReader(file, dialect="excel-tab"))
+    return ["-s", source, "-t", target], removed, run.cpu_seconds
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--model")
-    parser.add_argument("--scale", action="store_true")
-    parser.add_argument("--noise-seed", type=int, default=1)
-    parser.add_argument("--split", choices=("val", "test2016"), default="test2016")
-    parser.add_argument("--threads", type=int)
-    args, flags = parser.parse_known_args()
-    folder, threads = args.folder, ["--threads", args.threads] if args.threads else []
-    folder.mkdir(exist_ok=True)
-    rows = with_noise(raw_pairs("train"), random.Random(args.noise_seed))
-    if args.scale:
-        return time_sizes(rows, folder)
-    noisy, outputs = write_pairs(folder / "noisy", [pair for _, pair in rows]), [folder / "kept.en", folder / "kept.de"]
-    model = args.model or train_quick(folder / "on-noisy", *noisy, *threads, *flags)
-    for name, extra in (("The rules alone", []), ("With the model", ["-m", model, *threads])):
-        run = run_command("clean", *noisy, "-o", *outputs, "--rejects", folder / "rejects.tsv", *extra)
-        print(f"{name}, {run.cpu_seconds:.0f} s of CPU:")
-        report(rows, folder / "rejects.tsv")
-    if not args.model:
-        cleaned = train_quick(folder / "on-kept", "-s", outputs[0], "-t", outputs[1], *threads, *flags)
-        for each in (model, cleaned):
-            print(f"BLEU on {args.split}, trained {each.name}: {raw_bleu(each, args.split, *threads):.1f}")
+def noise(bench):
+    pairs, kinds = with_noise(bench.data.pairs("train", "raw"))
+    text = bench.write_pairs(pairs)
+    model = bench.train_quick(
+        "on-noisy", *text, *RECIPE, smoke_updates=200
+    ).model  # clean refuses a model that knows nothing
+    _, by_rules, _ = clean(bench, text, kinds)
+    kept, by_model, seconds = clean(bench, text, kinds, "-m", model)
+    for kind, count in count_kinds(kinds).items():
+        rules, both = (100 * removed.get(kind, 0) / count for removed in (by_rules, by_model))
+        yield {"kind": kind, "pairs": count, "% removed by the rules": rules, "% removed with -m": both}
+    yield {"CPU seconds of cleaning with -m": seconds}
+    for name, each in {"noisy": model, "cleaned": bench.train_quick("on-cleaned", *kept, *RECIPE).model}.items():
+        yield {"trained on": name, "BLEU": bench.bleu(each, bench.options.split)}
 
 
-if __name__ == "__main__":
-    main()
+def large(bench):
+    pairs, _ = with_noise(bench.data.pairs("train", "raw"))
+    for size in bench.sizes(58_000, 580_000):
+        # Its number keeps a copy from being a duplicate.
+        copies = ((f"{number} {one}", f"{number} {other}") for number in itertools.count() for one, other in pairs)
+        run = measure(ours("clean", *bench.write_pairs(itertools.islice(copies, size)), "-o", bench.new_path("kept")))
+        yield {"pairs": size, **run.cells}
+
+
+PARTS = {"noise": noise, "large": large}
+OPTIONS = {"only": list(PARTS), "split": "test", "sizes": None, "flags": []}
+SMOKE = {"sizes": [1000]}

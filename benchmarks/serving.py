@@ -1,28 +1,22 @@
-"""The server's throughput beside the command's, its latency, and its memory over many requests.
+"""The server's throughput beside that of translate, its latency, and its memory over many requests.
 
-Usage: python benchmarks/serving.py MODEL [--requests N] [flags of both commands, such as --dtype int8]
-Each client sends one sentence of Multi30k at a time. The clients run on the same cores as the server.
+Each client sends one sentence of Multi30k at a time, from the server's own cores. --flags go to both commands.
 """
 
-import argparse
 import asyncio
 import itertools
 import json
 import re
 import statistics
-import subprocess
-import sys
-import tempfile
 import time
-from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
-import uvloop
-from harness import lines_of, measure, write_lines
+from benchmarks.harness.data import percent_equal, read_lines
+from benchmarks.harness.processes import Failure, Process, measure, ours
 
-
-def command(name, *flags):
-    return [sys.executable, "-m", f"sockeye_lite.cli.{name}", *map(str, flags)]
+CLIENTS = 32
+BATCHES = "sockeye_lite_batch_lines_count"
+HEAD = b"POST /translate HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
 
 
 class Client(asyncio.Protocol):
@@ -38,7 +32,10 @@ class Client(asyncio.Protocol):
     def send(self):
         self.line, request = next(self.requests, (None, None))
         self.received, self.started = b"", time.perf_counter()
-        self.transport.write(request) if request else self.transport.close()
+        if request:
+            self.transport.write(request)
+        else:
+            self.transport.close()
 
     def data_received(self, data):
         self.received += data
@@ -51,77 +48,56 @@ class Client(asyncio.Protocol):
         self.done.set_result(None)
 
 
-async def load(port, lines, count, clients):
+async def send_requests(port, lines, count, clients):
     """Returns the line, the answer and the seconds of each of `count` requests."""
-    bodies = (json.dumps({"q": line, "source": "en", "target": "de"}).encode() for line in lines)
-    head = (
-        b"POST /translate HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
-    )
-    requests = itertools.islice(
-        itertools.cycle(zip(lines, [head % len(each) + each for each in bodies], strict=True)), count
-    )
-    answers, connect = [], asyncio.get_running_loop().create_connection
+    bodies = {line: json.dumps({"q": line, "source": "en", "target": "de"}).encode() for line in lines}
+    requests = itertools.cycle([(line, HEAD % len(body) + body) for line, body in bodies.items()])
+    requests, answers, connect = itertools.islice(requests, count), [], asyncio.get_running_loop().create_connection
     connections = [await connect(lambda: Client(requests, answers), "127.0.0.1", port) for _ in range(clients)]
     await asyncio.wait_for(asyncio.gather(*(client.done for _, client in connections)), 3600)
-    assert len(answers) == count, "The server closed a connection."
+    if len(answers) < count:
+        raise Failure("The server closed a connection.")
     return answers
 
 
-def metrics(port):
+def read_metrics(port):
     with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics", timeout=60) as response:
         return {name: float(value) for name, value in re.findall(r"(?m)^(\w+) (.+)", response.read().decode())}
 
 
-def latencies(answers):
-    percentiles = statistics.quantiles((1000 * seconds for *_, seconds in answers), n=100)
-    return f"median {percentiles[49]:.1f} ms, 99th percentile {percentiles[98]:.1f} ms"
+def run_command(bench, flags, lines):
+    """Returns the translation of each line, and the lines per second without the start-up."""
+    output = bench.new_path("output")
+    log = measure(ours("translate", *flags, "-i", bench.write("input", lines), "-o", output)).output
+    return dict(zip(lines, read_lines(output), strict=True)), float(re.search(r"\(([\d.]+) per second", log)[1])
 
 
-def run_command(flags, lines):
-    """Returns the command's translations, and its lines per second without its start-up."""
-    with tempfile.TemporaryDirectory() as folder:
-        source, output = write_lines(Path(folder, "input"), lines), Path(folder, "output")
-        log = measure(command("translate", *flags, "-i", source, "-o", output)).output
-        translations = output.read_text(encoding="utf-8").split("\n")[:-1]
-    return dict(zip(lines, translations, strict=True)), float(re.search(r"\(([\d.]+) per second", log)[1])
+def requests(bench):
+    import uvloop  # of the extra `serve`
+
+    total, flags = bench.options.requests, ["-m", bench.model, *bench.options.flags]
+    first = max(2, total // 10)
+    expected, command_speed = run_command(bench, flags, bench.data.sides("train", "raw")[0][:first])
+    with Process(ours("serve", *flags, "--port", 0)) as server:
+        port = int(server.wait_for(r"^Listening on .*:(\d+)/")[1])
+        # The last two rows show whether the memory grows.
+        for clients, count in ((1, min(300, first)), (CLIENTS, first), (CLIENTS, max(2, total - first))):
+            before, started = read_metrics(port), time.perf_counter()
+            answers = uvloop.run(send_requests(port, expected, count, clients))
+            speed, after = count / (time.perf_counter() - started), read_metrics(port)
+            lines, bodies, seconds = zip(*answers, strict=True)
+            percentiles = statistics.quantiles(seconds, n=100, method="inclusive")
+            outputs = [json.loads(body).get("translatedText") for body in bodies]
+            yield {
+                **{"clients": clients, "requests": count, "requests/s": speed},
+                "% of translate": 100 * speed / command_speed,
+                **{"median ms": 1000 * percentiles[49], "99th percentile ms": 1000 * percentiles[98]},
+                "lines/batch": count / (after[BATCHES] - before[BATCHES]),
+                "MB": int(after["process_resident_memory_bytes"] / 2**20),
+                "% as translate's": percent_equal(outputs, [expected[line] for line in lines]),
+            }
 
 
-def run_server(port, lines, options):
-    """Prints the server's figures. Returns its answers, and its requests per second."""
-    print(f"1 client: {latencies(uvloop.run(load(port, lines, min(300, options.requests), 1)))}")
-    answers, megabytes, seconds, first, own = [], [], 0, metrics(port), time.process_time()
-    for _ in range(10):
-        started = time.perf_counter()
-        answers += uvloop.run(load(port, lines, options.requests // 10, options.clients))
-        seconds += time.perf_counter() - started
-        megabytes.append(metrics(port)["process_resident_memory_bytes"] / 2**20)
-    own, used = time.process_time() - own, {name: value - first[name] for name, value in metrics(port).items()}
-    print(f"{options.clients} clients: {len(answers) / seconds:.0f} requests per second, {latencies(answers)}")
-    print(f"Lines in a batch: {len(answers) / used['sockeye_lite_batch_lines_count']:.1f}")
-    server, client = (1000 * each / len(answers) for each in (used["process_cpu_seconds_total"], own))
-    print(f"CPU time per request: {server:.2f} ms in the server, {client:.2f} ms in the client")
-    print(f"Resident MB after each {options.requests // 10} requests:", *(f"{each:.1f}" for each in megabytes))
-    return answers, len(answers) / seconds
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("model")
-    parser.add_argument("--requests", type=int, default=100_000)
-    parser.add_argument("--clients", type=int, default=32)
-    options, more = parser.parse_known_args()
-    flags, lines = ["-m", options.model, *more], lines_of("train", "raw", "en")[: options.requests // 10]
-    expected, batch_speed = run_command(flags, lines)
-    print(f"Command: {batch_speed:.0f} lines per second")
-    with subprocess.Popen(command("serve", *flags, "--port", 0), stderr=subprocess.PIPE, text=True) as server:
-        try:
-            listening = next(line for line in server.stderr if line.startswith("Listening"))
-            answers, speed = run_server(int(re.search(r":(\d+)/", listening)[1]), lines, options)
-        finally:
-            server.terminate()
-    different = sum(json.loads(body).get("translatedText") != expected[line] for line, body, _ in answers)
-    print(f"The server reaches {speed / batch_speed:.0%} of the command. Answers that differ from it: {different}")
-
-
-if __name__ == "__main__":
-    main()
+PARTS = {"requests": requests}
+OPTIONS = {"only": list(PARTS), "model": None, "requests": 100_000, "flags": []}
+SMOKE = {"requests": 100}
