@@ -1,12 +1,18 @@
 PYTHON ?= python3
 SOURCES := setup.py pyproject.toml $(shell find sockeye_lite/ops/csrc -type f)
 
-.PHONY: install test test-install wheel lint demo docs against-transformers
+.PHONY: install test test-slow test-install wheel lint demo docs peers
 
 install: .venv/installed
 
 test: .venv/installed
 	.venv/bin/pytest -q -n auto --maxprocesses 4
+
+# Checks of agreement with other programs. Each skips unless these variables name what it needs:
+# SOCKEYE_LITE_DATA, SOCKEYE_LITE_PEERS (by default what `make peers` made), SOCKEYE_LITE_SOCKEYE1, SOCKEYE_LITE_AGAINST.
+test-slow: export SOCKEYE_LITE_PEERS ?= $(wildcard .venv-peers)
+test-slow: .venv/installed
+	.venv/bin/pytest -q -rfEsP --show-capture=stdout tests/slow
 
 # Installs a wheel with NumPy 2 outside the checkout, and trains, resumes and translates with it.
 test-install: wheel
@@ -30,14 +36,14 @@ demo: .venv-demo/installed
 docs: .venv/installed
 	.venv/bin/python -m sockeye_lite.cli.reference > docs/options.md
 
-# Downloads 2 GB of published models. It needs SOCKEYE_LITE_DATA: see docs/benchmarks.md.
-against-transformers: .venv/installed .venv-transformers/installed
-	.venv/bin/python benchmarks/against_transformers.py --peers .venv-transformers
-	.venv/bin/python benchmarks/export_check.py --peers .venv-transformers
+# The other toolkits, for `python -m benchmarks NAME --peers .venv-peers` and for `make test-slow`.
+peers: .venv-peers/installed
 
-.venv-transformers/installed:
-	$(PYTHON) -m venv .venv-transformers
-	.venv-transformers/bin/pip install --quiet torch "transformers>=5.27,<6" sentencepiece protobuf peft ctranslate2 pymarian
+.venv-peers/installed:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet torch==2.13.0 "transformers>=5.27,<6" peft ctranslate2 pymarian \
+		numpy packaging protobuf pyyaml sacrebleu sentencepiece
+	.venv-peers/bin/pip install --quiet --no-deps sockeye==3.1.34
 	touch $@
 
 .venv/installed: $(SOURCES)
