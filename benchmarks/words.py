@@ -28,10 +28,8 @@ def lexicons(bench):
     options, errors = bench.options, []
     for language, seed in itertools.product(options.languages, options.seeds):
         train, val, test = (bench.data.lexicon(language, split) for split in ("train", "val", options.split))
-        run = bench.train(
-            language, "--config", "auto", "--parallel", train, "--validation-parallel", val, "--seed", seed
-        )
-        output = bench.new_path("output")
+        data, output = ["--parallel", train, "--validation-parallel", val], bench.new_path("output")
+        run = bench.train(language, "--config", "auto", *data, "--seed", seed)
         measure(ours("translate", "-m", run.model, "-i", test, "--input-column", 1, "-o", output))
         scores = json.loads(measure(ours("evaluate", "--lexicon", test, "-i", output, "--json", "-q")).output)
         errors.append(scores["word-error"])
