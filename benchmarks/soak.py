@@ -48,7 +48,8 @@ class Layout(NamedTuple):
 
     def command(self, flags, folder):
         devices = ["--threads", self.threads, "--device-ids", *self.device_ids.split()]
-        return ours("train", *flags, *devices, "-o", folder, ranks=self.ranks)
+        yielding = ["env", "MPIR_CVAR_ENABLE_HEAVY_YIELD=1"]  # or a waiting rank would spin on the core of another
+        return [*yielding, *ours("train", *flags, *devices, "-o", folder, ranks=self.ranks)]
 
 
 LAYOUTS = {  # with their weights: a job of several ranks takes longer to start
