@@ -234,12 +234,15 @@ class _Run:
         configs, length = plan.model_configs(self.data), Length(plan, self.data)
         _log_parameter_counts(configs)
         state_folder = self._folder.states.loaded_from if self._folder else None
-        self._placement = Placement(plan, self._communicator, self._stored, self._layout)
+        self._placement = Placement(
+            plan, (configs[0], length.batch_tokens), self._communicator, self._stored, self._layout
+        )
         scheduler, parents, members = length.scheduler(), parent.members if parent else [None], []
+        train_iter = length.iterator()
         for number, (own, contexts, layout) in enumerate(self._placement.members()):
             with muted(number > 0):
                 member = create_training_model(
-                    *(configs[number], own, contexts, length.iterator(), scheduler, bool(state_folder), state_folder),
+                    *(configs[number], own, contexts, train_iter, scheduler, bool(state_folder), state_folder),
                     communicator=self._communicator,
                     parent=parents[number % len(parents)],
                     layout=layout,

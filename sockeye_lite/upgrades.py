@@ -49,6 +49,7 @@ def upgrade_state(state: Values) -> Values:
         model = state["trainer"]["model"]
         state = {"base": None, "kernels": [], "habits": None, "layout": None, **_with_layers(state)}
         state["memory"] = model.get("members", [model])[0].get("memory", {}).get("limit")
+        state["options"].setdefault("dtype", "float32")
         state["data_recipe"] = {"legacy": True, "direction": None, **state["data_recipe"]}
     return state
 
@@ -64,6 +65,7 @@ def upgrade_folds(record: Values, name: object) -> Values:
         renamed = {"--" + key.replace("_", "-"): value for key, value in upgrade_options(flags).items()}
         record = {"legacy": True, "layout": None, **_with_layers(record | {"options": options})}
         record["identity"] = others | renamed
+        record["options"].setdefault("dtype", "float32")
         if not record["presets"]:  # `auto` then applied only where it was named
             record["options"].setdefault("encoder", "transformer")
     return record

@@ -48,7 +48,9 @@ class Length:
     def __init__(self, plan: Plan, data: RunData) -> None:
         self._plan, self._data = plan, data
         self.buckets = self.iterator().bucket_statistics()
-        self.per_epoch = math.ceil(sum(bucket.batches for bucket in self.buckets) / plan.update.update_interval)
+        batches = sum(bucket.batches for bucket in self.buckets)
+        self.per_epoch = math.ceil(batches / plan.update.update_interval)
+        self.batch_tokens = self._epoch_tokens() / batches
         units = {"max_updates": 1, "max_num_epochs": self.per_epoch}
         limits = {name: getattr(plan.limits, name) for name in units}
         self._limits = {name: limit * units[name] for name, limit in limits.items() if limit is not None}

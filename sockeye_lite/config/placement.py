@@ -1,5 +1,6 @@
 """Places a run on the devices at hand, so that it keeps the bits of the workers that it began on."""
 
+import functools
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -13,9 +14,11 @@ from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.seeds import derive_seed
 from sockeye_lite.core.stateful import State
 from sockeye_lite.core.workers import DeviceOptions
-from sockeye_lite.ops.native import Unavailable, find_library, supported_instruction_sets
+from sockeye_lite.model.config import ModelConfig
+from sockeye_lite.model.network import Network
+from sockeye_lite.ops.native import find_library, runs_natively, supported_instruction_sets
 from sockeye_lite.training.distributed.communicator import Communicator
-from sockeye_lite.training.distributed.shards import WorkerLayout
+from sockeye_lite.training.distributed.shards import WorkerLayout, useful_shards
 from sockeye_lite.training.fine_tuning import PretrainedOptions
 from sockeye_lite.training.memory import shared_limit
 
@@ -28,13 +31,28 @@ _OPTIONS_WITH_BLAS = ("copy", "coverage_loss", "guided_alignment", "comparable_s
 class Placement:
     """This rank's devices, and the layout whose result they compute. All ranks must create it together."""
 
-    def __init__(self, plan: Plan, communicator: Communicator, stored: State, layout: WorkerLayout | None) -> None:
-        """`stored` is the training state of a resumed run. A new one may be given a `layout`."""
+    def __init__(
+        self,
+        plan: Plan,
+        load: tuple[ModelConfig, float],
+        communicator: Communicator,
+        stored: State,
+        layout: WorkerLayout | None,
+    ) -> None:
+        """`load` is the model, and the target tokens of a batch.
+
+        `stored` is the training state of a resumed run. A new one may be given the `layout` of other devices.
+        """
         self._plan, self._rank = plan, communicator.rank
         devices = _own_devices(plan.devices, communicator)
         if plan.update.reproducible:
             devices = _one_context_per_core(devices)
         self.layout = present = _layout_of(devices, communicator)
+        if devices.use_cpu and min(devices.device_ids, default=-1) < 0:
+            network, tokens, members = Network(load[0]), load[1] / communicator.size, plan.ensemble.ensemble_size
+            shards_on = functools.partial(useful_shards, network, tokens, native=runs_natively(devices))
+            self.layout = present = present.fitted(shards_on, members)
+            layout = layout and layout.fitted(shards_on, members)
         if not (plan.run.reshard or plan.update.reproducible):
             self.layout = _stored_layout(stored, devices, communicator) or layout or present
             _log_kept_layout(*(each.of_member(plan.ensemble.ensemble_size) for each in (self.layout, present)))
@@ -142,12 +160,9 @@ def _kernels_of(devices: DeviceOptions) -> str:
     """Names what a rank computes with."""
     if not devices.use_cpu:
         return "a GPU"
-    try:
-        if devices.kernels != "reference":
-            return find_library()[0]
-    except Unavailable:
-        pass
-    return f"the reference operators on {supported_instruction_sets()[0]}"
+    return (
+        find_library()[0] if runs_natively(devices) else f"the reference operators on {supported_instruction_sets()[0]}"
+    )
 
 
 def _calls_blas(plan: Plan, kernels: Sequence[str]) -> bool:

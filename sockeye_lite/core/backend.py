@@ -235,6 +235,11 @@ def host_view(array: NDArray) -> np.ndarray:
     return np.frombuffer(memory, array.dtype).reshape(array.shape)
 
 
+def shared_with(values: np.ndarray) -> NDArray:
+    """A CPU array with the memory of contiguous `values`, which it keeps alive."""
+    return mx.nd.from_numpy(values.view(), zero_copy=True)  # it makes what it is given read-only
+
+
 def to_device(values: np.ndarray, context: Context) -> NDArray:
     """Keeps the type, where `mx.nd.array` would turn integers into float32, and is several times faster."""
     if values.size > MAX_ARRAY_SIZE:

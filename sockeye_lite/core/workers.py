@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import resource
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -38,7 +39,9 @@ class DeviceOptions(Options):
     )
     use_cpu: bool = option(False, "Use the CPU even if a GPU is visible.")
     device_ids: tuple[int, ...] = option(
-        (-1,), "One context per id; -N takes the first N GPUs. Default on the CPU: one context per core.", adds_up=False
+        (-1,),
+        "One context per id; -N takes the first N GPUs. Default on the CPU: by the cores and the batch.",
+        adds_up=False,
     )
     disable_device_locking: bool = option(False, "Accepted for Sockeye's sake.", inert="devices are never locked")
 
@@ -122,21 +125,27 @@ def _numpy_blas() -> Any:
     return threadpoolctl.ThreadpoolController().select(threading_layer="pthreads")
 
 
+_this_thread = threading.local()
+
+
 def _prepare_thread(operator_threads: int) -> None:
+    _this_thread.operator_threads = operator_threads
     backend.set_operator_threads(operator_threads)
     np.seterr(all="ignore")  # overflow is caught as a whole, before weights are used or saved
 
 
 class Workers:
-    """A thread pool for one context on all the cores, or for several contexts on one core each.
+    """A thread for each context. MXNet's own operators get all the cores if there is one context, and else one each.
 
-    Anything between the two hangs in the OpenBLAS that MXNet bundles.
+    Anything between the two hangs in the OpenBLAS that MXNet bundles. The native operators have no such limit.
     """
 
-    def __init__(self, contexts: Sequence[Context], cores: int) -> None:
+    def __init__(self, contexts: Sequence[Context], cores: int, operator_threads: int | None = None) -> None:
+        """A single context can be given fewer `operator_threads` than `cores`."""
         on_cpu = contexts[0].device_type == "cpu"
+        self.cores = cores
         self.count = min(len(contexts), cores) if on_cpu else len(contexts)
-        self.threads_each = cores if len(contexts) == 1 else 1
+        self.threads_each = operator_threads or cores if len(contexts) == 1 else 1
         if on_cpu and self.count > 1 and not backend.engine_is_synchronous():
             logger.warning("MXNet's threaded engine is running, so contexts take turns. Import sockeye_lite first.")
             self.count = 1
@@ -145,8 +154,16 @@ class Workers:
         backend.keep_freed_memory()
         self._pool = ThreadPoolExecutor(self.count, "sockeye-lite", _prepare_thread, (self.threads_each,))
 
-    def map(self, task: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
-        return list(self._pool.map(task, *arguments))
+    def map(
+        self, task: Callable[..., T], *arguments: Iterable[Any], meanwhile: Callable[[], None] | None = None
+    ) -> list[T]:
+        """Runs the tasks on the workers. The caller's thread does `meanwhile` while it has to wait for them."""
+        if self.count == 1 and getattr(_this_thread, "operator_threads", None) == self.threads_each:
+            return list(map(task, *arguments))  # the caller is such a worker already, as in an ensemble
+        results = self._pool.map(task, *arguments)
+        if meanwhile:
+            meanwhile()
+        return list(results)
 
     def map_small(self, task: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         """Does what `map` does, for many small NumPy tasks. Each thread takes its next item by itself."""

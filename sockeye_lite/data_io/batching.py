@@ -128,6 +128,8 @@ def cut(pairs: Pairs, order: np.ndarray, options: BatchOptions) -> list[np.ndarr
 
 def split_evenly(pairs: Pairs, numbers: np.ndarray, parts: int) -> list[np.ndarray]:
     """Cuts `numbers` into consecutive runs of about equal work. Some are empty if there are too few pairs."""
+    if parts == 1:
+        return [numbers]
     work = pairs.source.lengths[numbers] + 2 * pairs.target.lengths[numbers] + 3  # targets pay for the output layer too
     middles = np.cumsum(work) - work / 2
     bounds = middles.searchsorted(np.linspace(0, work.sum(), parts + 1))

@@ -33,6 +33,10 @@ class BaseParallelSampleIter(Stateful, ABC):
     def epochs(self) -> float:
         """How many epochs have been given out. It is a whole number right after an epoch's last batch."""
 
+    def upcoming(self) -> Pairs | None:
+        """Returns the very object that `next_batch` will give, if that is known. The iterator does not move."""
+        return None
+
     def mix_lengths(self) -> None:
         """Stops bucketing by length, if the iterator does any."""
 
@@ -65,6 +69,7 @@ class ParallelSampleIter(BaseParallelSampleIter):
         self._blocks = _weighted_blocks(self._corpora, weights or [1] * len(self._corpora))
         self._windows = math.ceil(len(self._blocks) / WINDOW_BLOCKS)
         self._plan: list[np.ndarray] = []
+        self._upcoming: tuple[np.ndarray, Pairs] | None = None  # one entry of the plan, and its pairs
         self._enter(window=0)
 
     @property
@@ -72,8 +77,14 @@ class ParallelSampleIter(BaseParallelSampleIter):
         seen = len(self._pairs) - sum(map(len, self._plan[self._cursor :]))
         return (self._window + seen / len(self._pairs)) / self._windows
 
+    def upcoming(self) -> Pairs:
+        numbers = self._plan[self._cursor]
+        if not self._upcoming or self._upcoming[0] is not numbers:
+            self._upcoming = numbers, self._pairs.take(numbers)
+        return self._upcoming[1]
+
     def next_batch(self) -> Pairs:
-        batch = self._pairs.take(self._plan[self._cursor])
+        batch = self.upcoming()
         self._cursor += 1
         if self._cursor == len(self._plan):
             self._enter(self._window + 1)

@@ -67,7 +67,8 @@ class Collator:
 
         The model reads `noised`, a copy of the batch after word dropout, and predicts `batch`.
         """
-        inputs, target, first = (noised or batch).take(numbers), batch.target.take(numbers), int(numbers[0])
+        inputs, first = (noised or batch).take(numbers), int(numbers[0])
+        target = batch.target.take(numbers) if noised else inputs.target
         source_row = batch.source.starts[first] + first * (self._source_with_eos + self._source_frame.size)
         labels, added = self._target_frame.labels(target), len(self.added_labels)
         feed = {

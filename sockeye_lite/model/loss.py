@@ -35,7 +35,7 @@ class LossGraph:
             logits = head(hidden)
             if self.training and head.weight.name in network.sparse_tables:
                 weight_gradient = gradient_input(head.weight)
-            elif self.training and network.ops.sparse_tables:
+            elif self.training and network.ops.updates:
                 logits = replace(logits, weight=frozen_input(head.weight))
         total, scores = network.ops.output_loss(
             logits.hidden,

@@ -57,7 +57,7 @@ class Network:
         require_settable(config.unit_settings, self.probes)
         by_token = (self.source_table, self.target_table, *self.factor_tables, self.head.weight)
         # The names of the tables whose gradients a `SparseGradient` completes.
-        self.sparse_tables = {each.name for each in by_token if self.ops.sparse_tables and not each.frozen}
+        self.sparse_tables = {each.name for each in by_token if self.ops.updates and not each.frozen}
 
     def look_up(self, table: Parameter, ids: Symbol, rows: Rows) -> Symbol:
         """Returns the rows (N, width) of a table of tokens for the graph input `ids` (N,)."""

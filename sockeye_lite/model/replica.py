@@ -1,7 +1,7 @@
 """Runs a network's graphs on one MXNet context."""
 
 import itertools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,10 @@ from sockeye_lite.core.backend import Context, NDArray, Symbol, mx, to_device
 from sockeye_lite.model.heads import Feed
 from sockeye_lite.model.loss import LossGraph
 from sockeye_lite.model.network import Network
-from sockeye_lite.model.sparse_gradient import SEPARATOR, SparseGradient, frozen_input, with_idle_gradient
+from sockeye_lite.model.parameters import Role
+from sockeye_lite.model.sparse_gradient import SEPARATOR, SparseGradient, frozen_input, with_idle_gradients
 from sockeye_lite.model.weights import Layout, Weights
+from sockeye_lite.ops.fusion import fuse
 
 
 class Replica:
@@ -25,18 +27,33 @@ class Replica:
         self._graphs: dict[Hashable, tuple[Any, list[str]]] = {}
         self._group_sizes: dict[Hashable, list[int]] = {}
         self._sparse: dict[str, SparseGradient] = {}
+        output = network.head.weight
+        self._frozen_output = {frozen_input(output).name: output.name} if output.frozen and network.ops.updates else {}
         if trained:
             self.gradient = mx.nd.zeros(trained.size, self._context)
             for name, gradient in trained.split(self.gradient).items():
                 mx.autograd.mark_variables([self._weights[name]], [gradient])
-                if name in network.sparse_tables:
+                if name in network.sparse_tables and network.ops.updates:
                     self._sparse[name] = SparseGradient(self._weights[name], gradient, network.ops.updates)
-            if (output := network.head.weight).frozen and network.ops.sparse_tables:
-                self._weights[frozen_input(output).name] = with_idle_gradient(self._weights[output.name])
+            self.rebind({})
+
+    def release(self, frozen: Iterable[str]) -> None:
+        """Lets go of these frozen weights, until `rebind`."""
+        self._weights |= dict.fromkeys([*frozen, *self._frozen_output])
 
     def rebind(self, frozen: Mapping[str, NDArray]) -> None:
         """Reads these frozen weights from other arrays from now on."""
         self._weights |= frozen
+        self._weights |= self._idle_gradients()
+
+    def _idle_gradients(self) -> dict[str, NDArray]:
+        """Returns views of the frozen weights that native operators take, each with a gradient that stays unwritten."""
+        network, names = self.network, dict(self._frozen_output)
+        if network.ops.fuses:  # one operator then takes them all at once
+            names |= {
+                name: name for name, each in network.parameters.items() if each.frozen and each.role is Role.MATRIX
+            }
+        return dict(zip(names, with_idle_gradients([self._weights[name] for name in names.values()]), strict=True))
 
     def run(self, key: Hashable, build: Callable[[], Symbol], feed: Feed, *, record: bool = False) -> list[NDArray]:
         """Runs the graph that `build` makes the first time that `key` is seen."""
@@ -90,7 +107,18 @@ class Replica:
 
     def _loss(self, feed: Feed, *, training: bool, smoothing: float) -> list[NDArray]:
         graph = LossGraph(training, smoothing, self.network.unrolled_lengths(feed), len(feed.get("sampled_ids", ())))
-        return self.run(graph, lambda: graph.build(self.network), feed, record=training)
+
+        def build() -> Symbol:
+            symbol = graph.build(self.network)
+            return fuse(symbol, self._is_weight, self._is_trained) if training and self.network.ops.fuses else symbol
+
+        return self.run(graph, build, feed, record=training)
+
+    def _is_weight(self, name: str) -> bool:
+        return name in self._weights or SEPARATOR in name
+
+    def _is_trained(self, name: str) -> bool:
+        return self._is_weight(name) and not self.network.parameters[name.partition(SEPARATOR)[0]].frozen
 
     def _input(self, name: str, feed: Feed) -> NDArray:
         table, separator, what = name.partition(SEPARATOR)

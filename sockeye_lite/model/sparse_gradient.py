@@ -4,13 +4,14 @@ MXNet would fill a whole table for each look-up, and add these up in one more. S
 graph takes the looked-up rows as inputs, and their gradients are added to the table's afterwards.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from sockeye_lite.core.backend import NDArray, Symbol, host_view, mx, to_device
+from sockeye_lite.core.backend import NDArray, Symbol, host_view, mx, shared_with, to_device
 from sockeye_lite.model.parameters import Parameter
-from sockeye_lite.ops.updates import Updates
+from sockeye_lite.ops.updates import NativeUpdates
 
 SEPARATOR = "@"
 _GRADIENT, _FROZEN = "gradient", "frozen"
@@ -31,27 +32,30 @@ def frozen_input(table: Parameter) -> Symbol:
     return mx.sym.var(f"{table.name}{SEPARATOR}{_FROZEN}")
 
 
-def with_idle_gradient(array: NDArray) -> NDArray:
-    """Returns a view of an input whose gradient its operator does not write.
+def with_idle_gradients(arrays: Sequence[NDArray]) -> list[NDArray]:
+    """Returns views of inputs whose gradients their operators do not write.
 
-    MXNet would allocate that gradient in each pass, and its changing place would soon make it resident. This one stays
-    where it is, so it takes only address space.
+    MXNet would allocate those gradients in each pass, and their changing places would soon make them resident. These
+    share one place and stay there, so they take only address space.
     """
-    view = array.detach()
-    mx.autograd.mark_variables([view], [mx.nd.empty(array.shape)])
-    return view
+    views = [array.detach() for array in arrays]
+    room = np.empty(max((array.size for array in arrays), default=0), np.float32)
+    for view in views:
+        mx.autograd.mark_variables([view], [shared_with(room.view(view.dtype)[: view.size].reshape(view.shape))])
+    return views
 
 
 class _LookUp(NamedTuple):
     ids: np.ndarray  # (N,)
     rows: NDArray  # (N, width)
     gradient: NDArray  # theirs
+    host_gradient: np.ndarray
 
 
 class SparseGradient:
     """Serves these graph inputs for one table, and completes its gradient after each backward pass."""
 
-    def __init__(self, table: NDArray, gradient: NDArray, arithmetic: Updates) -> None:
+    def __init__(self, table: NDArray, gradient: NDArray, arithmetic: NativeUpdates) -> None:
         self._table, self._gradient, self._arithmetic = host_view(table), gradient, arithmetic
         self._host_gradient = host_view(gradient)
         self._gradient_input: NDArray | None = None
@@ -63,28 +67,22 @@ class SparseGradient:
         if name == _GRADIENT:
             self._written = True
             if self._gradient_input is None:
-                self._gradient_input = with_idle_gradient(self._gradient)
+                (self._gradient_input,) = with_idle_gradients([self._gradient])
             return self._gradient_input
         rows = to_device(self._table[feed[name]], mx.cpu())
         gradient = mx.nd.empty(rows.shape)
-        host_view(gradient).fill(0)  # several times faster than MXNet's zeros
         mx.autograd.mark_variables([rows], [gradient])
-        self._look_ups.append(_LookUp(feed[name], rows, gradient))
+        self._look_ups.append(_LookUp(feed[name], rows, gradient, host_view(gradient)))
+        self._look_ups[-1].host_gradient.fill(0)  # several times faster than MXNet's zeros
         return rows
 
     def finish(self) -> None:
         """Adds the gradients of the rows to the table's."""
-        self._gradient.wait_to_read()
+        for each in (self._gradient, *(look_up.gradient for look_up in self._look_ups)):
+            each.wait_to_read()
         if not self._written:
             self._host_gradient.fill(0)
         if self._look_ups:
-            self._arithmetic.add_rows(self._host_gradient, *self._sums_by_id())
+            ids, _, _, gradients = zip(*self._look_ups, strict=True)
+            self._arithmetic.add_look_ups(self._host_gradient, ids, gradients)
         self._look_ups, self._written = [], False
-
-    def _sums_by_id(self) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the distinct ids (U,) and their summed gradients (U, width). The order of the sums is MXNet's."""
-        ids = np.unique(np.concatenate([each.ids for each in self._look_ups]))
-        sums = np.zeros((len(self._look_ups), len(ids), self._table.shape[1]), np.float32)
-        for total, each in zip(sums, self._look_ups, strict=True):
-            self._arithmetic.add_rows(total, ids.searchsorted(each.ids), host_view(each.gradient))
-        return ids, sums.sum(axis=0)

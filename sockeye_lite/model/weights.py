@@ -1,17 +1,15 @@
-"""A model's weights, which NumPy and MXNet share. All but those that may be halved lie in one flat array."""
+"""A model's weights, which NumPy and MXNet share. All but the frozen base under adapters lie in one flat array."""
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from sockeye_lite.core import bfloat16
-from sockeye_lite.core.backend import Context, NDArray, host_view, mx, to_device
-from sockeye_lite.model.adapters import is_adapter
+from sockeye_lite.core.backend import Context, NDArray, host_view, mx, shared_with
+from sockeye_lite.model.adapters import adapted_weights, is_adapter
 from sockeye_lite.model.parameters import Parameter
 
 # Parameters start at multiples of this, so that a block of compressed gradients never spans two.
 ALIGNMENT = 128
-_HALF = np.float16  # MXNet's extensions cannot take bfloat16, so this type carries its bits
 
 
 class Layout:
@@ -45,15 +43,18 @@ class Weights(Mapping[str, np.ndarray]):
     CPU contexts read the host's array itself. Each GPU has a copy, which `publish` brings up to date.
     """
 
-    def __init__(self, layout: Layout, contexts: Iterable[Context], halvable: Container[str] = ()) -> None:
-        """The `halvable` parameters lie outside the flat array, so that `halve` can replace them. They need a CPU."""
+    def __init__(self, layout: Layout, contexts: Iterable[Context], borrowed: Container[str] = ()) -> None:
+        """The `borrowed` parameters are the very arrays that were loaded, and never written to. They need a CPU."""
         self.size = layout.size
-        self.layout = Layout(each for each in layout.parameters if each.name not in halvable)
+        self.layout = Layout(each for each in layout.parameters if each.name not in borrowed)
         self._host = mx.nd.zeros(self.layout.size)
         self.flat = host_view(self._host)
-        self._halvable = {each.name: mx.nd.zeros(each.shape) for each in layout.parameters if each.name in halvable}
-        views = self.layout.split(self.flat) | {name: host_view(array) for name, array in self._halvable.items()}
-        self._arrays: dict[str, np.ndarray] = {name: views[name] for name in layout.starts}
+        self._borrowed = [name for name in layout.starts if name in borrowed]
+        views = self.layout.split(self.flat)
+        self._arrays = {
+            each.name: views[each.name] if each.name in views else np.empty(each.shape, np.float32)
+            for each in layout.parameters
+        }
         self._copies = {each: self._host.copyto(each) for each in contexts if each.device_type != "cpu"}
 
     @classmethod
@@ -70,8 +71,7 @@ class Weights(Mapping[str, np.ndarray]):
         return weights
 
     def __getitem__(self, name: str) -> np.ndarray:
-        array = self._arrays[name]
-        return bfloat16.widen(array.view(np.uint16)) if array.dtype == _HALF else array
+        return self._arrays[name].astype(np.float32, copy=False)
 
     def __contains__(self, name: object) -> bool:
         return name in self._arrays
@@ -94,31 +94,34 @@ class Weights(Mapping[str, np.ndarray]):
 
     def on(self, context: Context) -> dict[str, NDArray]:
         """Returns new views of the weights on a context, to which one replica may attach its own gradients."""
-        return self.layout.split(self._copies.get(context, self._host)) | self.halvable_views()
+        return self.layout.split(self._copies.get(context, self._host)) | self.borrowed_views()
 
-    def halvable_views(self) -> dict[str, NDArray]:
-        return {name: array.detach() for name, array in self._halvable.items()}
+    def borrowed_views(self) -> dict[str, NDArray]:
+        return {name: shared_with(self._arrays[name]) for name in self._borrowed}
 
     def buffers(self) -> list[np.ndarray]:
         """Returns the host's arrays, which together hold all weights."""
-        return [self.flat, *(self._arrays[name].view(np.uint8) for name in self._halvable)]
+        return [self.flat, *(self._arrays[name].view(np.uint8) for name in self._borrowed)]
 
     def halve(self) -> None:
-        """Keeps the halvable parameters only in bfloat16. A look-up then gives a copy, and old views are outdated."""
-        for name in self._halvable:
-            self._halvable[name] = to_device(_halved(self[name]), mx.cpu())
-            self._arrays[name] = host_view(self._halvable[name])
+        """Keeps the borrowed matrices that have adapters only in float16. A look-up then gives a copy."""
+        halvable = adapted_weights(self)
+        for name in self._borrowed:
+            array = self._arrays[name]
+            if name in halvable and max(array.max(), -array.min()) < np.finfo(np.float16).max:
+                self._arrays[name] = array.astype(np.float16, copy=False)
+            elif array.base is not None:  # it would keep a whole file in memory
+                self._arrays[name] = array.copy()
 
     def load(self, values: Mapping[str, np.ndarray]) -> None:
+        """Sets the weights that `values` names. Views of the borrowed ones among them are then outdated."""
         for name, array in self._arrays.items():
-            if name in values:
-                array[...] = _halved(values[name]) if array.dtype == _HALF else values[name]
+            if name in values and name in self._borrowed:
+                self._arrays[name] = np.ascontiguousarray(values[name], array.dtype)
+            elif name in values:
+                array[...] = values[name]
         self.publish()
 
     def publish(self) -> None:
         for copy in self._copies.values():
             self._host.copyto(copy).wait_to_read()
-
-
-def _halved(values: np.ndarray) -> np.ndarray:
-    return bfloat16.narrow(np.asarray(values, np.float32)).view(_HALF)

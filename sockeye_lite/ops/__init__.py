@@ -13,8 +13,9 @@ __all__ = ["Dropout", "Operators", "Packing", "Rows", "choose_operators"]
 logger = logging.getLogger(__name__)
 
 
-def choose_operators(kernels: str, context: Context, dtype: str = "float32") -> Operators:
+def choose_operators(kernels: str, context: Context, dtype: str | None = None) -> Operators:
     """Returns the operators that `kernels` names. With auto, these are the native ones wherever they can run."""
+    dtype = dtype or "float32"
     try:
         if kernels == "reference":
             raise Unavailable("--kernels reference asks for them")
@@ -28,6 +29,7 @@ def choose_operators(kernels: str, context: Context, dtype: str = "float32") -> 
         if kernels == "native":
             raise InputError(f"--kernels native cannot be used: {reason}.") from None
         if dtype != "float32":
-            raise InputError(f"--dtype {dtype} needs the native operators, but they are not used: {reason}.") from None
+            message = f"--dtype {dtype} needs the native operators, but they are not used: {reason}."
+            raise InputError(f"{message} --dtype float32 works without them.") from None
         logger.info("Kernels: reference, MXNet's own operators, because %s.", reason)
         return Operators()

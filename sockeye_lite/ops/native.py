@@ -9,7 +9,8 @@ from typing import Any
 
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[attr-defined, unused-ignore]
 
-from sockeye_lite.core.backend import Symbol, extension_operator, load_extension, mx
+from sockeye_lite.core.backend import Symbol, extension_operator, load_extension, mx, visible_gpus
+from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.ops.reference import DEFAULT_EPSILON, Adapter, Operators
 from sockeye_lite.ops.rows import Dropout, Rows
 from sockeye_lite.ops.updates import NativeUpdates
@@ -44,6 +45,17 @@ def find_library() -> tuple[str, Path]:
         reason = failure.read_text(encoding="utf-8") if failure.exists() else "pip did not install this copy"
         raise Unavailable(f"the native operators were not built: {reason}. Install g++, then reinstall sockeye-lite")
     return name, library
+
+
+def runs_natively(devices: DeviceOptions) -> bool:
+    """Says whether these options get the native operators, without importing MXNet for a CPU."""
+    if devices.kernels == "reference" or (not devices.use_cpu and visible_gpus()):
+        return False
+    try:
+        ctypes.CDLL(str(find_library()[1]))
+    except (Unavailable, OSError):
+        return False
+    return True
 
 
 @functools.cache
@@ -97,12 +109,12 @@ class NativeOperators(Operators):
     tokens_per_pass = 2560
     unrolls_recurrence = False
     activation_copies, logit_copies, scratch_per_word = 1.0, 0.0, 300
-    sparse_tables = True
 
     def __init__(self, dtype: str = "float32") -> None:
-        """With a `dtype` of bfloat16, `linear` and `output_loss` round the factors of their products to that."""
+        """`linear` and `output_loss` round the factors of their products to `dtype`."""
         self._dtype = dtype
-        self.updates = NativeUpdates(_library(load_library()))
+        self.fuses = dtype == "int16"  # it adds gradients in another order, and stored runs in floats keep their bits
+        self.updates = NativeUpdates(_library(load_library()), dtype == "int16")
 
     def dropout(self, x: Symbol, dropout: Dropout | None) -> Symbol:
         return _node("dropout", {"x": x, "rows": dropout.rows}, dropout) if dropout else x

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.ops.attention_weights import cross_weights, rotated, self_weights
 from sockeye_lite.ops.rows import Dropout, Rows
-from sockeye_lite.ops.updates import Updates
+from sockeye_lite.ops.updates import NativeUpdates
 
 DEFAULT_EPSILON = 1e-6
 GATES = {"lstm": 4, "gru": 3}
@@ -45,8 +45,8 @@ class Operators:
     # For estimates of memory, from measured peaks. A pass keeps each dense layer's input and output so many times,
     # and each token's logits so many times. It also needs so many floats for each word of the vocabulary.
     activation_copies, logit_copies, scratch_per_word = 4.0, 4.0, 0
-    sparse_tables = False  # whether the gradients of embeddings may be completed outside the graph, on the host
-    updates = Updates()
+    fuses = False  # whether training graphs go through `fusion.fuse`
+    updates: NativeUpdates | None = None  # with these, the gradients of embeddings are completed outside the graph
 
     def dropout(self, x: Symbol, dropout: Dropout | None) -> Symbol:
         """Returns x with dropout applied, or x itself if `dropout` is None."""

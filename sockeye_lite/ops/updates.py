@@ -1,116 +1,82 @@
-"""The arithmetic of an update that lies outside the graph: the reference in NumPy, and its native twin.
+"""The native arithmetic of an update that lies outside the graph. Its references are the NumPy paths of its callers.
 
-All arrays are contiguous and change in place. An optimizer's are float32 of one shape, and `gradient` is its scratch.
+Each function is one call for a whole model, on threads of its own, so that nothing queues for the interpreter.
+All arrays are contiguous, and change in place.
 """
 
 import ctypes
-import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+# A span of the flat weights. One with rows is a matrix for Muon.
+CHUNK = np.dtype([("start", "i8"), ("size", "i4"), ("rows", "i4"), ("rate_factor", "f8"), ("decay", "f8")])
 
-class Updates:
-    """The reference updates, in NumPy."""
-
-    def adam(
-        self,
-        weight: np.ndarray,
-        gradient: np.ndarray,
-        mean: np.ndarray,
-        square: np.ndarray,
-        betas: tuple[float, float],
-        epsilon: float,
-        rate: float,
-    ) -> None:
-        """Takes one step of Adam. `epsilon` and `rate` include the correction of the moments' bias."""
-        mean *= betas[0]
-        mean += (1 - betas[0]) * gradient
-        gradient *= gradient
-        gradient *= 1 - betas[1]
-        square *= betas[1]
-        square += gradient
-        change = np.sqrt(square, out=gradient)
-        change += epsilon
-        np.divide(mean, change, out=change)
-        change *= rate
-        weight -= change
-
-    def muon(
-        self, weight: np.ndarray, gradient: np.ndarray, velocity: np.ndarray, momentum: float, steps: int, rate: float
-    ) -> None:
-        """Takes one step of Muon: Nesterov momentum, orthogonalised in `steps` iterations."""
-        velocity *= momentum
-        velocity += gradient
-        gradient += momentum * velocity
-        weight -= rate * orthogonalize(gradient, steps)
-
-    def add_rows(self, table: np.ndarray, ids: np.ndarray, rows: np.ndarray) -> None:
-        """Adds `rows` (N, width), one after the other, to the rows `ids` (N,) of `table`."""
-        np.add.at(table, ids, rows)
-
-    def squared_norm(self, values: np.ndarray) -> float:
-        return float(np.vdot(values, values))
+_POINTER, _INTEGER, _REAL, _BOOL = ctypes.c_void_p, ctypes.c_int, ctypes.c_double, ctypes.c_bool
+_SIGNATURES = {
+    "set_kernel_threads": [_INTEGER],
+    "step": [_POINTER, _POINTER, _INTEGER, _BOOL, _INTEGER],
+    "squared_norms": [_POINTER, _POINTER, _INTEGER, _POINTER, _INTEGER],
+    "add_arrays": [_POINTER, _INTEGER, _INTEGER, _INTEGER],
+    "add_look_ups": [_POINTER, _INTEGER, _POINTER, _POINTER, _POINTER, _INTEGER],
+}
 
 
-def orthogonalize(matrix: np.ndarray, steps: int) -> np.ndarray:
-    """Returns `matrix` made nearly orthogonal by Newton-Schulz iterations.
+class Step(ctypes.Structure):
+    """The arrays and settings of one step of Adam or Muon, as `training.weight_update` takes it in NumPy."""
 
-    Each keeps the singular vectors, and moves each singular value towards 1 by 3.4445 s - 4.775 s^3 + 2.0315 s^5.
-    """
-    tall = matrix.shape[0] > matrix.shape[1]
-    x = matrix / max(math.sqrt(np.vdot(matrix, matrix)), 1e-20)
-    for step in range(steps):
-        gram = x.T @ x if tall else x @ x.T
-        if step == 0:  # a tighter bound on the largest singular value comes free, and saves about one iteration
-            bound = max(math.sqrt(np.vdot(gram, gram)), 1e-20)
-            x /= math.sqrt(bound)
-            gram /= bound
-        polynomial = 2.0315 * (gram @ gram.T) - 4.775 * gram
-        polynomial.flat[:: len(gram) + 1] += 3.4445
-        x = x @ polynomial if tall else polynomial @ x
-    return x
+    _fields_ = (
+        *((name, _POINTER) for name in ("weight", "gradient", "mean", "square", "average")),
+        *((name, _REAL) for name in ("scale", "clip", "rate", "momentum", "beta2", "epsilon")),
+        *((name, _REAL) for name in ("correction", "momentum_correction", "average_share")),
+        ("muon_steps", _INTEGER),
+        *((name, _BOOL) for name in ("decouples_decay", "flushes")),
+    )
 
 
-class NativeUpdates(Updates):
-    """The updates in C++. Each is one call, so threads do not queue for the interpreter between small steps."""
+class NativeUpdates:
+    def __init__(self, library: Path, in_integers: bool = False) -> None:
+        """`in_integers` is for Muon's products."""
+        self._in_integers, self._library = in_integers, ctypes.CDLL(str(library))
+        for name, types in _SIGNATURES.items():
+            function = getattr(self._library, f"sl_{name}")
+            function.argtypes, function.restype = types, _BOOL
 
-    def __init__(self, library: Path) -> None:
-        pointer, integer, real, functions = ctypes.c_void_p, ctypes.c_int, ctypes.c_double, ctypes.CDLL(str(library))
-        self._adam, self._muon, self._add_rows = functions.sl_adam, functions.sl_muon, functions.sl_add_rows
-        self._adam.argtypes, self._adam.restype = [*[pointer] * 4, integer, *[real] * 4], None
-        self._muon.argtypes, self._muon.restype = [*[pointer] * 3, integer, integer, real, integer, real], ctypes.c_bool
-        self._add_rows.argtypes, self._add_rows.restype = [*[pointer] * 3, integer, integer], None
-        self._squared_norm = functions.sl_squared_norm
-        self._squared_norm.argtypes, self._squared_norm.restype = [pointer, integer], real
+    def set_kernel_threads(self, count: int) -> None:
+        """Sets how many threads serve the native operators that the calling thread runs. No result depends on it."""
+        self._library.sl_set_kernel_threads(count)
 
-    def adam(
-        self,
-        weight: np.ndarray,
-        gradient: np.ndarray,
-        mean: np.ndarray,
-        square: np.ndarray,
-        betas: tuple[float, float],
-        epsilon: float,
-        rate: float,
-    ) -> None:
-        self._adam(*map(_pointer, (weight, gradient, mean, square)), weight.size, *betas, epsilon, rate)
-
-    def muon(
-        self, weight: np.ndarray, gradient: np.ndarray, velocity: np.ndarray, momentum: float, steps: int, rate: float
-    ) -> None:
-        if not self._muon(*map(_pointer, (weight, gradient, velocity)), *weight.shape, momentum, steps, rate):
+    def step(self, step: Step, chunks: np.ndarray, threads: int) -> None:
+        if not self._library.sl_step(
+            ctypes.byref(step), address(chunks, CHUNK), len(chunks), self._in_integers, threads
+        ):
             raise MemoryError
 
-    def add_rows(self, table: np.ndarray, ids: np.ndarray, rows: np.ndarray) -> None:
-        self._add_rows(_pointer(table), _pointer(ids.astype(np.int64), np.int64), _pointer(rows), *rows.shape)
+    def squared_norms(self, flat: np.ndarray, chunks: np.ndarray, threads: int) -> list[float]:
+        squares = np.empty(len(chunks))
+        self._library.sl_squared_norms(address(flat), address(chunks, CHUNK), len(chunks), squares.ctypes, threads)
+        return list(squares.tolist())
 
-    def squared_norm(self, values: np.ndarray) -> float:
-        return float(self._squared_norm(_pointer(values), values.size))
+    def add_arrays(self, pairs: Sequence[tuple[np.ndarray, np.ndarray]], threads: int) -> None:
+        """Adds the second array of each pair to the first, pair after pair. All have one size."""
+        arrays = _addresses([array for pair in pairs for array in pair])
+        self._library.sl_add_arrays(arrays, len(pairs), pairs[0][0].size, threads)
+
+    def add_look_ups(self, table: np.ndarray, ids: Sequence[np.ndarray], rows: Sequence[np.ndarray]) -> None:
+        """Adds each of `rows` (N, width) to the rows of `table` that its `ids` (N,) name."""
+        joined, lengths = np.concatenate(ids, dtype=np.int32), (ctypes.c_int64 * len(ids))(*map(len, ids))
+        arguments = address(table), table.shape[1], address(joined, np.int32), _addresses(rows), lengths, len(ids)
+        if not self._library.sl_add_look_ups(*arguments):
+            raise MemoryError
 
 
-def _pointer(array: np.ndarray, dtype: type = np.float32) -> object:
-    """Returns a pointer to a contiguous, writeable array, which it keeps alive. NumPy's `ndpointer` is much slower."""
+def address(array: np.ndarray, dtype: type | np.dtype = np.float32) -> int:
+    """Returns where a contiguous, writeable array begins. NumPy's `ndpointer` is much slower."""
     if array.dtype != dtype:
-        raise TypeError(f"A native update takes {dtype.__name__}, not {array.dtype}.")
-    return ctypes.byref(ctypes.c_char.from_buffer(array.data))
+        raise TypeError(f"A native update takes {np.dtype(dtype)}, not {array.dtype}.")
+    return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
+
+
+def _addresses(arrays: Sequence[np.ndarray]) -> object:
+    return (_POINTER * len(arrays))(*map(address, arrays))

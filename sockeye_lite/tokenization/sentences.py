@@ -58,7 +58,7 @@ class Sentences:
     @cached_property
     def starts(self) -> np.ndarray:
         """The row at which each sentence begins, (sentences,)."""
-        return np.cumsum(self.lengths) - self.lengths
+        return self.lengths.cumsum() - self.lengths
 
     @cached_property
     def row_sentences(self) -> np.ndarray:
@@ -67,15 +67,19 @@ class Sentences:
 
     def framed(self, before: tuple[int, ...], after: tuple[int, ...]) -> np.ndarray:
         """Returns the ids of all sentences end to end, each with `before` and `after` around it."""
-        bounds = np.stack([self.starts, self.starts + self.lengths], axis=1)
-        places = bounds.repeat([len(before), len(after)], axis=1).ravel()
-        return np.insert(self.ids[:, 0], places, np.tile(before + after, len(self)))
+        added = len(before) + len(after)
+        ids = np.empty(len(self.ids) + added * len(self), self.ids.dtype)
+        ids[np.arange(len(before), len(before) + len(self.ids)) + added * self.row_sentences] = self.ids[:, 0]
+        starts = self.starts + added * np.arange(len(self))
+        for place, token in enumerate(before + after):
+            ids[starts + place if place < len(before) else starts + self.lengths + place] = token
+        return ids
 
     def take(self, numbers: np.ndarray) -> "Sentences":
         """Returns the sentences with these numbers, in that order."""
         lengths = self.lengths[numbers]
-        shifts = self.starts[numbers] - (np.cumsum(lengths) - lengths)
-        return self.regrouped(np.repeat(shifts, lengths) + np.arange(lengths.sum()), lengths)
+        shifts = self.starts[numbers] - (lengths.cumsum() - lengths)
+        return self.regrouped(shifts.repeat(lengths) + np.arange(lengths.sum()), lengths)
 
     def regrouped(self, rows: np.ndarray | slice, lengths: np.ndarray) -> "Sentences":
         """Returns the tokens in these `rows`, as sentences of these `lengths`."""

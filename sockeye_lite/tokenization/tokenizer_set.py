@@ -46,8 +46,8 @@ class PromptOptions(Options):
         "Text that goes before each source, with a space: a task prompt or a language tag. A model remembers it.",
         fixed=True,
     )
-    source_lang: str | None = option(None, "The source language of a multilingual model, such as en.", fixed=True)
-    target_lang: str | None = option(None, "The target language of a multilingual model, such as de.", fixed=True)
+    source_lang: str | None = option(None, "The source language, such as en.", fixed=True)
+    target_lang: str | None = option(None, "The target language, such as de.", fixed=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -33,7 +33,7 @@ class TrainingEnsemble(Stateful):
         logger.info("The ensemble has %d members, of which %d train at a time.", len(members), at_once)
         first = self.members[0]
         self.config, self.train_iter, self.communicator = first.config, first.train_iter, first.communicator
-        self.lr_scheduler = first.lr_scheduler  # all members share it
+        self.lr_scheduler = first.lr_scheduler  # all members share it, and the iterator
 
     @property
     def updates(self) -> int:
@@ -50,8 +50,8 @@ class TrainingEnsemble(Stateful):
 
     def update(self) -> StepReport:
         """Trains each member on the next batch."""
-        started = time.perf_counter()
-        report = self._mean(TrainingModel.update, "gradient_norm", "optimizer_seconds")
+        started, batches = time.perf_counter(), self.members[0].next_batches()
+        report = self._mean(lambda member: member.update(batches), "gradient_norm", "optimizer_seconds")
         return dataclasses.replace(report, seconds=time.perf_counter() - started)
 
     def evaluate(self, pairs: Pairs) -> Evaluation:

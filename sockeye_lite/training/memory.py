@@ -59,8 +59,8 @@ class MemoryPlan:
         slots = len(OPTIMIZERS[optimizer.optimizer].slots) + bool(optimizer.ema_decay)
         self._fixed = _PROGRAM_BYTES + _FLOAT_BYTES * (weights + slots * self._trained)
         self._row_bytes, self._scratch = _activation_bytes(network, settings.update.softmax_samples)
-        share, self._longest_pair, tokens = self._largest_share(train_iter, shards.count)
-        passes = max(1, math.ceil(tokens / network.ops.tokens_per_pass))
+        share, self._longest_pair, self.shard_tokens = self._largest_share(train_iter, shards.count)
+        passes = max(1, math.ceil(self.shard_tokens / network.ops.tokens_per_pass))
         unsplit = self._context_bytes(max(share / passes, self._longest_pair), passes)
         least = min(unsplit, self._context_bytes(self._longest_pair, 2) if self._may_split else math.inf)
 
@@ -87,20 +87,21 @@ class MemoryPlan:
     def passes(self, batch: Pairs, share: np.ndarray) -> list[np.ndarray]:
         """Cuts the pair numbers of a shard, `share`, into parts for one forward and backward pass each."""
         count = math.ceil((int(batch.target.lengths[share].sum()) + len(share)) / self._network.ops.tokens_per_pass)
-        costs = self._pair_bytes(batch)
         while True:
             parts = [part for part in split_evenly(batch, share, count) if len(part)]
-            largest = max((costs[part].sum() for part in parts), default=0)
+            largest = max((self._pair_bytes(batch, part).sum() for part in parts), default=0)
             if self._context_bytes(largest, count) <= self._room:
                 return parts
             if count >= len(share):
                 return np.split(share, len(share)) if len(share) else []
             count += 1
 
-    def _pair_bytes(self, pairs: Pairs) -> np.ndarray:
+    def _pair_bytes(self, pairs: Pairs, numbers: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Returns the bytes of each pair's activations."""
         source, target = self._row_bytes
-        costs: np.ndarray = source * (pairs.source.lengths + 1.0) + target * (pairs.target.lengths + 1.0)
+        costs: np.ndarray = source * (pairs.source.lengths[numbers] + 1.0) + target * (
+            pairs.target.lengths[numbers] + 1.0
+        )
         return costs
 
     def _largest_share(self, train_iter: BaseParallelSampleIter, shards: int) -> tuple[float, float, float]:

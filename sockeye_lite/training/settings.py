@@ -1,7 +1,7 @@
 """The options of a `TrainingModel`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sockeye_lite.core.errors import InputError, name_some, suggestion
 from sockeye_lite.core.options import Options, Pattern, option
@@ -10,6 +10,7 @@ from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.formats.loading import parameter_name
 from sockeye_lite.model.adapters import is_adapter
 from sockeye_lite.model.parameters import InitOptions
+from sockeye_lite.ops.native import runs_natively
 from sockeye_lite.training.fine_tuning import PretrainedOptions
 from sockeye_lite.training.optimizers import OPTIMIZERS
 from sockeye_lite.training.weight_update import OptimizerOptions
@@ -58,10 +59,10 @@ class UpdateOptions(Options):
         needs="softmax_samples",
         config_only=True,
     )
-    dtype: str = option(
-        "float32",
-        "bfloat16 rounds the factors of the large matrix products. Trained weights and saved files stay float32.",
-        choices=("float32", "bfloat16"),
+    dtype: str | None = option(
+        None,
+        "For the factors of the large matrix products. Default: int16, or float32 without the native operators.",
+        choices=("int16", "float32", "bfloat16"),
     )
     update_interval: int = option(1, "Batches whose gradients make one update.", minimum=1)
     reproducible: bool = option(False, "The same bits on any number of threads, contexts and ranks.")
@@ -111,13 +112,17 @@ class TrainingSettings:
         """Takes them from a mapping or namespace of flags. What is absent has its default."""
         if isinstance(values, TrainingSettings):
             return values
-        optimizer = OptimizerOptions.pick(values)
-        return TrainingSettings(
+        update, devices, optimizer = (
             UpdateOptions.pick(values),
+            DeviceOptions.pick(values),
+            OptimizerOptions.pick(values),
+        )
+        return TrainingSettings(
+            replace(update, dtype=update.dtype or ("int16" if runs_natively(devices) else "float32")),
             SeedOptions.pick(values),
             InitOptions.pick(values),
             PretrainedOptions.pick(values),
-            DeviceOptions.pick(values),
+            devices,
             optimizer,
             OPTIMIZERS.options_type(optimizer.optimizer).pick(values),
         )

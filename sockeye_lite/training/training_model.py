@@ -25,7 +25,7 @@ from sockeye_lite.formats import params_file
 from sockeye_lite.formats.loading import load_bare_weights
 from sockeye_lite.lr_scheduler import LearningRateScheduler
 from sockeye_lite.metrics import perplexity
-from sockeye_lite.model.adapters import adapted_weights, is_adapter
+from sockeye_lite.model.adapters import is_adapter
 from sockeye_lite.model.collator import Collator
 from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.ensemble import split_members
@@ -38,7 +38,7 @@ from sockeye_lite.ops import choose_operators
 from sockeye_lite.training.distributed.communicator import Communicator
 from sockeye_lite.training.distributed.compression import create_compressor
 from sockeye_lite.training.distributed.gradient_sum import GradientSum
-from sockeye_lite.training.distributed.shards import Shards, WorkerLayout
+from sockeye_lite.training.distributed.shards import Shards, WorkerLayout, useful_threads
 from sockeye_lite.training.memory import MemoryPlan
 from sockeye_lite.training.settings import TrainingSettings
 from sockeye_lite.training.weight_update import WeightUpdate
@@ -115,6 +115,7 @@ class TrainingModel(Stateful):
         self.updates = 0
         self._fresh_schedule = copy.deepcopy(self.lr_scheduler.state_dict())
         self._skipped_in_a_row = 0
+        self._planned: dict[tuple[object, ...], Feeds] = {}  # by the number of an update, and its batches
         self._options, self._seeds = settings.update, settings.seeds
         self._collator = Collator(config, train_iter.tokenizers)
         if not bucketing:
@@ -133,14 +134,14 @@ class TrainingModel(Stateful):
         self._shards = Shards(layout, len(self.context), self.communicator, bool(compressor))
         contexts = self.context[: self._shards.contexts]
         self.memory = MemoryPlan(self._network, contexts[0], self._shards, train_iter, settings, self.communicator)
-        halvable = adapted_weights(parameters) if self._options.dtype == "bfloat16" else ()
-        self._weights = Weights(whole, contexts, halvable)
+        borrows = config.adapters.lora_rank and operators.updates
+        self._weights = Weights(whole, contexts, {name for name in frozen if borrows and not is_adapter(name)})
         self._initial = functools.partial(InitialValues, options=settings.init, seed=self._seeds.of("init"))
         self._unset = dict(parameters)  # these get their initial values on first use, unless they are loaded before
         self._log_frozen()
         share_one_heap()
-        cores = settings.devices.cores if len(contexts) > 1 else layout.operator_threads(self.communicator.rank)
-        self._workers = Workers(contexts, cores)
+        self._workers = Workers(contexts, settings.devices.cores, layout.operator_threads(self.communicator.rank))
+        self._kernel_threads = self._choose_kernel_threads()
         self._replicas = [Replica(self._network, self._weights, each, trained) for each in contexts]
         self._weight_update = WeightUpdate(
             trained,
@@ -152,12 +153,19 @@ class TrainingModel(Stateful):
         )
         gradients = [replica.gradient for replica in self._replicas]
         self._gradient_sum = GradientSum(
-            gradients, trained, self._workers, self.communicator, self._shards, compressor, self._options.kvstore
+            gradients,
+            trained,
+            self._workers,
+            self.communicator,
+            self._shards,
+            compressor,
+            self._options.kvstore,
+            operators.updates,
         )
         logger.info(
             "Contexts: %s, each with %d thread(s); %d rank(s).",
             ", ".join(map(str, contexts)),
-            self._workers.threads_each,
+            self._kernel_threads,
             self.communicator.size,
         )
 
@@ -169,6 +177,13 @@ class TrainingModel(Stateful):
         idle = " The further contexts are idle. A larger --batch-size has more." * has_spare
         logger.info("Reproducible: each batch is cut into %d shards.%s", len(layout.contexts), idle)
         return layout
+
+    def _choose_kernel_threads(self) -> int:
+        """Shares out the cores among the contexts, as far as a dense layer's product has work for them."""
+        if not self._network.ops.updates or self._workers.threads_each > 1:
+            return self._workers.threads_each
+        tokens = min(self.memory.shard_tokens, self._network.ops.tokens_per_pass)
+        return max(1, min(self._workers.cores // self._workers.count, useful_threads(self._network, tokens)))
 
     def _count_targets(self) -> np.ndarray:
         if not (preview := self.train_iter.preview()):
@@ -190,6 +205,7 @@ class TrainingModel(Stateful):
 
     def _load(self, values: Mapping[str, np.ndarray]) -> None:
         self._weights.load(values)
+        self._rebind()
         self._unset = {name: each for name, each in self._unset.items() if name not in values}
 
     @property
@@ -219,10 +235,16 @@ class TrainingModel(Stateful):
         return self.weights.changing
 
     def compact(self) -> None:
-        """Under bfloat16, keeps the frozen matrices under adapters only in that type. No product changes by it."""
-        self.weights.halve()
+        """Keeps the frozen matrices under adapters in 16 bits, unless the products are in float32."""
+        if self._options.dtype != "float32":
+            for replica in self._replicas:
+                replica.release(self.weights.borrowed_views())  # or each matrix would stay in memory twice
+            self.weights.halve()
+            self._rebind()
+
+    def _rebind(self) -> None:
         for replica in self._replicas:
-            replica.rebind(self._weights.halvable_views())
+            replica.rebind(self._weights.borrowed_views())
 
     def set_params(self, values: Mapping[str, np.ndarray]) -> None:
         """Overwrites the parameters that `values` names."""
@@ -248,13 +270,14 @@ class TrainingModel(Stateful):
             self.communicator.broadcast(buffer)
         self._weights.publish()
 
-    def update(self) -> StepReport:
-        """Trains on the next batch. An update whose loss or gradient is not finite changes no weight."""
+    def update(self, batches: list[Pairs] | None = None) -> StepReport:
+        """Trains on the next batch, or on these. An update whose loss or gradient is not finite changes no weight."""
         self._initialize()
         started = time.perf_counter()
-        batches = self._next_batches()
+        batches = batches or self.next_batches()
         self.updates += 1
-        scores = self._backpropagate(self._feeds(batches))
+        planned = self._planned.pop((self.updates, *batches), None)
+        scores = self._backpropagate(planned or self._feeds(batches, self.updates))
         tokens, rate, norm = sum(map(self._collator.label_count, batches)), self.lr_scheduler(self.updates), math.nan
         stepping = time.perf_counter()
         if np.isfinite(scores).all():
@@ -271,27 +294,38 @@ class TrainingModel(Stateful):
         scores = np.zeros((self._shards.count, 3))
 
         def work(replica: Replica, shard: int) -> None:
+            self._set_kernel_threads()
             scores[shard] = replica.backpropagate(
                 [collate() for collate in feeds[shard]], self._options.label_smoothing
             )
 
         for shards in self._shards.rounds:
-            self._workers.map(work, self._replicas, shards)
+            self._workers.map(work, self._replicas, shards, meanwhile=self._plan_ahead)
             self._gradient_sum.take(shards)
         return self._shards.total(scores)
 
-    def _next_batches(self) -> list[Pairs]:
+    def next_batches(self) -> list[Pairs]:
         """Returns the batches of one update, which never reaches into the next epoch."""
         epoch, batches = int(self.train_iter.epochs), [self.train_iter.next_batch()]
         while len(batches) < self._options.update_interval and int(self.train_iter.epochs) == epoch:
             batches.append(self.train_iter.next_batch())
         return batches
 
-    def _feeds(self, batches: list[Pairs]) -> Feeds:
+    def _set_kernel_threads(self) -> None:
+        if self._network.ops.updates:
+            self._network.ops.updates.set_kernel_threads(self._kernel_threads)
+
+    def _plan_ahead(self) -> None:
+        """Plans the next update. Should that get another batch after all, the plan goes unused."""
+        batch = self.train_iter.upcoming() if self._options.update_interval == 1 else None
+        if batch and (key := (self.updates + 1, batch)) not in self._planned:
+            self._planned = {key: self._feeds([batch], self.updates + 1)}
+
+    def _feeds(self, batches: list[Pairs], update: int) -> Feeds:
         """Returns each shard's micro-batches, as functions that collate them on a context's own thread."""
         feeds: Feeds = {shard: [] for shard in self._shards.own}
         for number, batch in enumerate(batches):
-            seed = derive_seed(self._seeds.of("model"), self.updates, number)
+            seed = derive_seed(self._seeds.of("model"), update, number)
             batch = self._augment(batch, seed)
             collate = functools.partial(
                 self._collator.pairs,
@@ -331,6 +365,7 @@ class TrainingModel(Stateful):
         own = range(self.communicator.rank, len(batches), self.communicator.size)
 
         def score(place: int) -> None:
+            self._set_kernel_threads()
             for number in own[place :: len(self._replicas)]:
                 feed = self._collator.pairs(pairs, batches[number])
                 sums[number] = self._replicas[place].score(feed).sum(axis=0, dtype=np.float64)

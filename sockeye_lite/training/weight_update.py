@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from sockeye_lite.core.stateful import State, Stateful
 from sockeye_lite.core.workers import Workers
 from sockeye_lite.model.parameters import Parameter, Role
 from sockeye_lite.model.weights import Layout
-from sockeye_lite.ops.updates import Updates
+from sockeye_lite.ops.updates import CHUNK, NativeUpdates, Step, address
 from sockeye_lite.training.optimizers import OPTIMIZERS, StepSettings
 
 _CHUNK_SIZE = 1 << 16  # with its gradient and state, it fits the second-level cache
@@ -89,6 +89,10 @@ class _Chunk:
     def of(self, flat: np.ndarray) -> np.ndarray:
         return flat[self.span].reshape(self.shape)
 
+    def as_row(self) -> tuple[int, int, int, float, float]:
+        """Returns the fields of `CHUNK`."""
+        return self.span.start, self.span.stop - self.span.start, max(0, self.shape[0]), self.rate_factor, self.decay
+
 
 class WeightUpdate(Stateful):
     """Applies an optimizer to the flat weights, chunk by chunk on all cores. No result depends on their number."""
@@ -98,7 +102,7 @@ class WeightUpdate(Stateful):
         layout: Layout,
         weights: np.ndarray,
         workers: Workers,
-        arithmetic: Updates,
+        native: NativeUpdates | None,
         options: OptimizerOptions,
         rule_options: Options,
     ) -> None:
@@ -111,9 +115,9 @@ class WeightUpdate(Stateful):
             if not any(map(group.pattern.finds, layout.starts)):
                 raise InputError(f"--parameter-groups: '{group.pattern}' matches no trained parameter.")
         self._optimizer = rule(rule_options)
-        self._optimizer.arithmetic = self._arithmetic = arithmetic
-        self._layout, self._weights, self._workers = layout, weights, workers
+        self._layout, self._weights, self._workers, self._native = layout, weights, workers, native
         self._chunks = list(self._cut())
+        self._native_chunks = np.array([chunk.as_row() for chunk in self._chunks], CHUNK)
         self._slots = {name: np.zeros(layout.size, np.float32) for name in rule.slots}
         self._count = 0
         self._average = np.zeros(layout.size, np.float32) if options.ema_decay else None
@@ -126,20 +130,43 @@ class WeightUpdate(Stateful):
 
     def step(self, gradient: np.ndarray, scale: float, rate: float, update: int) -> float:
         """Takes a step with `scale` x `gradient` and returns its norm. If that is not finite, nothing changes."""
-        squares = self._workers.map_small(lambda chunk: self._arithmetic.squared_norm(chunk.of(gradient)), self._chunks)
-        norm = scale * math.sqrt(sum(squares))
+        norm = scale * math.sqrt(sum(self._squared_norms(gradient)))
         if not math.isfinite(norm):
             return norm
         if self.options.clipping == "norm":
             scale /= max(1, norm / self.options.gradient_clipping_threshold)
         self._count += 1
         self._averaged_steps += self._average is not None
-        momentum = self._momentum(update)
-        self._workers.map_small(lambda chunk: self._step_chunk(chunk, gradient, scale, rate, momentum), self._chunks)
+        settings = StepSettings(self._count, rate, self._momentum(update))
+        if self._native and (rule := self._optimizer.native_settings(settings)):
+            step = self._native_step(gradient, scale, settings, rule)
+            self._native.step(step, self._native_chunks, self._workers.cores)
+        else:
+            self._workers.map_small(lambda chunk: self._step_chunk(chunk, gradient, scale, settings), self._chunks)
         return norm
 
-    def _step_chunk(self, chunk: _Chunk, flat_gradient: np.ndarray, scale: float, rate: float, momentum: float) -> None:
-        options, rate = self.options, rate * chunk.rate_factor
+    def _squared_norms(self, gradient: np.ndarray) -> list[float]:
+        if self._native:
+            return self._native.squared_norms(gradient, self._native_chunks, self._workers.cores)
+        return self._workers.map_small(lambda chunk: float(np.vdot(*[chunk.of(gradient)] * 2)), self._chunks)
+
+    def _native_step(self, gradient: np.ndarray, scale: float, settings: StepSettings, rule: dict[str, float]) -> Step:
+        """Describes what `_step_chunk` does."""
+        return Step(
+            *map(address, (self._weights, gradient, *self._slots.values())),
+            average=None if self._average is None else address(self._average),
+            average_share=self._average_share,
+            scale=scale,
+            clip=self.options.gradient_clipping_threshold if self.options.clipping == "abs" else math.inf,
+            rate=settings.rate,
+            momentum=settings.momentum,
+            decouples_decay=self._optimizer.decouples_decay,
+            flushes=self._count % _FLUSH_INTERVAL == 0,
+            **rule,
+        )
+
+    def _step_chunk(self, chunk: _Chunk, flat_gradient: np.ndarray, scale: float, settings: StepSettings) -> None:
+        options, rate = self.options, settings.rate * chunk.rate_factor
         weight, gradient = chunk.of(self._weights), chunk.of(flat_gradient)
         state = [chunk.of(slot) for slot in self._slots.values()]
         gradient *= scale
@@ -149,17 +176,25 @@ class WeightUpdate(Stateful):
             weight *= 1 - rate * chunk.decay
         elif chunk.decay:
             gradient += chunk.decay * weight
-        self._optimizer.step(weight, gradient, state, StepSettings(self._count, rate, momentum))
+        self._optimizer.step(weight, gradient, state, replace(settings, rate=rate))
         if self._count % _FLUSH_INTERVAL == 0:
             for slot in state:  # a rare word's momentum would decay into subnormal numbers, which are very slow
                 slot[np.abs(slot) < 1e-30] = 0
-        if self._average is not None and options.ema_decay:
+        if self._average is not None:
             average = chunk.of(self._average)
-            average += (weight - average) * ((1 - options.ema_decay) / (1 - options.ema_decay**self._averaged_steps))
+            average += (weight - average) * self._average_share
+
+    @property
+    def _average_share(self) -> float:
+        """The weight of the latest step in the moving average."""
+        decay = self.options.ema_decay or 0
+        return (1 - decay) / (1 - decay**self._averaged_steps) if decay else 0
 
     def _momentum(self, update: int) -> float:
-        points = self.options.momentum.points if self.options.momentum else [(0, self._optimizer.default_momentum or 0)]
-        return float(np.interp(update, [at for at, _ in points], [momentum for _, momentum in points]))
+        if not self.options.momentum:
+            return self._optimizer.default_momentum or 0
+        updates, momenta = zip(*self.options.momentum.points, strict=True)
+        return float(np.interp(update, updates, momenta))
 
     def _settings(self, parameter: Parameter) -> tuple[float, float, bool]:
         """Returns a parameter's learning rate factor, its weight decay, and whether it must stay in one chunk."""

@@ -1,6 +1,6 @@
 """The exports to transformers, PEFT and Marian, read back by our own readers.
 
-benchmarks/export_check.py runs them in those programs themselves.
+tests/slow/test_exports.py runs them in those programs themselves.
 """
 
 import dataclasses

@@ -37,20 +37,6 @@ View paired(View from, Scratch& scratch) {
   return to;
 }
 
-View widened(const uint16_t* values, int rows, int columns) {
-  thread_local Scratch scratch;
-  const View to = scratch.matrix(rows, columns);
-  parallel_for(rows, [&](int i) {
-    const uint16_t* const from = values + long{i} * columns;
-    float* const __restrict row = to[i];
-    for (int j = 0, count = columns; j < count; ++j) {
-      const uint32_t word = uint32_t{from[j]} << 16;
-      std::memcpy(row + j, &word, sizeof word);
-    }
-  });
-  return to;
-}
-
 extern "C" bool sl_bfloat16_is_native() {
 #if defined(HAS_BFLOAT16_INSTRUCTION)
   static const bool native = [] {

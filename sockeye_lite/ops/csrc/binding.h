@@ -5,7 +5,10 @@
 
 #include <mxnet/lib_api.h>
 
-#include <locale>
+#include <clocale>
+#include <cstring>
+#include <map>
+#include <numeric>
 #include <sstream>
 #include <stdexcept>
 #include <string_view>
@@ -35,11 +38,8 @@ class Node {
   int integer(const char* name) const { return std::stoi(text(name)); }
 
   float real(const char* name) const {
-    std::istringstream stream(text(name));
-    stream.imbue(std::locale::classic());  // the user's locale may write a decimal comma
-    float value = 0;
-    stream >> value;
-    return value;
+    static const locale_t plain = newlocale(LC_ALL_MASK, "C", nullptr);  // the user's may write a decimal comma
+    return strtof_l(text(name).c_str(), nullptr, plain);
   }
 
   int input_count() const { return std::count(names_.begin(), names_.end(), ' ') + 1; }
@@ -64,28 +64,54 @@ class Node {
   std::string_view names_;  // of the inputs
 };
 
+// Any array, as a matrix of its first axis by all the others. It is absent if it has no data.
+struct Tensor {
+  void* data = nullptr;
+  int rows = 0, columns = 0;
+  mxnet::ext::MXDType type = mxnet::ext::kFloat32;
+
+  Tensor() = default;
+  template <class Length>
+  explicit Tensor(const std::vector<Length>& shape)
+      : rows(shape[0]), columns(std::accumulate(shape.begin() + 1, shape.end(), 1, std::multiplies<int>())) {}
+  explicit Tensor(const MXTensor& tensor) : Tensor(tensor.shape) { data = tensor.data_ptr, type = tensor.dtype; }
+
+  View view() const { return {static_cast<float*>(data), rows, columns}; }
+};
+
+inline std::vector<Tensor> tensors_of(const std::vector<MXTensor>& list) {
+  return std::vector<Tensor>(list.begin(), list.end());
+}
+
 // A node's inputs and outputs, or their gradients.
 class Tensors : public Node {
  public:
-  Tensors(const Attributes& attributes, MXTensor* inputs, MXTensor* outputs)
+  Tensors(const Attributes& attributes, const Tensor* inputs, const Tensor* outputs)
       : Node(attributes), inputs_(inputs), outputs_(outputs) {}
 
-  View in(const char* name) const { return input(name) < 0 ? View() : matrix(inputs_[input(name)]); }
-  // Like `in`, for a matrix that may be held in bfloat16, whose bits then come with the type float16.
-  View in_any_precision(const char* name) const {
-    const MXTensor& tensor = inputs_[input(name)];
-    if (tensor.dtype != mxnet::ext::kFloat16) return in(name);
-    return widened(static_cast<const uint16_t*>(tensor.data_ptr), tensor.shape[0], tensor.shape[1]);
+  const Tensor& at(int place) const { return inputs_[place]; }
+  View in(const char* name) const {
+    const int place = input(name);
+    return place < 0 ? View() : inputs_[place].view();
   }
+
+  // Like `in`, for a matrix that may be held in float16.
+  View in_any_precision(const char* name) const {
+    const Tensor& tensor = inputs_[input(name)];
+    if (tensor.type != mxnet::ext::kFloat16) return in(name);
+    return widened(static_cast<const uint16_t*>(tensor.data), tensor.rows, tensor.columns);
+  }
+
   // Like `in`, for the gradient of a parameter. It is absent if the parameter is frozen.
   View unless_frozen(const char* name) const { return wants_gradient(name) ? in(name) : View(); }
-  View out(int place = 0) const { return matrix(outputs_[place]); }
-  int32_t* out_integers(int place) const { return outputs_[place].data<int32_t>(); }
+
+  View out(int place = 0) const { return outputs_[place].view(); }
+  int32_t* out_integers(int place) const { return static_cast<int32_t*>(outputs_[place].data); }
 
   int32_t* integers(const char* name) const {
-    MXTensor& tensor = inputs_[input(name)];
-    if (tensor.dtype != mxnet::ext::kInt32) throw std::invalid_argument(std::string(name) + " must be int32");
-    return tensor.data<int32_t>();
+    const Tensor& tensor = inputs_[input(name)];
+    if (tensor.type != mxnet::ext::kInt32) throw std::invalid_argument(std::string(name) + " must be int32");
+    return static_cast<int32_t*>(tensor.data);
   }
 
   // Returns the node's dropout. The input `noise` is (seed, first row); `site` tells the places in a model apart.
@@ -96,21 +122,37 @@ class Tensors : public Node {
   }
 
  private:
-  // Views a tensor as a matrix of its first axis by all the others.
-  static View matrix(MXTensor& tensor) {
-    const int rows = tensor.shape[0];
-    return {tensor.data<float>(), rows, static_cast<int>(tensor.size() / rows)};
-  }
-
-  MXTensor *inputs_, *outputs_;
+  const Tensor *inputs_, *outputs_;
 };
 
 // The defaults of an operator class, which adds `shapes` and `forward`.
 struct Operator {
   static constexpr int kIntegerOutput = -1;
+  static constexpr int kHeads = 1;             // the first so many outputs have gradients
+  static constexpr bool kKeepsValues = false;  // its output is its input in another shape
   static int output_count(const Node&) { return 1; }
   static void backward(const Tensors&, const Tensors&) { throw std::logic_error("this operator has no gradient"); }
 };
+
+// An operator class as the steps of a fused operator call it.
+struct Kernel {
+  int (*output_count)(const Node&);
+  Shapes (*shapes)(const Node&, const Shapes&);
+  void (*forward)(const Tensors&);
+  void (*backward)(const Tensors&, const Tensors&);
+  int heads;
+  bool keeps_values;
+};
+
+inline std::map<std::string, Kernel>& kernels() {
+  static std::map<std::string, Kernel> all;
+  return all;
+}
+
+template <class Op>
+void register_kernel(const std::string& name) {
+  kernels()[name] = {Op::output_count, Op::shapes, Op::forward, Op::backward, Op::kHeads, Op::kKeepsValues};
+}
 
 // Runs `body` with subnormals flushed, and reports its exceptions to MXNet.
 template <class Body>
@@ -129,6 +171,7 @@ template <class Op>
 void register_operator(const char* name) {
   using List = std::vector<MXTensor>;
   using mxnet::ext::OpResource;
+  register_kernel<Op>(name + std::strlen("sl_"));
   mxnet::ext::Registry<mxnet::ext::CustomOp>::get()
       ->add(name)
       .setParseAttrs([](const Attributes& attributes, int* inputs, int* outputs) {
@@ -147,16 +190,16 @@ void register_operator(const char* name) {
       })
       .setForward(
           [](const Attributes& attributes, List* inputs, List* outputs, const OpResource&) {
-            return guarded([&] { Op::forward(Tensors(attributes, inputs->data(), outputs->data())); });
+            return guarded([&] { Op::forward({attributes, tensors_of(*inputs).data(), tensors_of(*outputs).data()}); });
           },
           "cpu")
       .setBackward(
           [](const Attributes& attributes, List* given, List* input_gradients, const OpResource&) {
             // `given` is the outputs' gradients, then the inputs, then the outputs.
-            MXTensor* inputs = given->data() + Op::output_count(Node(attributes));
             return guarded([&] {
-              Op::backward(Tensors(attributes, inputs, inputs + input_gradients->size()),
-                           Tensors(attributes, input_gradients->data(), given->data()));
+              const std::vector<Tensor> all = tensors_of(*given), gradients = tensors_of(*input_gradients);
+              const Tensor* inputs = all.data() + Op::output_count(Node(attributes));
+              Op::backward({attributes, inputs, inputs + gradients.size()}, {attributes, gradients.data(), all.data()});
             });
           },
           "cpu");

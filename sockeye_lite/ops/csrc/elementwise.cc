@@ -63,6 +63,24 @@ void dropout(View x, Dropout dropout, View y) {
   map(x, y, [mask](Vec value, int row, int column, int) { return mask.row(row).apply(value, column); });
 }
 
+void add(View a, View b, View sum) {
+  map(a, sum, [b](Vec value, int i, int j, int lanes) { return value + load(b[i] + j, lanes); });
+}
+
+void take_forward(View x, const int32_t* rows, View y) {
+  for (int i = 0; i < y.rows; ++i)
+    for_each_vector(y.columns, [&](int j, int lanes) { store(y[i] + j, load(x[rows[i]] + j, lanes), lanes); });
+}
+
+void take_backward(View dy, const int32_t* rows, View dx) {
+  std::fill(dx[0], dx[dx.rows], 0.f);
+  for (int i = 0; i < dy.rows; ++i) {
+    float* const total = dx[rows[i]];
+    for_each_vector(dy.columns,
+                    [&](int j, int lanes) { store(total + j, load(total + j, lanes) + load(dy[i] + j, lanes), lanes); });
+  }
+}
+
 void scale(View x, float factor, View y) {
   map(x, y, [factor](Vec value, int, int, int) { return value * factor; });
 }

@@ -19,6 +19,7 @@ constexpr int kGroupRows = 8 * kTileRows;      // one thread's task
 constexpr int kFetchRate = kLanes / 2;         // a tile prefetches this many floats per step of its depth
 
 thread_local PrefetchQueue prefetch_queue;
+thread_local Scratch for_a, for_b;  // the factors in a lower precision
 
 // A block of `b`, packed or where it lies.
 struct Panels {
@@ -262,12 +263,26 @@ void prefetch_next(std::initializer_list<View> upcoming) { prefetch_queue.reset(
 
 void multiply(View a, View b, View c, const Epilogue& epilogue, Precision precision) {
   if (precision == Precision::kFloat32) return Product(kKernels<Floats>, a, b, c, epilogue).compute();
-  thread_local Scratch for_a, for_b;
+  if (precision == Precision::kInt16) return multiply(LeftFactor(a, precision, for_a), b, c, epilogue);
   Product(bfloat16_kernels(), paired(a, for_a), paired(b.transposed(), for_b).transposed(), c, epilogue).compute();
 }
 
-void multiply_symmetric(View a, View b, View c) {
-  Product(kKernels<Floats>, a, b, c, {}, true).compute();
+void multiply(const LeftFactor& a, View b, View c, const Epilogue& epilogue) {
+  if (a.precision != Precision::kInt16) return multiply(a.values, b, c, epilogue, a.precision);
+  multiply(a.integers, RightFactor(b, a.precision, for_b).integers, c, epilogue);
+}
+
+void multiply(View a, const RightFactor& b, View c, const Epilogue& epilogue) {
+  if (b.precision != Precision::kInt16) return multiply(a, b.values, c, epilogue, b.precision);
+  multiply(LeftFactor(a, b.precision, for_a).integers, b.integers, c, epilogue);
+}
+
+void multiply_symmetric(View a, View b, View c, Precision precision) {
+  if (precision == Precision::kInt16) {
+    multiply(LeftFactor(a, precision, for_a).integers, RightFactor(b, precision, for_b).integers, c, {}, true);
+  } else {
+    Product(kKernels<Floats>, a, b, c, {}, true).compute();
+  }
   for (int first = 0; first < c.rows; first += kSquare) {
     const View rows = c.row_slice(first, kSquare);
     copy(rows.column_slice(0, first).transposed(), c.column_slice(first, kSquare));

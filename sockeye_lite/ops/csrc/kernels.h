@@ -16,10 +16,10 @@ struct Dropout {
   uint32_t first_row = 0;
 };
 
-// What the factors of a matrix product are rounded to. Its sums are always float32.
-enum class Precision { kFloat32, kBfloat16 };
+// What the factors of a matrix product are rounded to. Its results are always float32.
+enum class Precision { kFloat32, kBfloat16, kInt16 };
 
-// Returns a contiguous matrix of bfloat16 as float32. The result lasts until this thread's next call.
+// Returns a contiguous matrix of finite float16 as float32. The result lasts until this thread's next call.
 View widened(const uint16_t* values, int rows, int columns);
 
 void dropout(View x, Dropout, View y);
@@ -140,5 +140,10 @@ void output_loss(const OutputLayer&, const int32_t* labels, View rivals, float s
                  const OutputLayer& gradient);
 
 void scale(View x, float factor, View y);
+void add(View a, View b, View sum);
+
+// Row i of y is the row `rows[i]` of x.
+void take_forward(View x, const int32_t* rows, View y);
+void take_backward(View dy, const int32_t* rows, View dx);
 
 }  // namespace sl

@@ -36,7 +36,9 @@ class Chunk {
   }
 
   void score(View scores) {
-    parallel_for(blocks_, [&](int block) { exponentiate(block); });
+    thread_local Scratch scratch;
+    const LeftFactor x(layer_.x, layer_.precision, scratch);
+    parallel_for(blocks_, [&](int block) { exponentiate(x, block); });
     for_each_vector(rows_, [&](int first, int lanes) {
       Vec largest = splat(kMasked), total{}, logit_sum{};
       for (int block = 0; block < blocks_; ++block) largest = max(largest, load(largest_[block] + first, lanes));
@@ -57,17 +59,21 @@ class Chunk {
   }
 
   void backpropagate(const OutputLayer& gradient, bool accumulate) {
-    thread_local Scratch scratch;
-    // Each product packs x anew, so a wide layer takes several blocks at once. That changes no sum's order.
-    const int blocks = kLanes == 8 && layer_.x.columns > 128 ? 4 : 1, words = blocks * kBlockWords;
+    thread_local Scratch scratch, for_x;
+    const RightFactor x(layer_.x, gradient.weight ? layer_.precision : Precision::kFloat32, for_x);
+    // Several blocks at once change no sum's order. They make a span of integers, or spare a wide x its packing.
+    const bool is_wide = layer_.precision == Precision::kInt16 || (kLanes == 8 && layer_.x.columns > 128);
+    const int blocks = (is_wide ? Quantized::kSpanDepth / kBlockWords : 1) * available_threads();
+    const int words = blocks * kBlockWords;
     for (int block = 0; block < blocks_; block += blocks) {
       const int first = block * kBlockWords;
       const View weight = layer_.weight.row_slice(first, words), dlogits = scratch.matrix(rows_, weight.rows);
       const View dbias = gradient.bias.row_slice(first, words);
       if (dbias && !accumulate) std::fill_n(dbias.data, weight.rows, 0.f);
-      for (int word = 0; word < weight.rows; word += kBlockWords)
-        logit_gradients(block + word / kBlockWords, dlogits.column_slice(word, kBlockWords),
-                        dbias.row_slice(word, kBlockWords).data);
+      parallel_for(divide_up(weight.rows, kBlockWords), [&](int number) {
+        logit_gradients(block + number, dlogits.column_slice(number * kBlockWords, kBlockWords),
+                        dbias.row_slice(number * kBlockWords, kBlockWords).data);
+      });
       prefetch_next({layer_.weight.row_slice(first + words, kBlockWords),
                      exponentials_.row_slice((block + blocks) * rows_, rows_),
                      gradient.weight.row_slice(first, kBlockWords)});
@@ -75,14 +81,13 @@ class Chunk {
       over_blocks.next_b = layer_.weight.row_slice(first + words, words);
       multiply(dlogits, weight, gradient.x, over_blocks, layer_.precision);
       if (gradient.weight)
-        multiply(dlogits.transposed(), layer_.x, gradient.weight.row_slice(first, words), accumulate_if(accumulate),
-                 layer_.precision);
+        multiply(dlogits.transposed(), x, gradient.weight.row_slice(first, words), accumulate_if(accumulate));
     }
   }
 
  private:
   // Keeps exp(logit - the block's largest logit) for one block of the vocabulary.
-  void exponentiate(int block) {
+  void exponentiate(const LeftFactor& x, int block) {
     const int first = block * kBlockWords;
     const View weight = layer_.weight.row_slice(first, kBlockWords);
     const View logits = exponentials_.row_slice(block * rows_, rows_).column_slice(0, weight.rows);
@@ -91,7 +96,7 @@ class Chunk {
     Epilogue epilogue;
     epilogue.bias = layer_.bias.row_slice(first, kBlockWords).data;
     epilogue.next_b = layer_.weight.row_slice(first + kBlockWords, kBlockWords).transposed();
-    multiply(layer_.x, weight.transposed(), logits, epilogue, layer_.precision);
+    multiply(x, weight.transposed(), logits, epilogue);
     float* const largest = largest_[block];
     for (int i = 0; i < rows_; ++i) {
       const float* row = logits[i];
@@ -159,8 +164,9 @@ void output_loss(const OutputLayer& layer, const int32_t* labels, View rivals, f
                  const OutputLayer& gradient) {
   // Chunks of equal size, because a small last one would still stream all the weights.
   const int size = divide_up(layer.x.rows, divide_up(layer.x.rows, kChunkRows));
+  const Precision precision = precision_for(layer.precision, layer.x.rows, layer.weight);
   for (int row = 0; row < layer.x.rows; row += size) {
-    Chunk chunk({layer.x.row_slice(row, size), layer.weight, layer.bias, layer.precision}, labels + row,
+    Chunk chunk({layer.x.row_slice(row, size), layer.weight, layer.bias, precision}, labels + row,
                 rivals.row_slice(row, size), smoothing);
     chunk.score(scores.row_slice(row, size));
     if (gradient.x) chunk.backpropagate({gradient.x.row_slice(row, size), gradient.weight, gradient.bias}, row > 0);

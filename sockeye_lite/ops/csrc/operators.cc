@@ -1,5 +1,5 @@
 // The operators that MXNet sees: their shapes, and which kernel each calls. ops/native.py builds the nodes.
-#include "binding.h"
+#include "fused.h"
 
 namespace sl {
 namespace {
@@ -11,7 +11,8 @@ void require(bool holds, const char* message) {
 const Span* spans(const Tensors& t, const char* name) { return reinterpret_cast<const Span*>(t.integers(name)); }
 
 Precision precision(const Node& node) {
-  return node.text("precision") == "bfloat16" ? Precision::kBfloat16 : Precision::kFloat32;
+  const std::string& name = node.text("precision");
+  return name == "int16" ? Precision::kInt16 : name == "bfloat16" ? Precision::kBfloat16 : Precision::kFloat32;
 }
 
 struct SameShape : Operator {
@@ -178,6 +179,7 @@ struct Gated : Operator {
 };
 
 struct CellOp : Gated {
+  static constexpr int kHeads = 2;
   static int output_count(const Node& node) { return is_lstm(node) ? 2 : 1; }
   static Shapes shapes(const Node& node, const Shapes& in) {
     require(in[0] == in[1] && in[0] == Shape{in[2].at(0), gates(node) * in[2].at(1)},
@@ -275,7 +277,83 @@ struct OutputLossOp : Operator {
   }
 };
 
+// The twins of MXNet's operators that lie between ours. They run only within a fused operator.
+struct AddOp : SameShape {
+  static void forward(const Tensors& t) { add(t.at(0).view(), t.at(1).view(), t.out()); }
+  static void backward(const Tensors&, const Tensors&) {}
+};
+
+struct ScaleOp : SameShape {
+  static void forward(const Tensors& t) { scale(t.in("x"), t.real("scalar"), t.out()); }
+  static void backward(const Tensors& t, const Tensors& d) { scale(d.out(), t.real("scalar"), d.in("x")); }
+};
+
+struct FlattenOp : Operator {
+  static constexpr bool kKeepsValues = true;
+  static Shapes shapes(const Node&, const Shapes& in) { return {{in[0].at(0), unsigned(Tensor(in[0]).columns)}}; }
+  static void forward(const Tensors& t) { scale(t.in("x"), 1, t.out()); }
+  static void backward(const Tensors&, const Tensors&) {}
+};
+
+struct TakeOp : Operator {
+  static Shapes shapes(const Node&, const Shapes& in) {
+    Shape out = in[1];
+    out.insert(out.end(), in[0].begin() + 1, in[0].end());
+    return {out};
+  }
+  // Returns the indices as MXNet reads them: of either type, and clipped.
+  static std::vector<int32_t> rows(const Tensors& t) {
+    const Tensor& given = t.at(1);
+    const bool is_float = given.type == mxnet::ext::kFloat32;
+    const int32_t* integers = is_float ? nullptr : t.integers("indices");
+    std::vector<int32_t> rows(given.rows * given.columns);
+    for (size_t i = 0; i < rows.size(); ++i)
+      rows[i] = std::clamp<int32_t>(is_float ? given.view().data[i] : integers[i], 0, t.at(0).rows - 1);
+    return rows;
+  }
+  static View taken(const Tensors& t, int count) { return {t.out().data, count, t.at(0).columns}; }
+  static void forward(const Tensors& t) {
+    const auto indices = rows(t);
+    take_forward(t.in("x"), indices.data(), taken(t, indices.size()));
+  }
+  static void backward(const Tensors& t, const Tensors& d) {
+    const auto indices = rows(t);
+    take_backward(taken(d, indices.size()), indices.data(), d.in("x"));
+  }
+};
+
+struct ConcatOp : Operator {
+  static Shapes shapes(const Node& node, const Shapes& in) {
+    const int axis = node.integer("dim");
+    Shape out = in[0];
+    for (size_t i = 1; i < in.size(); ++i) out.at(axis) += in[i].at(axis);
+    return {out};
+  }
+  // Calls visit(input, its place in the output).
+  template <class Visit>
+  static void for_each_part(const Tensors& t, Visit visit) {
+    const bool by_rows = t.integer("dim") == 0;
+    for (int i = 0, first = 0, count = t.input_count(); i < count; ++i) {
+      const View part = t.at(i).view();
+      visit(part, by_rows ? t.out().row_slice(first, part.rows) : t.out().column_slice(first, part.columns));
+      first += by_rows ? part.rows : part.columns;
+    }
+  }
+  static void forward(const Tensors& t) {
+    for_each_part(t, [](View part, View place) { scale(part, 1, place); });
+  }
+  static void backward(const Tensors&, const Tensors& d) {
+    for_each_part(d, [](View part, View place) { scale(place, 1, part); });
+  }
+};
+
 const bool kRegistered = [] {
+  register_fused_operator("sl_fused");
+  register_kernel<AddOp>("add");
+  register_kernel<ScaleOp>("scale");
+  register_kernel<FlattenOp>("flatten");
+  register_kernel<TakeOp>("take");
+  register_kernel<ConcatOp>("concat");
   register_operator<DropoutOp>("sl_dropout");
   register_operator<ActivationOp>("sl_activation");
   register_operator<GatedActivationOp>("sl_gated_activation");

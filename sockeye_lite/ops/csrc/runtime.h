@@ -28,12 +28,22 @@ class FlushSubnormals {
 #endif
 };
 
+// How many threads serve the kernels that this thread runs. At 0 they are OpenMP's own, which MXNet's operators get too.
+inline thread_local int kernel_threads = 0;
+
+inline int available_threads() {
+#if defined(_OPENMP)
+  if (!omp_in_parallel()) return kernel_threads ? kernel_threads : omp_get_max_threads();
+#endif
+  return 1;
+}
+
 // Runs task(0) to task(count - 1) in parallel. Tasks write to separate memory, so threads change no result.
 template <class Task>
 void parallel_for(int count, Task task) {
 #if defined(_OPENMP)
-  if (count > 1 && omp_get_max_threads() > 1 && !omp_in_parallel()) {
-#pragma omp parallel
+  if (const int threads = count > 1 ? available_threads() : 1; threads > 1) {
+#pragma omp parallel num_threads(threads)
     {
       FlushSubnormals flush;
 #pragma omp for schedule(static)

@@ -2,6 +2,7 @@
 // preparing.
 #pragma once
 
+#include "gemm.h"
 #include "tiles.h"
 
 namespace sl {

@@ -74,7 +74,9 @@ bool is_sparse(View matrix, Precision precision) {
   for (int sample = 0; sample < kSamples; ++sample)
     for (int j = 0; j < matrix.columns; j += 64)
       nonzeros += __builtin_popcountll(nonzero_bits(matrix[matrix.rows / kSamples * sample] + j, matrix.columns - j));
-  const int dense_speed = precision == Precision::kBfloat16 && sl_bfloat16_is_native() ? 2 : 1;
+  // Beside integers, the choice changes bits, so it must not depend on the processor.
+  const bool is_fast = precision == Precision::kInt16 || (precision == Precision::kBfloat16 && sl_bfloat16_is_native());
+  const int dense_speed = is_fast ? 2 : 1;
   return nonzeros * dense_speed < kDensityLimit * kSamples * matrix.columns;
 }
 

@@ -1,5 +1,6 @@
 // Products that skip zeros. A trained ReLU layer leaves few units active: about 4% in T5.
-// Sums keep the order that `multiply` gives them, so the choice between sparse and dense changes no bit.
+// Sums keep the order that `multiply` gives them, so in floats the choice between sparse and dense changes no bit.
+// Beside integer products, these stay in float32.
 #pragma once
 
 #include <vector>

@@ -1,7 +1,7 @@
 // What the matrix products have in common: the size of a tile, the packing of `b`, and the epilogue.
 #pragma once
 
-#include "gemm.h"
+#include "epilogue.h"
 
 namespace sl {
 

@@ -14,6 +14,7 @@ from sockeye_lite.core.backend import NDArray, host_view, mx
 from sockeye_lite.core.stateful import State, Stateful
 from sockeye_lite.core.workers import Workers
 from sockeye_lite.model.weights import Layout
+from sockeye_lite.ops.updates import NativeUpdates
 from sockeye_lite.training.distributed.communicator import Communicator
 from sockeye_lite.training.distributed.compression import BLOCK, CompressedSum, Compressor, spans_of
 from sockeye_lite.training.distributed.shards import Shards
@@ -37,9 +38,11 @@ class GradientSum(Stateful):
         shards: Shards,
         compressor: Compressor | None,
         kvstore: str | None,
+        native: NativeUpdates | None = None,
     ) -> None:
         """`gradients` has a flat array for each context."""
         self._gradients, self._workers, self._communicator, self._shards = gradients, workers, communicator, shards
+        self._native = native
         # On the CPU these are the gradients themselves.
         self._on_host = [gradient.as_in_context(mx.cpu()) for gradient in gradients]
         self._blocks = [host_view(gradient).reshape(-1, BLOCK) for gradient in self._on_host]
@@ -79,6 +82,10 @@ class GradientSum(Stateful):
             if shards.stop < self._shards.own.stop and any(values is each for each in self._blocks):
                 copies.append((copy := np.empty_like(values), values))  # the next round overwrites it
                 self._sums[place] = node, copy
+
+        if self._native and additions:
+            self._native.add_arrays(additions, self._workers.cores)
+            additions = []
 
         def work(span: slice) -> None:
             for total, values in additions:

@@ -6,18 +6,40 @@ keeps, and never from the workers that it has at present.
 
 import itertools
 import math
-from collections.abc import Sequence
+import statistics
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sockeye_lite.data_io.batching import Pairs, split_evenly
 from sockeye_lite.data_io.iterator import BaseParallelSampleIter
+from sockeye_lite.model.adapters import is_adapter
+from sockeye_lite.model.network import Network
+from sockeye_lite.model.parameters import Role
 from sockeye_lite.training.distributed.communicator import Communicator
 
 _SHARD_TOKENS = 1024  # smaller passes spend a noticeable time outside the matrix products
 _COMMON_CORES = 4  # to keep these busy, a shard may have half as many tokens
 _FEWEST_SHARDS, _MOST_SHARDS = 2, 64
+_THREAD_WORK = 2e7  # multiply-adds of one product, below which a thread would mostly wait to be woken
+_FEWEST_TOKENS, _FEWEST_TOKENS_WITH_THREADS = 256, 512  # of a shard, which prepares all weights and has a gradient
+
+
+def useful_threads(network: Network, tokens: float) -> int:
+    """Returns how many threads can share a typical dense layer's product for so many tokens."""
+    sizes = [
+        each.size for each in network.parameters.values() if each.role is Role.MATRIX and not is_adapter(each.name)
+    ]
+    return max(1, int(tokens * statistics.fmean(sizes or [0]) / _THREAD_WORK))
+
+
+def useful_shards(network: Network, tokens: float, cores: int, *, native: bool) -> int:
+    """Returns the shards for a batch of so many target tokens. A wide model takes threads in place of small shards."""
+    if not (native and useful_threads(network, _FEWEST_TOKENS_WITH_THREADS) > 1):
+        return min(cores, max(_FEWEST_SHARDS, round(tokens / _FEWEST_TOKENS)))
+    most = min(cores, max(_FEWEST_SHARDS, round(tokens / _FEWEST_TOKENS_WITH_THREADS)))
+    return max(range(min(_FEWEST_SHARDS, most), most + 1), key=lambda count: (cores - cores % count, count))
 
 
 @dataclass(frozen=True)
@@ -49,6 +71,15 @@ class WorkerLayout:
         """Returns the threads of each operator. Some of MXNet's own sum in another order on another number."""
         contexts, cores = self.of_rank(rank)
         return cores if contexts == 1 else 1
+
+    def fitted(self, shards_on: Callable[[int], int], members: int) -> "WorkerLayout":
+        """Returns the layout in which a member has only as many contexts as `shards_on` gives for its cores."""
+
+        def fit(contexts: int) -> int:
+            share = contexts // members
+            return contexts if share <= _FEWEST_SHARDS else members * shards_on(share)
+
+        return replace(self, contexts=list(map(fit, self.contexts)))
 
     def of_member(self, members: int) -> "WorkerLayout":
         """Returns the share of one of an ensemble's members. A small model is fastest on a context of its own."""
