@@ -64,7 +64,7 @@ def upgrade_folds(record: Values, name: object) -> Values:
         others = {key: value for key, value in record["identity"].items() if key[:2] != "--"}
         renamed = {"--" + key.replace("_", "-"): value for key, value in upgrade_options(flags).items()}
         record = {"legacy": True, "layout": None, **_with_layers(record | {"options": options})}
-        record["identity"] = others | renamed
+        record["identity"] = {"--dtype": "float32"} | others | renamed
         record["options"].setdefault("dtype", "float32")
         if not record["presets"]:  # `auto` then applied only where it was named
             record["options"].setdefault("encoder", "transformer")

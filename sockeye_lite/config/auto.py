@@ -46,6 +46,7 @@ SENTENCE_SIZES = (
     Size(2e7, 5e8, 30, "transformer/6", 512, 2048, 0.002),
 )
 _MOST_MEMBERS = 12
+_TOKENS_PER_CORE, _FEWEST_UPDATES = 512, 2000  # a larger batch must leave so many
 _WIDTHS = ("transformer_model_size", "rnn_num_hidden", "cnn_num_hidden", "num_embed")
 
 
@@ -140,8 +141,13 @@ def _describe(subwords: str) -> str:
     return names.get(subwords, f"subwords ({subwords})")
 
 
-def for_training(profile: Profile, given: Mapping[str, Any], tokens: int, budget: float | None = None) -> Recipe:
-    """Chooses the model and how it is trained, for a corpus of so many target `tokens` and a `budget` of effort."""
+def for_training(
+    profile: Profile, given: Mapping[str, Any], tokens: int, budget: float | None = None, cores: int = 1
+) -> Recipe:
+    """Chooses the model and how it is trained, for a corpus of so many target `tokens` and a `budget` of effort.
+
+    `cores` that would stay idle get further members of an ensemble, or else a larger batch.
+    """
     lexicon, effort = is_lexicon(profile), budget or default_effort(tokens)
     sizes = WORD_SIZES if lexicon else SENTENCE_SIZES
     size = [each for each in sizes if each.data <= tokens and each.training * each.cost <= effort][-1]
@@ -153,6 +159,10 @@ def for_training(profile: Profile, given: Mapping[str, Any], tokens: int, budget
     trained = max(effort / size.cost / members, 0 if budget else tokens)  # only a budget leaves pairs unseen
 
     batch = 2 ** min(13, max(8, round(math.log2(math.sqrt(trained)))))
+    if members > 1 and not given.get("ensemble_size"):
+        members = max(members, min(_MOST_MEMBERS, cores))
+    while 2 * batch * members <= _TOKENS_PER_CORE * cores and trained / (2 * batch) >= _FEWEST_UPDATES:
+        batch *= 2
     tokens_each = tokens / profile.pairs if given.get("batch_type") == "sentence" else 1
     batch_size = given.get("batch_size") or math.ceil(batch / tokens_each)
     per_epoch = math.ceil(tokens / (batch_size * tokens_each * given.get("update_interval", 1)))

@@ -3,6 +3,7 @@
 The run records the values, so it resumes with the same ones.
 """
 
+import functools
 import gc
 import logging
 import math
@@ -19,6 +20,7 @@ from sockeye_lite.config.profile import Profile
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.log_file import muted
 from sockeye_lite.core.options import flag_of
+from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.files.pipes import Pipes
 from sockeye_lite.training.ensemble import Model
 from sockeye_lite.training.run_data import RunData, RunDataOptions
@@ -82,18 +84,19 @@ class Fitter:
 
     def _with_recipe(self, profile: Profile) -> Layers:
         """Under a budget, a first trial tells the machine's speed, and a second that of the model which suits it."""
-        tokens = self._data.target_tokens
+        tokens, cores = self._data.target_tokens, DeviceOptions.pick(self._given).cores
+        choose = functools.partial(auto.for_training, profile, cores=1 if self._given.get("reproducible") else cores)
         if not self._budget:
-            return self._using(auto.for_training(profile, self._given, tokens))
+            return self._using(choose(self._given, tokens))
         given = {name: value for name, value in self._given.items() if name not in LENGTHS}
         effort = self._budget.seconds * _TYPICAL_EFFORT_PER_SECOND
-        first = auto.for_training(profile, given, tokens, effort).values
+        first = choose(given, tokens, effort).values
         updates = self._affordable_updates(self._with(first))
         effort *= updates / first["max-updates"]
-        second = auto.for_training(profile, given, tokens, effort).values
+        second = choose(given, tokens, effort).values
         if auto.speed_settings(first) != auto.speed_settings(second):
             updates = self._affordable_updates(self._with(second))
-        layers = self._using(auto.for_training(profile, given | {"max_updates": updates}, tokens, effort))
+        layers = self._using(choose(given | {"max_updates": updates}, tokens, effort))
         return self._ending_at(updates, layers, {})
 
     def _within_budget(self, layers: Layers) -> Layers:

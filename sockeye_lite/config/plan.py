@@ -73,7 +73,7 @@ class RunOptions(Options):
     reset_optimizer: bool = option(False, "Resume with fresh optimizer and plateau state.", needs="a_run_to_resume")
     reshard: bool = option(
         False,
-        "Resume with a shard for each core at hand. Updates then round differently.",
+        "Resume with the shards that suit the cores at hand. Updates then round differently.",
         needs="a_run_to_resume",
         unless="reproducible",
     )

@@ -48,7 +48,8 @@ MAX_ARRAY_SIZE = 2**31 - 2  # in values: MXNet's wheels are built without suppor
 
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # as in malloc.h
 _SHORT_CALLS = """MXNDArrayCreateEx MXNDArrayFree MXNDArraySyncCopyFromCPU MXNDArraySyncCopyToCPU MXNDArrayGetShapeEx
-    MXNDArrayGetDType MXAutogradSetIsTraining MXAutogradSetIsRecording MXIsNumpyShape"""
+    MXNDArrayGetDType MXAutogradSetIsTraining MXAutogradSetIsRecording MXIsNumpyShape
+    MXNDArrayGetData MXNDArrayWaitToRead MXAutogradMarkVariables"""
 
 _loading = threading.Lock()
 
@@ -228,11 +229,29 @@ def keep_gil_in_short_calls() -> None:
 def host_view(array: NDArray) -> np.ndarray:
     """The memory of a CPU array, without a copy. The view keeps the array alive."""
     array.wait_to_read()
+    return _memory_of(array, array.shape, np.dtype(array.dtype))
+
+
+def host_array(shape: tuple[int, ...]) -> tuple[NDArray, np.ndarray]:
+    """A new float32 array on the CPU, whose values are not set, and its `host_view`."""
+    array = _allocate(shape, np.float32, mx.cpu())
+    return array, _memory_of(array, shape, np.dtype(np.float32))
+
+
+def _allocate(shape: tuple[int, ...], dtype: type, context: Context) -> NDArray:
+    mxnet, handle, lengths = _mxnet(), ctypes.c_void_p(), (ctypes.c_uint * len(shape))(*shape)
+    kind, device = mxnet.nd.ndarray._DTYPE_NP_TO_MX[dtype], (context.device_typeid, context.device_id)
+    mxnet.base.check_call(
+        mxnet.base._LIB.MXNDArrayCreateEx(lengths, len(shape), *device, False, kind, ctypes.byref(handle))
+    )
+    return mxnet.nd.NDArray(handle)
+
+
+def _memory_of(array: NDArray, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     pointer = ctypes.c_void_p()
     mx.base.check_call(mx.base._LIB.MXNDArrayGetData(array.handle, ctypes.byref(pointer)))
-    memory = (ctypes.c_char * (array.size * np.dtype(array.dtype).itemsize)).from_address(pointer.value or 0)
-    vars(memory)["owner"] = array
-    return np.frombuffer(memory, array.dtype).reshape(array.shape)
+    interface = {"data": (pointer.value or 0, False), "shape": shape, "typestr": dtype.str, "version": 3}
+    return np.asarray(types.SimpleNamespace(owner=array, __array_interface__=interface))
 
 
 def shared_with(values: np.ndarray) -> NDArray:
@@ -248,12 +267,9 @@ def to_device(values: np.ndarray, context: Context) -> NDArray:
             "Lower --batch-size or --max-seq-len, or when translating --beam-size or --max-input-len."
         )
     mxnet, values = _mxnet(), np.ascontiguousarray(values)
-    library, handle, shape = mxnet.base._LIB, ctypes.c_void_p(), (ctypes.c_uint * values.ndim)(*values.shape)
-    kind, device = mxnet.nd.ndarray._DTYPE_NP_TO_MX[values.dtype.type], (context.device_typeid, context.device_id)
-    mxnet.base.check_call(library.MXNDArrayCreateEx(shape, values.ndim, *device, False, kind, ctypes.byref(handle)))
-    array = mxnet.nd.NDArray(handle)
+    array = _allocate(values.shape, values.dtype.type, context)
     source, size = ctypes.c_void_p(values.ctypes.data), ctypes.c_size_t(values.size)
-    mxnet.base.check_call(library.MXNDArraySyncCopyFromCPU(handle, source, size))
+    mxnet.base.check_call(mxnet.base._LIB.MXNDArraySyncCopyFromCPU(array.handle, source, size))
     return array
 
 

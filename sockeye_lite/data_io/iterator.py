@@ -4,6 +4,7 @@ Its batches are a function of data, options, seed and epoch, so a resumed run ca
 """
 
 import dataclasses
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -74,7 +75,7 @@ class ParallelSampleIter(BaseParallelSampleIter):
 
     @property
     def epochs(self) -> float:
-        seen = len(self._pairs) - sum(map(len, self._plan[self._cursor :]))
+        seen = len(self._pairs) - self._pairs_left[self._cursor]
         return (self._window + seen / len(self._pairs)) / self._windows
 
     def upcoming(self) -> Pairs:
@@ -121,7 +122,7 @@ class ParallelSampleIter(BaseParallelSampleIter):
             for batch in self._plan[: self._cursor]:
                 self._spent[batch] = True
             self.options, self._cursor = options, 0
-            self._plan = self._make_plan(self._window, self._pairs, self._spent)
+            self._replan()
 
     def _enter(self, window: int, spent_bits: np.ndarray | None = None) -> None:
         """Loads and batches a window. Windows count through all epochs.
@@ -132,7 +133,11 @@ class ParallelSampleIter(BaseParallelSampleIter):
         self._pairs = self._load(window)
         size = len(self._pairs)
         self._spent = np.zeros(size, bool) if spent_bits is None else np.unpackbits(spent_bits, count=size).astype(bool)
-        self._plan = self._make_plan(window, self._pairs, self._spent)
+        self._replan()
+
+    def _replan(self) -> None:
+        self._plan = self._make_plan(self._window, self._pairs, self._spent)
+        self._pairs_left = [*itertools.accumulate(map(len, reversed(self._plan)), initial=0)][::-1]  # at each cursor
 
     def _make_plan(self, window: int, pairs: Pairs, spent: np.ndarray) -> list[np.ndarray]:
         random = generator(self._seed, "batches", window)

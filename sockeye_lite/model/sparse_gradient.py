@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sockeye_lite.core.backend import NDArray, Symbol, host_view, mx, shared_with, to_device
+from sockeye_lite.core.backend import NDArray, Symbol, host_array, host_view, mx, shared_with
 from sockeye_lite.model.parameters import Parameter
 from sockeye_lite.ops.updates import NativeUpdates
 
@@ -45,6 +45,10 @@ def with_idle_gradients(arrays: Sequence[NDArray]) -> list[NDArray]:
     return views
 
 
+def _clear(array: np.ndarray) -> None:
+    array.view(np.uint8).fill(0)  # several times faster than with floats, or with MXNet's zeros
+
+
 class _LookUp(NamedTuple):
     ids: np.ndarray  # (N,)
     rows: NDArray  # (N, width)
@@ -69,11 +73,12 @@ class SparseGradient:
             if self._gradient_input is None:
                 (self._gradient_input,) = with_idle_gradients([self._gradient])
             return self._gradient_input
-        rows = to_device(self._table[feed[name]], mx.cpu())
-        gradient = mx.nd.empty(rows.shape)
+        shape = (len(feed[name]), self._table.shape[1])
+        (rows, host_rows), (gradient, host_gradient) = host_array(shape), host_array(shape)
+        self._table.take(feed[name], axis=0, out=host_rows, mode="clip")  # which, unlike the default, needs no buffer
+        _clear(host_gradient)
         mx.autograd.mark_variables([rows], [gradient])
-        self._look_ups.append(_LookUp(feed[name], rows, gradient, host_view(gradient)))
-        self._look_ups[-1].host_gradient.fill(0)  # several times faster than MXNet's zeros
+        self._look_ups.append(_LookUp(feed[name], rows, gradient, host_gradient))
         return rows
 
     def finish(self) -> None:
@@ -81,7 +86,7 @@ class SparseGradient:
         for each in (self._gradient, *(look_up.gradient for look_up in self._look_ups)):
             each.wait_to_read()
         if not self._written:
-            self._host_gradient.fill(0)
+            _clear(self._host_gradient)
         if self._look_ups:
             ids, _, _, gradients = zip(*self._look_ups, strict=True)
             self._arithmetic.add_look_ups(self._host_gradient, ids, gradients)

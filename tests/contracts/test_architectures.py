@@ -1,6 +1,7 @@
 """What every registered encoder and decoder must do."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -89,17 +90,32 @@ def random_model(corpus, variant, dropout=0):
     return ModelBundle(config, corpus.tokenizers, weights)
 
 
-def backpropagate(model, kernels, batch, parts):
+def backpropagate(model, kernels, batch, parts, *, fuses=False, frozen=()):
     set_operator_threads(1)  # on a busy machine, more threads only wait for each other
-    network = Network(model.config, choose_operators(kernels, mx.cpu()))
-    layout = Layout(network.parameters.values())
-    weights = Weights(layout, [mx.cpu()])
+    network = Network(model.config, choose_operators(kernels, mx.cpu()), frozen)
+    network.ops.fuses = fuses
+    layout = Layout(each for each in network.parameters.values() if not each.frozen)
+    weights = Weights(Layout(network.parameters.values()), [mx.cpu()])
     weights.load(model.weights)
     replica = Replica(network, weights, mx.cpu(), layout)
     scores = replica.backpropagate(
         [Collator(model.config, model.tokenizers).pairs(batch, part) for part in parts], smoothing=0.1
     )
     return scores, layout.split(host_view(replica.gradient))
+
+
+@variants
+@pytest.mark.parametrize("frozen", ["^$", "^encoder|source", r"^decoder.*weight|^output|target"])
+def test_fusing_changes_neither_loss_nor_gradients(corpus, variant, frozen):
+    model, parts = random_model(corpus, variant, dropout=0.2), [np.arange(40), np.arange(40, 50)]
+    names = [name for name in model.weights if re.search(frozen, name)]
+    (scores, plain), (fused_scores, fused) = (
+        backpropagate(model, "native", corpus.block(0), parts, fuses=fuses, frozen=names) for fuses in (False, True)
+    )
+    np.testing.assert_allclose(fused_scores, scores, rtol=1e-6)
+    largest = max(np.abs(each).max() for each in plain.values())
+    for name in plain:
+        np.testing.assert_allclose(fused[name], plain[name], rtol=0, atol=1e-5 * largest, err_msg=name)
 
 
 @variants

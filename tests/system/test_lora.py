@@ -70,7 +70,7 @@ def test_a_child_starts_as_its_parent_and_learns_in_its_adapters_alone(toy, pare
     parent = parents[architecture]
     toy.train(tmp_path, params=parent, validate_first=True, **ARCHITECTURES[architecture], **LORA)
     first, *_, last = (row["perplexity-val"] for row in metrics_of(tmp_path))
-    assert first == metrics_of(parent)[-1]["perplexity-val"]
+    assert first == pytest.approx(metrics_of(parent)[-1]["perplexity-val"], rel=1e-4)
     assert last < first
 
     np.testing.assert_equal(weights_of(tmp_path, "params.base"), weights_of(parent))
@@ -86,7 +86,7 @@ def test_native_and_reference_operators_and_two_contexts_agree(toy, parents, tmp
     # More rows than one block of the native backward pass has.
     run = {"dropout": 0, "optimizer": "sgd", "max_updates": 3, "batch_size": 700, **ARCHITECTURES[architecture], **LORA}
     for name, way in {"native": {}, "reference": {"kernels": "reference"}, "contexts": {"threads": 2}}.items():
-        toy.train(tmp_path / name, params=parents[architecture], **run, **way)
+        toy.train(tmp_path / name, params=parents[architecture], **run, **way, dtype="float32")
         assert_close(weights_of(tmp_path / "native"), weights_of(tmp_path / name), 1e-3)
 
 

@@ -7,7 +7,7 @@ from sockeye_lite.training import memory
 from tests.contracts.test_exact_resume import TerminateAfterThreeUpdates
 from tests.toy import assert_close, call, outcome, refusal, snapshot, weights_of
 
-RUN = {"batch_size": 1000, "max_updates": 5, "optimizer": "sgd"}
+RUN = {"batch_size": 1000, "max_updates": 5, "optimizer": "sgd", "dtype": "float32"}
 PLENTY = 10**12
 
 

@@ -46,6 +46,12 @@ LAYOUTS = [{"threads": 2, "device_ids": [0, 1, 2]}, {"threads": 2, "device_ids":
 TRAIN_ALL = "import json, sys; from sockeye_lite import train; list(map(train.run, json.loads(sys.argv[1])))"
 
 
+@pytest.fixture(autouse=True)
+def a_shard_for_each_core(monkeypatch):
+    """The toy's batches would otherwise get two on any machine."""
+    monkeypatch.setattr("sockeye_lite.training.distributed.shards._FEWEST_TOKENS", 1)
+
+
 def options_of(toy, case, folder, plain=False, **more):
     comparable = {"comparable_source": toy.source, "comparable_target": toy.target} if case == "comparable" else {}
     return toy.options(folder / case, **{**RUN, **(PLAIN if plain else {}), **CASES[case], **comparable, **more})

@@ -14,7 +14,7 @@ from tests.toy import assert_close, metrics_of, outcome, weights_of, write_lines
 
 WORDS = [f"w{number}" for number in range(400)]
 SIZE = len(WORDS) + 4
-SGD = {"optimizer": "sgd", "initial_learning_rate": 0.1, "dropout": 0}
+SGD = {"optimizer": "sgd", "initial_learning_rate": 0.1, "dropout": 0, "dtype": "float32"}
 
 
 @pytest.fixture(scope="module")

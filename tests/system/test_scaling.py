@@ -13,7 +13,7 @@ import pytest
 from tests.toy import ROOT, assert_close, command_line, metrics_of, outcome, weights_of, write_lines
 
 # Under SGD a difference in rounding stays one. Adam would blow up those of gradients near zero.
-SGD = {"optimizer": "sgd", "initial_learning_rate": 0.1}
+SGD = {"optimizer": "sgd", "initial_learning_rate": 0.1, "dtype": "float32"}
 MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
 ON_THIS_HOST = ["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
 needs_mpi = pytest.mark.skipif(MPIEXEC is None, reason="the extra mpi is not installed")
@@ -34,7 +34,7 @@ needs_mpi = pytest.mark.skipif(MPIEXEC is None, reason="the extra mpi is not ins
 def test_any_number_of_contexts_makes_the_same_updates(toy, tmp_path, options):
     toy.train(tmp_path / "1", **{**SGD, **options, "kvstore": None})
     for contexts in (2, 3):
-        toy.train(tmp_path / str(contexts), **SGD, **options, threads=contexts)
+        toy.train(tmp_path / str(contexts), **SGD, **options, threads=contexts, device_ids=list(range(contexts)))
         assert_close(weights_of(tmp_path / "1"), weights_of(tmp_path / str(contexts)), 1e-5)
 
 

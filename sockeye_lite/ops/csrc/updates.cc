@@ -65,6 +65,8 @@ struct Chunk {
   double rate_factor, decay;
 };
 
+long size_of(const Chunk* chunks, int count) { return chunks[count - 1].start + chunks[count - 1].size; }
+
 struct Step {
   float *weight, *gradient, *mean, *square, *average;
   double scale, clip, rate, momentum, beta2, epsilon, correction, momentum_correction, average_share;
@@ -111,11 +113,13 @@ void step_chunk(const Step& step, const Chunk& chunk, Precision precision) {
   for (int i = 0; i < chunk.size; ++i) average[i] += (weight[i] - average[i]) * share;
 }
 
-// Runs task(0) to task(count - 1), which differ in size, on so many threads. Returns false if memory ran out.
+// Runs task(0) to task(count - 1), which have `size` values in all, on up to so many threads.
+// Returns false if memory ran out.
 template <class Task>
-bool share_out(int count, int threads, Task task) {
+bool share_out(int count, long size, int threads, Task task) {
+  constexpr long kThreadSize = 1 << 16;  // with fewer values, waking a thread takes longer than its work
   bool failed = false;
-#pragma omp parallel num_threads(std::clamp(count, 1, threads)) reduction(|| : failed)
+#pragma omp parallel num_threads(std::clamp<long>(size / kThreadSize, 1, threads)) reduction(|| : failed)
   {
     [[maybe_unused]] FlushSubnormals flush;
     const int before = std::exchange(kernel_threads, 1);
@@ -136,12 +140,12 @@ extern "C" void sl_set_kernel_threads(int count) { kernel_threads = count; }
 
 extern "C" bool sl_step(const Step* step, const Chunk* chunks, int count, bool in_integers, int threads) {
   const Precision precision = in_integers ? Precision::kInt16 : Precision::kFloat32;
-  return share_out(count, threads, [&](int index) { step_chunk(*step, chunks[index], precision); });
+  return share_out(count, size_of(chunks, count), threads, [&](int index) { step_chunk(*step, chunks[index], precision); });
 }
 
 extern "C" void sl_squared_norms(const float* values, const Chunk* chunks, int count, double* squares, int threads) {
   constexpr int kPiece = 1024;  // a longer sum in float32 would lose digits
-  share_out(count, threads, [&](int index) {
+  share_out(count, size_of(chunks, count), threads, [&](int index) {
     const Chunk& chunk = chunks[index];
     double sum = 0;
     for (int i = 0; i < chunk.size; i += kPiece)
@@ -153,7 +157,7 @@ extern "C" void sl_squared_norms(const float* values, const Chunk* chunks, int c
 // `arrays` are `count` pairs of a total and its term.
 extern "C" void sl_add_arrays(float* const* arrays, int count, int size, int threads) {
   constexpr int kPiece = 1 << 14;  // a total stays in the cache for all its terms
-  share_out((size - 1) / kPiece + 1, threads, [&](int piece) {
+  share_out((size - 1) / kPiece + 1, long{count} * size, threads, [&](int piece) {
     const int start = piece * kPiece, length = std::min(kPiece, size - start);
     for (int pair = 0; pair < count; ++pair) {
       const View total(arrays[2 * pair] + start, 1, length);

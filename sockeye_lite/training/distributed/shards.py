@@ -23,7 +23,7 @@ _SHARD_TOKENS = 1024  # smaller passes spend a noticeable time outside the matri
 _COMMON_CORES = 4  # to keep these busy, a shard may have half as many tokens
 _FEWEST_SHARDS, _MOST_SHARDS = 2, 64
 _THREAD_WORK = 2e7  # multiply-adds of one product, below which a thread would mostly wait to be woken
-_FEWEST_TOKENS, _FEWEST_TOKENS_WITH_THREADS = 256, 512  # of a shard, which prepares all weights and has a gradient
+_FEWEST_TOKENS = 512  # of a shard, which prepares all weights anew, has a gradient, and needs the interpreter
 
 
 def useful_threads(network: Network, tokens: float) -> int:
@@ -35,10 +35,10 @@ def useful_threads(network: Network, tokens: float) -> int:
 
 
 def useful_shards(network: Network, tokens: float, cores: int, *, native: bool) -> int:
-    """Returns the shards for a batch of so many target tokens. A wide model takes threads in place of small shards."""
-    if not (native and useful_threads(network, _FEWEST_TOKENS_WITH_THREADS) > 1):
-        return min(cores, max(_FEWEST_SHARDS, round(tokens / _FEWEST_TOKENS)))
-    most = min(cores, max(_FEWEST_SHARDS, round(tokens / _FEWEST_TOKENS_WITH_THREADS)))
+    """Returns the shards for a batch of so many target tokens. Where threads can help, they get equal shares."""
+    most = min(cores, max(_FEWEST_SHARDS, round(tokens / _FEWEST_TOKENS)))
+    if not native or useful_threads(network, _FEWEST_TOKENS) == 1:
+        return most
     return max(range(min(_FEWEST_SHARDS, most), most + 1), key=lambda count: (cores - cores % count, count))
 
 

@@ -250,19 +250,6 @@ def test_output_top_k(native, rows, width, words):
         np.testing.assert_allclose(found.asnumpy(), expected.asnumpy(), atol=1e-4)
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (19, 33), (300, 130), (64, 600)])
-def test_optimizer_arithmetic(native, shape):
-    results = []
-    for updates in (Operators().updates, native.updates):
-        arrays = normal(weight=shape, gradient=shape, mean=shape, velocity=shape)
-        weight, gradient, mean, velocity = arrays.values()
-        square = mean * mean
-        updates.adam(weight, gradient.copy(), mean, square, (0.9, 0.98), 1e-3, 0.5)
-        updates.muon(weight, gradient.copy(), velocity, 0.9, 3, 2.0)
-        results.append({**arrays, "square": square})
-    assert_close(*results, 1e-4)
-
-
 def dropout_mask(ops, rows, columns, **place):
     symbol = ops.dropout(mx.sym.var("x"), Rows("rows", training=True).dropout(0.3))
     return run(symbol, {"x": np.ones((rows, columns), np.float32)}, rows=Packing(np.array([rows]), **place))["output"]
@@ -341,7 +328,7 @@ def test_results_do_not_depend_on_the_number_of_threads(native):
 
 @pytest.mark.parametrize("name", native_module.supported_instruction_sets()[1:])
 def test_the_other_instruction_sets_pass_too(name):
-    files = [__file__, Path(__file__).with_name("test_bfloat16.py")]
+    files = [__file__, *(Path(__file__).with_name(f"test_{dtype}.py") for dtype in ("bfloat16", "int16"))]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files, "-k", "not instruction_sets"]
     environment = {**os.environ, native_module.INSTRUCTION_SET_VARIABLE: name}
     result = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True, timeout=300)
@@ -359,10 +346,12 @@ def test_without_the_library_auto_says_why_and_native_refuses(tmp_path, monkeypa
         choose_operators("native", mx.cpu())
 
 
-def test_adding_rows_sums_repeated_ids_in_their_order(native):
-    values, ids = normal(table=(7, 21), rows=(40, 21)), np.arange(40, dtype=np.int32) * 3 % 6
-    tables = [values["table"].copy(), values["table"].copy()]
-    for ops, table in zip((Operators(), native), tables, strict=True):
-        ops.updates.add_rows(table, ids, values["rows"])
-    np.testing.assert_array_equal(*tables)
-    assert (tables[0] != values["table"]).any(axis=1).nonzero()[0].tolist() == [0, 3]
+def test_look_ups_are_summed_one_by_one_and_then_added_to_the_table(native):
+    values = normal(table=(7, 21), first=(40, 21), second=(9, 21))
+    table, *rows = values.values()
+    ids, sums = [np.arange(40) * 3 % 6, np.arange(9) % 4], np.zeros((2, 7, 21), np.float32)
+    for total, own_ids, own_rows in zip(sums, ids, rows, strict=True):
+        np.add.at(total, own_ids, own_rows)
+    expected = table + (sums[0] + sums[1])
+    native.updates.add_look_ups(table, ids, rows)
+    np.testing.assert_array_equal(table, expected)

@@ -10,7 +10,7 @@ from sockeye_lite.core.backend import mx
 from sockeye_lite.core.workers import Workers
 from sockeye_lite.model.parameters import Parameter, Role
 from sockeye_lite.model.weights import Layout
-from sockeye_lite.ops.updates import Updates
+from sockeye_lite.ops import choose_operators
 from sockeye_lite.training import OPTIMIZERS
 from sockeye_lite.training.settings import TrainingSettings
 from sockeye_lite.training.weight_update import WeightUpdate
@@ -58,7 +58,7 @@ def textbook_direction(optimizer, name, state, weight, gradient, step):
     return adam_direction(state, gradient, step) + pull
 
 
-def optimize(**options):
+def optimize(native=None, **options):
     """The gradients, the weights before and after each step, and the weight_update itself."""
     random = np.random.default_rng(0)
     weights, *gradients = np.zeros((1 + STEPS, LAYOUT.size), np.float32)
@@ -66,7 +66,7 @@ def optimize(**options):
         LAYOUT.fill(flat, {each.name: random.standard_normal(each.shape) for each in LAYOUT.parameters})
     settings = TrainingSettings.pick(options)
     weight_update = WeightUpdate(
-        LAYOUT, weights, Workers([mx.cpu(0), mx.cpu(1)], 2), Updates(), settings.optimizer, settings.update_rule
+        LAYOUT, weights, Workers([mx.cpu(0), mx.cpu(1)], 2), native, settings.optimizer, settings.update_rule
     )
     path = [weights.astype(float)]
     for update, gradient in enumerate(gradients, 1):
@@ -122,3 +122,30 @@ def test_the_moving_average_weighs_each_step_and_leaves_the_path_alone():
     _, path, weight_update = optimize(ema_decay=0.5)
     np.testing.assert_allclose(weight_update.average, np.average(path[1:], axis=0, weights=[1, 2, 4, 8]), atol=1e-5)
     np.testing.assert_array_equal(path, optimize()[1])
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "adamw", "muon"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"weight_decay": DECAY, "parameter_groups": ["tall:rate=3,decay=0.5"], "momentum": "0:0.5,3:0.9"},
+        {"gradient_clipping_type": "abs", "gradient_clipping_threshold": 0.3, "ema_decay": 0.7},
+        {"gradient_clipping_type": "norm", "adam_beta2": 0.9, "adam_epsilon": 0.01},
+    ],
+)
+def test_the_native_step_agrees_with_numpy(optimizer, options):
+    native = choose_operators("native", mx.cpu()).updates
+    results = []
+    for _, path, update in (optimize(each, optimizer=optimizer, **options) for each in (None, native)):
+        results.append({"weights": path[-1], "average": path[0] if update.average is None else update.average})
+    assert_close(*results, 1e-5)
+
+
+def test_a_plugin_that_changes_adam_keeps_its_own_step(monkeypatch):
+    class Standstill(OPTIMIZERS["adam"]):
+        def step(self, *_):
+            pass
+
+    monkeypatch.setattr("sockeye_lite.training.weight_update.OPTIMIZERS", {"adam": Standstill})
+    _, path, _ = optimize(choose_operators("native", mx.cpu()).updates)
+    np.testing.assert_array_equal(path[0], path[-1])
