@@ -18,7 +18,7 @@ from sockeye_lite.core.files import StrPath
 from sockeye_lite.core.log_file import logged_to_stderr
 from sockeye_lite.core.options import flags_by_name, parse_values
 from sockeye_lite.core.plugins import PluginOptions, import_plugins
-from sockeye_lite.data_io.files.columns import find_header
+from sockeye_lite.data_io.files.columns import find_header, inflection_columns
 from sockeye_lite.data_io.files.lexicon import variants
 from sockeye_lite.data_io.files.reader import ParallelOptions
 from sockeye_lite.data_io.parallel_text import ParallelText
@@ -30,7 +30,7 @@ from sockeye_lite.tools import export
 from sockeye_lite.training.extensions.progress import TrainingProgress
 from sockeye_lite.training.history import read_metrics
 
-_COUNTS = ("updates", "samples", "skipped-updates")
+_COUNTS = ("updates", "epoch", "samples", "skipped-updates")
 Data = StrPath | Iterable[Any]  # a path, two paths, (source, target) pairs, or a table such as a DataFrame
 
 
@@ -69,14 +69,27 @@ class Model:
     @overload
     def translate(self, text: str, **flags: Any) -> str: ...
     @overload
-    def translate(self, text: Iterable[str], **flags: Any) -> list[str]: ...
-    def translate(self, text: str | Iterable[str], **flags: Any) -> str | list[str]:
-        """Returns the translation of a text, or a list for several. A text's line breaks stay where they are."""
-        texts = [text] if isinstance(text, str) else [_text_of(each, f"Text {n}") for n, each in enumerate(text, 1)]
+    def translate(self, text: Iterable[Any], **flags: Any) -> list[str]: ...
+    def translate(self, text: str | Iterable[Any], **flags: Any) -> str | list[str]:
+        """Returns the translation of a text, or a list for several. A text's line breaks stay where they are.
+
+        A model of words also takes a table, or rows such as ("walk", "V;PST").
+        """
+        texts = [text] if isinstance(text, str) else self._texts(text)
         lines = [each.split("\n") for each in texts]
         outputs = iter(self.translator.translate([line for each in lines for line in each], **flags))
         results = ["\n".join(next(outputs) for _ in each) for each in lines]
         return results[0] if isinstance(text, str) else results
+
+    def _texts(self, data: Iterable[Any]) -> list[str]:
+        is_table = isinstance(data, Mapping) or hasattr(data, "columns")
+        items = list(_table_of(data)[1] if is_table else data)
+        if not (self.translator.reads_rows and items and isinstance(items[0], list | tuple | Mapping)):
+            if is_table and items and len(items[0]) > 1:
+                raise InputError("The data is a table. Pass only the column that is to be translated.")
+            return [_text_of(each[0] if is_table else each, f"Text {n}") for n, each in enumerate(items, 1)]
+        rows = (row.values() if isinstance(row, Mapping) else row for row in items)
+        return ["\t".join(cell if isinstance(cell, str) else "" for cell in row) for row in rows]
 
     def evaluate(self, data: Data, **flags: Any) -> dict[str, Any]:
         """Translates the sources of `data`, and returns the scores as `sockeye-lite-evaluate --json` names them.
@@ -147,6 +160,10 @@ def _as_files(data: Data, flags: Mapping[str, Any]) -> Iterator[list[str]]:
     titles, rows = _table_of(data)
     chosen = [number for side in ParallelOptions.pick(flags).parallel_columns or () for number in side.numbers]
     header = None if chosen else find_header(["\t".join(titles)], None)
+    rows = list(rows)
+    texts = [list(map(str, row)) for row in rows[:1000]]
+    if inflections := not chosen and inflection_columns(texts, [title.lower() for title in titles]):
+        chosen = [number for side in inflections for number in side.numbers]
     if not (chosen or len(titles) == 2 or (header and (header.sides or header.languages))):
         raise InputError(
             f"The data has the columns {name_some(titles, 9)}. Which are source and target? "
@@ -158,7 +175,10 @@ def _as_files(data: Data, flags: Mapping[str, Any]) -> Iterator[list[str]]:
             path := os.path.join(folder, "data.csv"), "w", encoding="utf-8", errors="replace", newline=""
         ) as file:
             writer = csv.writer(file, quoting=csv.QUOTE_ALL)
-            writer.writerow(titles if header else ["source", "target", *titles[2:]])
+            if inflections:
+                writer.writerow(("lemma", "features", "form")[chosen.index(number)] for number in (1, 2, 3))
+            else:
+                writer.writerow(titles if header else ["source", "target", *titles[2:]])
             for number, cells in enumerate(rows, 1):
                 if len(cells) != len(titles):
                     raise InputError(f"Row {number} of the data has {len(cells)} cell(s), not {len(titles)}.")

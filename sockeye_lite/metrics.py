@@ -14,6 +14,7 @@ from sockeye_lite.core.errors import import_extra
 Lines = Sequence[str]
 Counts = tuple[float, float]  # what one line adds to the numerator and to the denominator of a percentage
 
+MORPHEME_MARK = " @@"
 BLEU_TOKENIZERS = ("auto", "13a", "none", "intl", "char", "zh")  # those of sacreBLEU that need no download
 ROUGE_TYPES = {"rouge1": "rouge1", "rouge2": "rouge2", "rougel": "rougeL"}  # our names, and those of rouge-score
 # Scripts that put no spaces between words.
@@ -95,6 +96,20 @@ def _edits(hypothesis: str, accepted: Lines) -> Counts:
     return distance, len(tokens)
 
 
+def _character_edits(hypothesis: str, accepted: Lines) -> Counts:
+    written, *references = (" ".join(line.split()) for line in (hypothesis, *accepted))
+    return min((edit_distance(written, reference), len(reference)) for reference in references)
+
+
+def _shared_morphemes(hypothesis: str, accepted: Lines) -> Counts:
+    """The F1 of SIGMORPHON 2022 (Batsuren et al.), for which the longest common subsequence of morphemes is right."""
+    from rapidfuzz.distance import LCSseq
+
+    written, *references = (line.replace(MORPHEME_MARK, " ").split() for line in (hypothesis, *accepted))
+    counts = [(2 * LCSseq.similarity(written, each), len(written) + len(each)) for each in references]
+    return max(counts, key=lambda each: each[0] / max(1, each[1]))
+
+
 @functools.cache
 def word_pattern() -> Any:
     """Returns the pattern of a word. The one of rouge-score would drop all but ASCII; on that, this is the same."""
@@ -118,13 +133,21 @@ def _rouge(name: str, hypothesis: str, accepted: Lines) -> Counts:
 COUNTERS: dict[str, Callable[[str, Lines], Counts]] = {
     "exact-match": _matches,
     "token-error-rate": _edits,
+    "character-error-rate": _character_edits,
+    "segmentation-f1": _shared_morphemes,
     "word-error": _mismatches,
     "phone-error": _edits,
     **{name: functools.partial(_rouge, name) for name in ROUGE_TYPES},
 }
 TEXT_METRICS = ("bleu", "chrf", *COUNTERS)
-DEFAULT_TEXT_METRICS = ("bleu", "chrf", "exact-match", "token-error-rate")
+DEFAULT_TEXT_METRICS = ("bleu", "chrf", "exact-match", "token-error-rate", "character-error-rate")
 LEXICON_METRICS = ("word-error", "phone-error")
+
+
+def default_metrics(references: Sequence[Lines]) -> tuple[str, ...]:
+    """Returns those that suit the references. Segmented ones also get their F1."""
+    is_segmented = sum(MORPHEME_MARK in line for line in references[0]) > len(references[0]) / 10
+    return (*DEFAULT_TEXT_METRICS, *["segmentation-f1"] * is_segmented)
 
 
 def line_counts(name: str, hypotheses: Lines, references: Sequence[Lines]) -> list[Counts]:
@@ -155,11 +178,11 @@ class Score:
 
 
 def text_scores(
-    hypotheses: Lines, *references: Lines, tokenize: str = "auto", names: Sequence[str] = DEFAULT_TEXT_METRICS
+    hypotheses: Lines, *references: Lines, tokenize: str = "auto", names: Sequence[str] = ()
 ) -> dict[str, Score]:
     """Returns the named metrics of decoded output. Each of `references` has one line per hypothesis."""
     scores = {}
-    for name in names:
+    for name in names or default_metrics(references):
         if name in COUNTERS:
             scores[name] = Score(counted_score(name, hypotheses, *references))
         else:

@@ -255,7 +255,8 @@ class _Run:
     def _learn_habits(self) -> dict[str, Any]:
         from sockeye_lite.inference.text.habits import learn_habits  # its patterns would slow down --help
 
-        return learn_habits(self.data.corpora[0], self.data.tokenizers, self.plan.inherited.get("generation", {}))
+        habits = learn_habits(self.data.corpora[0], self.data.tokenizers, self.plan.inherited.get("generation", {}))
+        return habits | {"source_column": self.data.recipe["source_column"]}
 
     def _bundle_of(self, model: Model, parent: ModelBundle | None) -> ModelBundle:
         """Returns the bundle whose weights are the live ones of `model`."""

@@ -27,7 +27,7 @@ from sockeye_lite.data_io.files.other_formats import require_no_syntax
 from sockeye_lite.data_io.files.pipes import STDIN, display_name, is_pipe
 from sockeye_lite.data_io.files.po import Catalogue
 from sockeye_lite.data_io.files.subtitles import Ass, Srt, WebVtt
-from sockeye_lite.data_io.files.table import read_column
+from sockeye_lite.data_io.files.table import is_table, read_column, read_rows
 from sockeye_lite.data_io.files.text import TextFile, in_chunks
 from sockeye_lite.data_io.files.xliff import Xliff
 from sockeye_lite.data_io.unknown_tokens import UnknownTokenCheck
@@ -180,7 +180,9 @@ class TranslateOptions(ModelChoice):
     """Models and files"""
 
     input: str | None = option(None, "The file to translate. Default: standard input.", aliases=("-i",), path=True)
-    input_column: Column | None = option(None, "The column to read of a table, from 1. 1+3 adds features.")
+    input_column: Column | None = option(
+        None, "The column to read of a table, from 1. 1+3 adds features. Default for a model of words: as in training."
+    )
     input_factors: tuple[str, ...] = option(
         (), "Files with one feature per input word, unless words come as word|factor.", aliases=("-if",), path=True
     )
@@ -192,16 +194,20 @@ def groups() -> list[type[Options]]:
     return [TranslateOptions, *loading_groups(), PluginOptions]
 
 
-def _chunks(options: TranslateOptions, file: TextFile, from_file: bool) -> Iterator[list[str]]:
-    """Yields the input in chunks. A file fills each one, and any other input is passed on as it comes."""
-    format_name = options.format_of(file)
-    if format_name != "csv" and not (format_name == "xlsx" and options.input_column):
+def _chunks(options: TranslateOptions, file: TextFile, from_file: bool, rows: bool) -> Iterator[list[str]]:
+    """Yields the input in chunks. A file fills each one, and any other input is passed on as it comes.
+
+    With `rows`, a table needs no column.
+    """
+    format_name, rows = options.format_of(file), rows and not options.input_column and is_table(file, options)
+    if format_name != "csv" and not (format_name == "xlsx" and (options.input_column or rows)):
         require_plain_text(file, format_name, "Give plain text, or a subtitle, PO, XLIFF or HTML file.")
     if not (options.input_format or options.input_column):
         require_no_syntax(file.name, file.head)
     pending: list[str] = []
     arriving = in_chunks(file.lines(), len) if from_file else file.line_groups()
-    for chunk in read_column(file, arriving, options.input_column, "--input-column", options):
+    column = read_column(file, arriving, options.input_column, "--input-column", options)
+    for chunk in read_rows(file, options) if rows else column:
         pending += chunk.columns[0]
         while len(pending) >= (options.chunk_size if from_file else 1):
             yield pending[: options.chunk_size]
@@ -210,10 +216,12 @@ def _chunks(options: TranslateOptions, file: TextFile, from_file: bool) -> Itera
         yield pending
 
 
-def _factored_chunks(options: TranslateOptions, file: TextFile, from_file: bool) -> Iterator[list[list[str]]]:
+def _factored_chunks(
+    options: TranslateOptions, file: TextFile, from_file: bool, rows: bool
+) -> Iterator[list[list[str]]]:
     """Yields each chunk of the input, followed by the same lines of each file of factors."""
     files, done = [TextFile(path, options.encoding).lines() for path in options.input_factors], 0
-    for lines in _chunks(options, file, from_file):
+    for lines in _chunks(options, file, from_file, rows):
         # Lines that a file lacks count as blank, so the message names the first one that has words.
         columns = [lines, *([next(each, "") for _ in lines] for each in files)]
         if files:
@@ -255,8 +263,10 @@ def _translate(arguments: Arguments) -> None:
     file = open_input()  # a pipe is not looked at until the model is loaded
     # Counting also finds a missing, unreadable or unfitting file before the output is touched.
     countable = not any(map(is_pipe, paths)) and options.format_of(file) not in DOCUMENTS
-    total = sum(len(chunk[0]) for chunk in _factored_chunks(options, open_input(), from_file)) if countable else 0
-    translator = options.load(values)
+    load = functools.cache(lambda: options.load(values))
+    rows = countable and not options.input_column and is_table(file, options) and load().reads_rows
+    total = sum(len(chunk[0]) for chunk in _factored_chunks(options, open_input(), from_file, rows)) if countable else 0
+    translator = load()
     format_line = line_format(options.output_type, translator.options.nbest_size)
     require_factor_count(translator, options.input_factors, "--input-factors")
     _warn_of_unseen_effects(values, options, translator.options)
@@ -274,7 +284,7 @@ def _translate(arguments: Arguments) -> None:
         results_stream(options.output) as output,
         progress_bar() if shows_bar and total else contextlib.nullcontext() as show,
     ):
-        for lines, *factors in _factored_chunks(options, file, from_file):
+        for lines, *factors in _factored_chunks(options, file, from_file, translator.reads_rows):
             if not spells_words:  # a word that such a model cannot read gets a message of its own
                 unknown_tokens.add(source_words(translator, lines, factors))
             began = time.perf_counter()

@@ -31,12 +31,26 @@ class Size(NamedTuple):
 
 
 _LOCAL = "cnn/3:cnn/2 rnn/1:cnn/2 cnn/3:cnn/2 rnn/1:transformer/2"  # a letter's sound depends on its neighbours
+_EDITING = "rnn/1:cnn/1:transducer rnn/1:cnn/2:plain rnn/1:transformer/1:transducer cnn/3:cnn/2:plain"
+# A Transformer combines features best. Only a plain member can copy a stem twice.
+_INFLECTING = "transformer/2:transducer transformer/2:transducer rnn/1:rnn/1:transducer transformer/2:plain"
+_INSERTING = "rnn/1:cnn/1:transducer cnn/3:cnn/1:transducer"
 WORD_SIZES = (
     Size(0, 0, 0.4, _LOCAL, 64, 128, 0.02),
     Size(25e3, 7e5, 0.9, _LOCAL, 128, 256, 0.01),
     Size(3e5, 1e6, 0.9, "transformer/3:transformer/2 rnn/1:transformer/2", 128, 256, 0.01),
     Size(5e5, 2e7, 2.5, "transformer/4:transformer/3", 192, 512, 0.007),
 )
+MONOTONIC_SIZES = (
+    Size(0, 0, 0.4, _EDITING, 64, 128, 0.02),
+    Size(25e3, 7e5, 0.9, _EDITING, 128, 256, 0.01),
+    *WORD_SIZES[2:],
+)
+INFLECTION_SIZES = (
+    Size(0, 0, 0.75, _INFLECTING, 64, 128, 0.02),
+    Size(5e4, 1.5e6, 1.5, "transformer/3:transformer/2:transducer transformer/3:transformer/2:plain", 128, 256, 0.01),
+)
+INSERTION_SIZES = (Size(0, 0, 0.4, _INSERTING, 64, 128, 0.02), Size(25e3, 7e5, 0.7, _INSERTING, 128, 256, 0.01))
 SENTENCE_SIZES = (
     Size(0, 0, 0.6, "transformer/2", 96, 192, 0.01),
     Size(5e4, 1.5e6, 1, "transformer/3:transformer/2", 128, 256, 0.01),
@@ -46,6 +60,7 @@ SENTENCE_SIZES = (
     Size(2e7, 5e8, 30, "transformer/6", 512, 2048, 0.002),
 )
 _MOST_MEMBERS = 12
+_MOST_TRANSDUCER_TOKENS = 400  # it scores each of them at each place of the source
 _TOKENS_PER_CORE, _FEWEST_UPDATES = 512, 2000  # a larger batch must leave so many
 _WIDTHS = ("transformer_model_size", "rnn_num_hidden", "cnn_num_hidden", "num_embed")
 
@@ -62,7 +77,29 @@ def is_lexicon(profile: Profile) -> bool:
     letters = [
         side.words if is_symbols(side) else side.characters * (3 if side.alphabet > 1500 else 1) for side in sides
     ]
-    return max(letters) <= 30 and any(is_symbols(side) or side.words <= 2.3 for side in sides)
+    is_inflection = profile.has_features and profile.source.words <= 3 and letters[0] <= 30
+    return is_inflection or (max(letters) <= 30 and any(is_symbols(side) or side.words <= 2.3 for side in sides))
+
+
+def is_near_copy(profile: Profile) -> bool:
+    """Says whether the targets are words that are spelled much like their sources."""
+    return (
+        is_lexicon(profile)
+        and profile.kept_letters > 0.5
+        and not any(map(is_symbols, (profile.source, profile.target)))
+    )
+
+
+def _sizes(profile: Profile, given: Mapping[str, Any]) -> tuple[Size, ...]:
+    if not is_lexicon(profile):
+        return SENTENCE_SIZES
+    target = profile.target
+    tokens = target.vocabulary if is_symbols(target) else min(target.alphabet, target.decomposed_alphabet)
+    if not given.get("transducer", profile.is_monotonic and tokens <= _MOST_TRANSDUCER_TOKENS):
+        return WORD_SIZES
+    if profile.has_features:
+        return INFLECTION_SIZES
+    return INSERTION_SIZES if is_near_copy(profile) and profile.kept_letters > 0.99 else MONOTONIC_SIZES
 
 
 def expected_tokens(profile: Profile) -> int:
@@ -72,9 +109,12 @@ def expected_tokens(profile: Profile) -> int:
     return math.ceil(profile.pairs * (each + 1))
 
 
-def default_effort(tokens: int) -> float:
-    """Without a budget, a corpus of four times the size gets twice the time, and a large one more."""
-    return max(8000 * math.sqrt(tokens), min(1e6, 200 * tokens), 3 * tokens)
+def default_effort(tokens: int, lexicon: bool = False) -> float:
+    """Without a budget, a corpus of four times the size gets twice the time, and a large one more.
+
+    A small lexicon gets enough for a whole ensemble.
+    """
+    return max(8000 * math.sqrt(tokens), min(4.5e6, 500 * tokens) if lexicon else min(1e6, 200 * tokens), 3 * tokens)
 
 
 def for_text(profile: Profile, given: Mapping[str, Any]) -> Recipe:
@@ -90,14 +130,16 @@ def for_text(profile: Profile, given: Mapping[str, Any]) -> Recipe:
         as_words = (has_factors or given.get("source_vocab"), given.get("target_vocab"))
         chosen = ["none" if fixed else _subwords(profile, side) for side, fixed in zip(sides, as_words, strict=True)]
         subwords = list(given.get("subwords") or dict.fromkeys(chosen))
-        alike, ends = len(subwords) == 1, (subwords[0], subwords[-1])
+        alike, ends = len(set(subwords)) == 1, (subwords[0], subwords[-1])
+        subwords *= 2 if subwords == ["letters"] and "subwords" not in given else 1  # only the source has features
         shared = alike and not (any(as_words) or "num_words" in given or "word_min_count" in given)
         values = {
             "subwords": subwords,
             "max-seq-len": list(map(_longest, sides, ends)),
             "byte-fallback": not lexicon and all(map(_are_pieces, subwords)),
         }
-        reasons = [f"{corpus}. It is read as {' and written as '.join(map(_describe, subwords))}."]
+        values |= {"no-unicode-normalization": True} if profile.turns_marks and set(ends) == {"letters"} else {}
+        reasons = [f"{corpus}. It is read as {' and written as '.join(map(_describe, dict.fromkeys(subwords)))}."]
     if not lexicon:
         values |= {
             "weight-tying": True,
@@ -105,17 +147,20 @@ def for_text(profile: Profile, given: Mapping[str, Any]) -> Recipe:
         }
     if has_factors and not given.get("source_factors_num_embed"):
         values["source-factors-combine"] = "sum"
-    overlap = profile.shared_bigrams if lexicon and not any(map(is_symbols, sides)) else profile.shared_words
-    if alike and overlap >= 0.6 and "copy" not in given:
+    overlap = profile.kept_letters if is_near_copy(profile) else profile.shared_words
+    if alike and (is_near_copy(profile) or overlap >= 0.6) and "copy" not in given:
         values["copy"] = True
         reasons.append(
-            f"A target repeats {overlap:.0%} of its source, so the model can copy. To export it, add --copy no."
+            f"A target repeats {overlap:.0%} of its source, so the model can copy."
+            + " To export it, add --copy no." * (not lexicon)
         )
     return Recipe(values, reasons)
 
 
 def _subwords(profile: Profile, side: Side) -> str:
     sides = (profile.source, profile.target)
+    if is_lexicon(profile) and (profile.is_monotonic or profile.has_features) and not is_symbols(side):
+        return "letters"
     if is_symbols(side) or side.has_subword_marks:
         return "none"
     if is_lexicon(profile) or any(map(is_symbols, sides)):
@@ -131,13 +176,20 @@ def _are_pieces(subwords: str) -> bool:
 
 def _longest(side: Side, subwords: str) -> int:
     """Returns a length in tokens that spares nearly all pairs. It has a bound, as attention costs its square."""
-    per_character = 3 if subwords == "decomposed" else 0.5 if _are_pieces(subwords) and side.alphabet < 1000 else 1
+    per_character = (
+        3 if subwords in ("decomposed", "letters") else 0.5 if _are_pieces(subwords) and side.alphabet < 1000 else 1
+    )
     tokens = side.most_words if subwords == "none" else math.ceil(side.most_characters * per_character) + 1
     return min(512, max(99, tokens))
 
 
 def _describe(subwords: str) -> str:
-    names = {"none": "the tokens between spaces", "char": "characters", "decomposed": "decomposed characters"}
+    names = {
+        "none": "the tokens between spaces",
+        "char": "characters",
+        "decomposed": "decomposed characters",
+        "letters": "letters",
+    }
     return names.get(subwords, f"subwords ({subwords})")
 
 
@@ -148,17 +200,17 @@ def for_training(
 
     `cores` that would stay idle get further members of an ensemble, or else a larger batch.
     """
-    lexicon, effort = is_lexicon(profile), budget or default_effort(tokens)
-    sizes = WORD_SIZES if lexicon else SENTENCE_SIZES
+    lexicon, sizes = is_lexicon(profile), _sizes(profile, given)
+    effort = budget or default_effort(tokens, lexicon)
     size = [each for each in sizes if each.data <= tokens and each.training * each.cost <= effort][-1]
     # One model gains little from more epochs than these, so further ones get the rest. Pairs fill two cores evenly.
-    useful_epochs = 24 * max(1, 4e5 / tokens) ** 0.2
+    useful_epochs = 24 * max(1, 4e5 / tokens) ** 0.2 / (2 if "transducer" in size.architectures else 1)
     room = effort / (useful_epochs * tokens * size.cost)
     members = 1 if room < 1.5 else min(_MOST_MEMBERS, 2 * max(1, int(room / 2)))  # the second member gains the most
     members = given.get("ensemble_size") or (1 if given.get("comparable_source") else members)
     trained = max(effort / size.cost / members, 0 if budget else tokens)  # only a budget leaves pairs unseen
 
-    batch = 2 ** min(13, max(8, round(math.log2(math.sqrt(trained)))))
+    batch = 2 ** min(13, max(8, round(math.log2(math.sqrt(trained) * (0.6 if lexicon else 1)))))
     if members > 1 and not given.get("ensemble_size"):
         members = max(members, min(_MOST_MEMBERS, cores))
     while 2 * batch * members <= _TOKENS_PER_CORE * cores and trained / (2 * batch) >= _FEWEST_UPDATES:
@@ -196,6 +248,8 @@ def for_training(
     kinds = ", ".join(dict.fromkeys(name for each in turns for name in (each.encoder, each.decoder)))
     model = f"{kinds} layers, {' + '.join(map(str, turns[0].layers))} deep and {values['num-embed']} wide"
     reasons = [f"{tokens:,} target tokens and the time for them suit {model}."]
+    if values["transducer"] and "transducer" not in given:
+        reasons.append("The targets follow their sources from left to right, which suits a transducer.")
     if members > 1 and "ensemble_size" not in given:
         reasons.append(f"That is more time than one model can use, so {members} are trained as an ensemble.")
     reasons.append(f"Training takes {updates:,} updates, or {epochs:.1f} epochs, for which dropout is {dropout:g}.")
@@ -217,7 +271,8 @@ def _architectures(size: Size, given: Mapping[str, Any]) -> list[Architecture]:
     layers = given.get("num_layers") or [
         1 if name == "rnn" else n for name, n in zip(names, own[0].layers, strict=True)
     ]
-    first = Architecture(":".join(f"{name}/{count}" for name, count in zip(names, layers, strict=True)))
+    stacks = [f"{name}/{count}" for name, count in zip(names, layers, strict=True)]
+    first = Architecture(":".join(stacks + ["transducer"] * bool(own[0].transducer)))
     return [first, *given.get("ensemble_architectures", ())]
 
 
@@ -231,6 +286,7 @@ def _model(size: Size, turns: list[Architecture], given: Mapping[str, Any], drop
         "decoder": first.decoder,
         "num-layers": list(first.layers),
         "ensemble-architectures": turns[1:],
+        "transducer": bool(first.transducer),
         **{name.replace("_", "-"): width for name in _WIDTHS},
         "transformer-attention-heads": math.gcd(width // 2, 4 if width < 512 else 8),
         "transformer-feed-forward-num-hidden": size.feed_forward * width // size.width,
@@ -248,7 +304,12 @@ def _optimizer(size: Size, first: Architecture, given: Mapping[str, Any], lifeti
     optimizer = given.get("optimizer", "muon")
     if optimizer not in ("muon", "adam", "adamw"):
         return {}
-    unnormalised = first.decoder != "transformer" and size.architectures != _LOCAL
+    unnormalised = first.decoder != "transformer" and size.architectures not in (
+        _LOCAL,
+        _EDITING,
+        _INFLECTING,
+        _INSERTING,
+    )
     rate = size.learning_rate / (1 if optimizer == "muon" else 4) / (2 if unnormalised else 1)
     decay = min(0.6, max(0.02, 1 / (size.learning_rate * lifetime))) * (optimizer != "adam")  # which does not decouple
     groups = ["output.bias:rate=20"] * (first.decoder == "rnn")  # configs/rnn.yaml says why

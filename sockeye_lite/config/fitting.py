@@ -28,6 +28,14 @@ from sockeye_lite.training.run_data import RunData, RunDataOptions
 logger = logging.getLogger(__name__)
 
 PRESETS = (AUTO, adapt.PRESET)  # those that are fitted
+_DESCRIBE_LINES = {
+    "word_by_word",
+    "subwords",
+    "source_vocab",
+    "source_factors",
+    "guided_alignment",
+    "comparable_source",
+}
 LENGTHS = ("max_updates", "max_num_epochs")
 _TYPICAL_EFFORT_PER_SECOND = 8000  # only a first guess, which the timing corrects
 
@@ -80,7 +88,13 @@ class Fitter:
         for path in options.other_text_paths():  # one process may feed them all
             self.pipes.add(path)
         with muted():
-            return Profile.of_text(options.text(self.pipes))
+            profile = Profile.of_text(text := options.text(self.pipes))
+            if not (profile and profile.is_word_by_word) or self._given.keys() & _DESCRIBE_LINES:
+                return profile
+            profile = Profile.of_text(text.in_words_if(True))
+        reason = "Each word is rewritten by itself, so the model learns single words."
+        self._layers = self._using(auto.Recipe({"word-by-word": True}, [reason]))
+        return profile
 
     def _with_recipe(self, profile: Profile) -> Layers:
         """Under a budget, a first trial tells the machine's speed, and a second that of the model which suits it."""

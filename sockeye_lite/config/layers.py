@@ -37,7 +37,7 @@ _PACKAGE = Path(__file__).parents[1]
 AUTO = "auto"
 # `auto` builds around these options of the model. Any other describes it, as a command line of Sockeye's does.
 _SUIT_AUTO = {"copy", "coverage_loss", "guided_alignment_weight", "source_factors_combine", "source_factors_num_embed"}
-_SUIT_AUTO |= {"ema_decay"}
+_SUIT_AUTO |= {"ema_decay", "transducer"}
 _VALIDATION_FILES = {"validation_source", "validation_target", "validation_source_factors"}
 # Ways to say one thing. A layer that uses one of them overrides the other ways in the layers below.
 _ALTERNATIVES = (

@@ -3,15 +3,18 @@
 import itertools
 import statistics
 import unicodedata
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from sockeye_lite.core.seeds import fixed_sample
 from sockeye_lite.data_io.corpus import Corpus
+from sockeye_lite.data_io.edits import word_pairs
 from sockeye_lite.data_io.parallel_text import ParallelText
 from sockeye_lite.data_io.prepared import open_prepared
+from sockeye_lite.tokenization.letters import have_features, split_features
+from sockeye_lite.tokenization.sentences import normalize
 from sockeye_lite.tokenization.subwords import WORD_START
 
 _SAMPLE_PAIRS = 5000
@@ -57,13 +60,20 @@ class Profile:
     source: Side
     target: Side
     shared_words: float  # the share of the target's words that its source has too
-    shared_bigrams: float  # the same for its pairs of adjacent characters
+    has_features: bool  # such as <PST>, which the other statistics leave out
+    kept_letters: float  # the share of the source's letters that its target has in the same order
+    is_monotonic: bool  # a target is written from left to right along its source
+    is_word_by_word: bool  # the pairs are sentences, whose words are rewritten without regard to each other
+    turns_marks: bool  # Unicode normalisation would write the targets' accents in another order
     prepared: Corpus | None = None  # prepared data brings its tokenizers
 
     @classmethod
     def of_text(cls, text: ParallelText) -> "Profile | None":
         """Reads the whole text. Returns None if it has no pair."""
-        pairs, numbers = (pair for chunk in text for pair in zip(*chunk.columns[:2], strict=True)), itertools.count()
+        pairs, numbers = (
+            (pair for chunk in text.verbatim_if(True) for pair in zip(*chunk.columns[:2], strict=True)),
+            itertools.count(),
+        )
         filled = (pair for pair in pairs if all(map(str.strip, pair)))
         sample = fixed_sample((pair for pair, _ in zip(filled, numbers, strict=False)), _SAMPLE_PAIRS, "profile")
         return cls._of_sample(sample, next(numbers)) if sample else None
@@ -82,16 +92,62 @@ class Profile:
 
     @classmethod
     def _of_sample(cls, sample: Sequence[Sequence[str]], pairs: int, prepared: Corpus | None = None) -> "Profile":
-        sources, targets = ([line.strip()[:_SAMPLE_CHARACTERS] for line in side] for side in zip(*sample, strict=True))
-        words, bigrams = (_overlap(sources, targets, split) for split in (str.split, _bigrams))
-        return cls(pairs, Side.of(sources), Side.of(targets), words, bigrams, prepared)
+        written = [[line.strip()[:_SAMPLE_CHARACTERS] for line in side] for side in zip(*sample, strict=True)]
+        sources, targets = (list(map(normalize, side)) for side in written)
+        changed = [Counter(old) == Counter(new) for old, new in zip(written[1], targets, strict=True) if old != new]
+        if has_features := have_features(sources):
+            sources = [split_features(line, bare=True)[0] or line for line in sources]
+        kept = statistics.fmean(map(_kept_letters, sources, targets))
+        return cls(
+            *(pairs, Side.of(sources), Side.of(targets), _shared_words(sources, targets), has_features, kept),
+            is_monotonic=kept > 0.5 or _ends_agree(sources, targets),
+            is_word_by_word=_is_word_by_word(sources, targets),
+            turns_marks=len(changed) > 0.02 * len(targets) and all(changed),
+            prepared=prepared,
+        )
 
 
-def _overlap(sources: Sequence[str], targets: Sequence[str], split: Callable[[str], Iterable[Hashable]]) -> float:
-    """Returns the share of the targets' parts that their own sources have too."""
-    known = (set(split(line)) for line in sources)
-    return statistics.fmean(part in parts for parts, line in zip(known, targets, strict=True) for part in split(line))
+def _kept_letters(source: str, target: str) -> float:
+    from rapidfuzz.distance import LCSseq
+
+    read, written = (unicodedata.normalize("NFD", "".join(line.split())) for line in (source, target))
+    return LCSseq.similarity(read, written) / max(1, len(read))
 
 
-def _bigrams(line: str) -> Iterable[tuple[str, str]]:
-    return itertools.pairwise(f" {line} ")
+def _ends_agree(sources: Sequence[str], targets: Sequence[str]) -> bool:
+    """Says whether each end of a source tells how the same end of its target is written, in whatever script."""
+
+    def told(end: int) -> float:
+        """Returns how much likelier two targets agree there if their sources do, from 0 to 1."""
+        both = Counter(
+            (source[end], target[end]) for source, target in zip(sources, targets, strict=True) if source and target
+        )
+        read, written = (Counter(pair[side] for pair in both.elements()) for side in (0, 1))
+        agree, sources_agree, targets_agree = (
+            sum(n * (n - 1) for n in each.values()) for each in (both, read, written)
+        )
+        chance = targets_agree / max(1, both.total() * (both.total() - 1))
+        return (agree / max(1, sources_agree) - chance) / max(0.01, 1 - chance)
+
+    return max(told(0), told(-1)) > 0.3
+
+
+def _is_word_by_word(sources: Sequence[str], targets: Sequence[str]) -> bool:
+    split = list(filter(None, map(word_pairs, sources, targets)))
+    if len(split) < 0.95 * len(sources) or sum(map(len, split)) < 3 * len(split):
+        return False
+    outputs: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for word, output in itertools.chain.from_iterable(split):
+        outputs[word][output] += 1
+    # Where context decides, as in correcting grammar, a word's usual output is little better than the word itself.
+    repeated = {word: counts for word, counts in outputs.items() if counts.total() > 1}
+    unusual = sum(counts.total() - max(counts.values()) for counts in repeated.values())
+    changed = sum(counts.total() - counts[word] for word, counts in repeated.items())
+    words, usual = list(outputs), [counts.most_common(1)[0][0] for counts in outputs.values()]
+    is_spelled = statistics.fmean(map(_kept_letters, words, usual)) > 0.5 or _ends_agree(words, usual)
+    return unusual < 0.15 * changed and is_spelled and statistics.fmean(map(len, words)) > 3
+
+
+def _shared_words(sources: Sequence[str], targets: Sequence[str]) -> float:
+    known = (set(line.split()) for line in sources)
+    return statistics.fmean(word in words for words, line in zip(known, targets, strict=True) for word in line.split())

@@ -72,7 +72,7 @@ class CorpusOptions(PromptOptions, ParallelOptions):
     )
     subwords: tuple[Subwords, ...] = option(
         ("none",),
-        "Learn subwords: bpe:N, unigram:N, char, decomposed or none. One for both sides, or one per side.",
+        "Learn subwords: bpe:N, unigram:N, char, decomposed, letters or none. One for both sides, or one per side.",
         fixed=True,
         adds_up=False,
     )
@@ -81,6 +81,9 @@ class CorpusOptions(PromptOptions, ParallelOptions):
     )
     no_unicode_normalization: bool = option(
         False, "Keep characters as they are written, without composing them (NFC). A model remembers it.", fixed=True
+    )
+    word_by_word: bool = option(
+        False, "Train on the single words of sentences whose words are rewritten one by one.", fixed=True
     )
     max_seq_len: tuple[int, int] = option(99, "Longer pairs are dropped from training.", minimum=1, fixed=True)
     has_chosen_max_seq_len: bool = option(False, "The user gave the limit, so it may drop many pairs.", flag=False)
@@ -96,13 +99,15 @@ class CorpusOptions(PromptOptions, ParallelOptions):
             raise InputError("--subwords takes one value for both sides, or one for each.")
         if self.source_factors and self.subwords[0] != "none":
             raise InputError("--source-factors describe words, so the source cannot be split by --subwords.")
+        if self.word_by_word and (self.source_factors or self.guided_alignment):
+            raise InputError("--word-by-word cannot split the lines of --source-factors or --guided-alignment.")
         if self.shared_vocab and (len(set(self.num_words)) > 1 or len(set(self.word_min_count)) > 1):
             raise InputError("A shared vocabulary needs the same --num-words and --word-min-count on both sides.")
 
     def text(self, pipes: Pipes | None = None) -> ParallelText:
         corpora = corpus_paths(self.source, self.target, self.source_factors, self.parallel)
         text = ParallelText(corpora, self, pipes).aligned_by(self.guided_alignment)
-        return text.verbatim_if(self.no_unicode_normalization).with_variants()
+        return text.verbatim_if(self.no_unicode_normalization).with_variants().in_words_if(self.word_by_word)
 
     @property
     def learns_subwords(self) -> bool:

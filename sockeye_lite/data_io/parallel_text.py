@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, cast
 
 from sockeye_lite.core.errors import InputError, name_some
 from sockeye_lite.core.files import StrPath
+from sockeye_lite.data_io.edits import split_into_words
 from sockeye_lite.data_io.files.detection import detect_format, extension_of
 from sockeye_lite.data_io.files.lexicon import split_variants
 from sockeye_lite.data_io.files.pipes import Pipes, display_name, is_pipe
@@ -98,7 +99,8 @@ class ParallelText:
         self.paths = [path for corpus in self.corpora for path in corpus]
         self.alignment_paths: Sequence[StrPath] = ()  # together they have a line for each pair
         self._warnings: set[str] = set()
-        self._verbatim = self._splits_variants = False
+        self._verbatim = self._splits_variants = self._splits_words = False
+        self._source_columns: list[int] = []  # of the tables that have been read; copies share it
         self._expected = UNKNOWN
         self._named: dict[str, Languages] = {}  # by each corpus that has named any languages; copies share it
         for path in self.paths:
@@ -110,8 +112,14 @@ class ParallelText:
     def __iter__(self) -> Iterator[TextChunk]:
         for path in self.paths:  # a mistyped name must not wait for the corpora before it
             self.pipes.require_readable(path)
-        chunks = itertools.chain.from_iterable(map(self.chunks_of, self.corpora))
-        return map(split_variants, chunks) if self._splits_variants else chunks
+        chunks: Iterator[TextChunk] = itertools.chain.from_iterable(map(self.chunks_of, self.corpora))
+        chunks = map(split_variants, chunks) if self._splits_variants else chunks
+        return split_into_words(chunks) if self._splits_words else chunks
+
+    @property
+    def source_column(self) -> int | None:
+        """The column that the first table had its sources in."""
+        return next(iter(self._source_columns), None)
 
     @property
     def factors(self) -> int:
@@ -141,6 +149,12 @@ class ParallelText:
         """Returns the same text with a pair for each pronunciation that a target lists."""
         other = copy.copy(self)
         other._splits_variants = not (self.options.legacy or self.alignment_paths)
+        return other
+
+    def in_words_if(self, word_by_word: bool) -> "Self":
+        """Returns the same text, with or without a pair for each word of a sentence."""
+        other = copy.copy(self)
+        other._splits_words = word_by_word
         return other
 
     def expecting(self, languages: Languages) -> "Self":
@@ -199,6 +213,8 @@ class ParallelText:
         for index, chunk in enumerate(reader.chunks()):
             if index == 0 and any(reader.languages):
                 self._note_languages(reader.languages, chunk)
+            if index == 0 and reader.source_column:
+                self._source_columns.append(reader.source_column)
             yield chunk
 
     def _note_languages(self, languages: Languages, chunk: TextChunk) -> None:

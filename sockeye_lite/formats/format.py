@@ -88,6 +88,8 @@ def export_model(model: ModelBundle, output: Path, writer: ModelFormat) -> None:
 
 
 def _require_plain(model: ModelBundle, name: str) -> None:
+    if model.config.options.transducer:
+        raise InputError(f"The format {name} has no place for a transducer. Deploy it with --format sockeye-lite.")
     if model.config.options.copy:
         raise InputError(
             f"The format {name} has no place for the pointer of a --copy model. "

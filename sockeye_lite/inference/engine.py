@@ -21,7 +21,6 @@ from sockeye_lite.inference.search import StepDecoder, search
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.collator import Collator
 from sockeye_lite.model.heads import Feed
-from sockeye_lite.model.network import head_type
 from sockeye_lite.tokenization.sentences import Sentences
 
 T = TypeVar("T")
@@ -36,8 +35,8 @@ class Engine(ABC):
     """Holds one model or an ensemble. Any number of threads may call it at once."""
 
     def __init__(self, models: Sequence[ModelBundle], worker_count: int) -> None:
-        self.copies = head_type(models[0].config).copies
-        if any(head_type(model.config).copies != self.copies for model in models):
+        self.copies = models[0].config.options.copy
+        if any(model.config.options.copy != self.copies for model in models):
             raise InputError("Either all models of an ensemble are trained with --copy, or none.")
         self._worker_count = worker_count
         self._data = models[0].config.data

@@ -12,7 +12,7 @@ from sockeye_lite.core.errors import InputError, RunError
 from sockeye_lite.core.workers import DeviceOptions, Workers
 from sockeye_lite.data_io.batching import BatchOptions, Pairs, by_length
 from sockeye_lite.inference.engine import Engine, OpenDecoder, Taps
-from sockeye_lite.inference.incremental import CopyingDecoder, IncrementalDecoder
+from sockeye_lite.inference.incremental import IncrementalDecoder, PointingDecoder
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.heads import Feed
 from sockeye_lite.model.network import Network
@@ -54,6 +54,7 @@ class GraphEngine(Engine):
             Weights.holding(model.weights, network.parameters.values(), contexts)
             for model, network in zip(models, networks, strict=True)
         ]
+        self._points = any(network.head.points for network in networks)
         self._contexts, self._cores = contexts, devices.cores
         self._workers = Workers(contexts, self._cores)
         self._idle: queue.SimpleQueue[list[Replica]] = queue.SimpleQueue()
@@ -85,7 +86,7 @@ class GraphEngine(Engine):
         return self._in_order(tap_batch, by_length(pairs, batching) if len(pairs) else [])
 
     def _decoders(self, settings: dict[str, Any]) -> OpenDecoder:
-        kind = CopyingDecoder if self.copies else IncrementalDecoder
+        kind = PointingDecoder if self._points else IncrementalDecoder
 
         @contextlib.contextmanager
         def open_decoder(sources: Sequence[Feed]) -> Iterator[IncrementalDecoder]:

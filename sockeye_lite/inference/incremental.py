@@ -1,7 +1,6 @@
 """Incremental decoding: runs one model, or an ensemble, one token at a time.
 
-Shapes: H active hypotheses, V vocabulary size, L the longest source that is still decoded.
-Shapes: H active hypotheses, C candidates for each, V the size of the extended vocabulary, L the longest active source.
+Shapes: H active hypotheses, V the size of the (extended) vocabulary, L the longest source that is still decoded.
 """
 
 import dataclasses
@@ -19,6 +18,7 @@ from sockeye_lite.model.heads import Feed
 from sockeye_lite.model.interfaces import Step
 from sockeye_lite.model.replica import Replica
 from sockeye_lite.ops import Packing, Rows
+from sockeye_lite.ops.lattice import Cells
 from sockeye_lite.tokenization.vocab import SpecialIds
 
 _EXCLUDED_LOGIT = -1e9
@@ -37,13 +37,14 @@ class Member:
         self._active_source = self._source
         self._longest = self._network.unrolled_lengths(source)[0]
         groups = replica.run_groups(("start", self._longest), self._build_start, source)
-        self._arrays = dict(zip(("constant", "state", "head"), groups, strict=True))
+        self._arrays = dict(zip(("constant", "state", "head_constant", "head_state"), groups, strict=True))
         self.alignment: np.ndarray | None = None  # (H, L), of the latest step
 
     def step(self, active: ActiveHypotheses, top_k: int | None = None) -> list[NDArray]:
         """Returns the next token's logits (H, V) or, with `top_k`, the results of `Logits.top_k`."""
         key, build = ("step", self._aligned, self._offsets is None, top_k), functools.partial(self._build_step, top_k)
-        scores, self._arrays["state"], alignment = self._replica.run_groups(key, build, self._feed(active))
+        groups = self._replica.run_groups(key, build, self._feed(active))
+        scores, self._arrays["state"], self._arrays["head_state"], alignment = groups
         self.alignment = alignment[0].asnumpy() if alignment else None
         return scores
 
@@ -63,29 +64,27 @@ class Member:
     def _build_start(self) -> Sequence[list[Symbol]]:
         source = Rows("source", longest=self._longest)
         memory = self._network.encode(source)
-        return *self._network.decoder.start(memory, source), self._network.head.start(memory)
+        return *self._network.decoder.start(memory, source), *self._network.head.start(memory, source)
 
     def _build_step(self, top_k: int | None) -> Sequence[list[Symbol]]:
         var, network = mx.sym.var, self._network
         step = Step(Rows("source"), Rows("hypotheses"), var("parents"), var("position"), self._aligned)
-        constants, state, of_head = (
+        constants, state, head_constants, head_state = (
             [var(f"{name}.{number}") for number in range(len(arrays))] for name, arrays in self._arrays.items()
         )
         embedded = network.embed_target(var("last_ids"), step.hypotheses)
-        output, scores = network.head.step(
-            lambda read: network.decoder.step(read, constants, state, step), embedded, of_head, step
+        output, scores, head_state = network.head.step(
+            lambda read: network.decoder.step(read, constants, state, step), embedded, head_constants, head_state, step
         )
         logits = network.head(output.hidden)
         if self._offsets is not None:
             logits = dataclasses.replace(logits, bias=logits.bias + var("logit_offsets"))
-        ranked = logits.top_k(top_k, self._eos_id) if top_k else scores(logits.values())
-        return ranked, output.state, [] if output.alignment is None else [output.alignment]
+        ranked = logits.top_k(top_k, self._eos_id) if top_k else scores(logits)
+        return ranked, output.state, head_state, [] if output.alignment is None else [output.alignment]
 
 
 class IncrementalDecoder:
     """Encodes a batch of sources once. Each call then scores the next token, and moves the decoder's state on."""
-
-    member_type = Member
 
     def __init__(
         self,
@@ -110,7 +109,8 @@ class IncrementalDecoder:
             offsets = np.zeros(self.vocab_size, np.float32)
             offsets[list(excluded)] = _EXCLUDED_LOGIT
         self._members = [
-            self.member_type(*each, special, aligned, offsets) for each in zip(replicas, sources, strict=True)
+            (_PointingMember if replica.network.head.points else Member)(replica, source, special, aligned, offsets)
+            for replica, source in zip(replicas, sources, strict=True)
         ]
         self._ranks_in_graph = len(replicas) == 1 and temperature == 1
 
@@ -166,7 +166,7 @@ def _log_sum_exp(arrays: Sequence[NDArray]) -> NDArray:
     return largest + mx.nd.log(mx.nd.add_n(*(mx.nd.exp(each - largest) for each in arrays)))
 
 
-class _CopyingMember(Member):
+class _PointingMember(Member):
     def __init__(
         self, replica: Replica, source: Feed, special: SpecialIds, aligned: bool, offsets: np.ndarray | None
     ) -> None:
@@ -186,21 +186,23 @@ class _CopyingMember(Member):
         return [to_device(logits, generated.context)]
 
     def _feed(self, active: ActiveHypotheses) -> Feed:
-        last_ids = active.ids[:, -1]
-        return super()._feed(active) | {
+        last_ids, feed = active.ids[:, -1], super()._feed(active)
+        return feed | {
+            "cells": Cells(feed["source"], feed["hypotheses"]),
+            "copy_generable": (last_ids < self._known).astype(np.float32)[:, None],
             "last_ids": np.where(last_ids < self._known, last_ids, np.int32(self._unk)),
             "copy_previous": self._copyable.shares(active.row_sentences, last_ids),
         }
 
 
-class CopyingDecoder(IncrementalDecoder):
+class PointingDecoder(IncrementalDecoder):
     """All sentences get as many added ids as the one that needs most. Those that a sentence lacks score -inf."""
-
-    member_type = _CopyingMember
 
     def __init__(self, replicas: Sequence[Replica], sources: Sequence[Feed], *arguments: Any, **keywords: Any) -> None:
         super().__init__(replicas, sources, *arguments, **keywords)
-        self._extensions: list[dict[str, int]] = sources[0]["copyable"].extensions
+        self._extensions: list[dict[str, int]] = next(
+            each["copyable"] for each in sources if "copyable" in each
+        ).extensions
         self._sizes = self.vocab_size + np.array(list(map(len, self._extensions)))
         self.vocab_size, self._ranks_in_graph = int(self._sizes.max()), False
 

@@ -221,7 +221,7 @@ def _why_graphs_are_needed(models: Sequence[ModelBundle], devices: DeviceOptions
     if any(model.config.options.stacks != (TransformerEncoder, TransformerDecoder) for model in models):
         return "that runs only models whose encoder and decoder are both Transformers"
     if any(head_type(model.config) is not OutputHead for model in models):
-        return "that cannot run a model that was trained with --copy"
+        return "that cannot run a model that was trained with --copy or --transducer"
     if any(model.config.unit_settings for model in models):
         return "that cannot follow --set-units"
     if any(isinstance(model.weights, Weights) and model.weights.size > _MAX_COPIED_WEIGHTS for model in models):

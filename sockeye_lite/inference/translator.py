@@ -34,6 +34,7 @@ from sockeye_lite.inference.options import (
 from sockeye_lite.inference.processors import ScoreProcessor, builtin_processors, require_known_ids
 from sockeye_lite.inference.prompting import prompted
 from sockeye_lite.inference.segments import Segments, join_segments
+from sockeye_lite.inference.table_rows import RowReader
 from sockeye_lite.inference.text.alphabet import Alphabet, LostCapitals
 from sockeye_lite.inference.word_alignment import word_links
 from sockeye_lite.model.bundle import ModelBundle
@@ -81,6 +82,7 @@ class Translator:
             logger.warning("--ensemble-mode has no effect with one model.")
         self._max_input_length = min(model.config.data.max_seq_len[0] for model in models)
         self._engine = create_engine(models, DeviceOptions.pick(values), DtypeOptions.pick(values).dtype)
+        self._rows = RowReader(self.tokenizers.source, self._stored.get("source_column"))
         self._pipeline(override(self._stored, values))  # a bad glossary is refused before any output
 
     @property
@@ -103,6 +105,12 @@ class Translator:
         """Whether the model takes words, as one that has learned from a lexicon does, rather than sentences."""
         pipeline = self._pipeline(override(self._stored, self._given))
         return bool(pipeline and pipeline.habits.text_unit in ("words", "symbols"))
+
+    @property
+    def reads_rows(self) -> bool:
+        """Whether a line may be a table's row, with tabs between the cells. A model of words finds its own there."""
+        has_columns = self._stored.get("source_column") or self.tokenizers.source.feature_ids
+        return bool(has_columns) and self._stored.get("text_unit") == "words"
 
     def set_weights(self, *weights: Mapping[str, np.ndarray]) -> None:
         """Replaces each model's weights. No other call may be running."""
@@ -353,6 +361,13 @@ class Translator:
         self, lines: Iterable[str], factors: Sequence[Iterable[str]], first_line: int
     ) -> list[list[str]]:
         """Returns the lines of words, and the lines of each factor."""
+        if self.reads_rows and not factors:
+            read = [self._rows.read(line, number) for number, line in enumerate(self._clean(lines), first_line)]
+            lines = [source for source, _ in read]
+            if unknown := {each[1:-1]: None for _, features in read for each in features}:
+                self._warn_once(
+                    "features", f"Features that the model has never seen are ignored: {name_some(list(unknown), 10)}."
+                )
         if not factors:
             return self._split_factors(self._clean(lines), first_line)
         columns = [self._clean(column) for column in (lines, *factors)]

@@ -9,6 +9,7 @@ from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.heads import Feed, SampledVocab, TargetFrame
 from sockeye_lite.model.network import head_type
 from sockeye_lite.ops import Packing
+from sockeye_lite.ops.lattice import Cells
 from sockeye_lite.tokenization.sentences import Sentences
 from sockeye_lite.tokenization.tokenizer import Frame
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
@@ -31,8 +32,12 @@ class Collator:
         self._source_eos = np.array([each.eos for each in (source, *factors)], np.int32)
         self._source_unk = np.array([each.unk for each in (source, *factors)], np.int32)
         self._source_with_eos = config.data.source_with_eos
+        self._is_feature = np.isin(
+            np.arange(config.data.source_vocab_size), tokenizers.source.feature_ids if tokenizers else ()
+        )
+        self._has_features = self._is_feature.any()
         self._guided = config.options.guided
-        self.head_inputs = head_type(config).inputs_type(tokenizers)
+        self.head_inputs = head_type(config).inputs_type(config, tokenizers)
 
     @property
     def added_labels(self) -> list[int]:
@@ -50,7 +55,12 @@ class Collator:
         lengths, frame = source.lengths + with_eos, self._source_frame
         if frame.size:
             ids = Sentences(ids, lengths).framed(frame.before, frame.after)[:, None]
-        packing = Packing(lengths + frame.size, seed=derive_seed(seed, "source"), first_row=first_row)
+        features = None
+        if self._has_features:
+            features = np.bincount(source.row_sentences[self._is_feature[source.ids[:, 0]]], minlength=len(source))
+        packing = Packing(
+            lengths + frame.size, features=features, seed=derive_seed(seed, "source"), first_row=first_row
+        )
         feed: Feed = {"source": packing, **{f"source_ids.{number}": column for number, column in enumerate(ids.T)}}
         return feed | self.head_inputs.for_source(source, ids[:, 0], packing, len(frame.before))
 
@@ -77,8 +87,12 @@ class Collator:
             "previous_ids": self._target_frame.previous_ids(inputs.target),
             "labels": labels,
         }
+        feed["cells"] = Cells(feed["source"], feed["target"])
         feed |= self.head_inputs.for_target(
-            self._target_frame, target, inputs.target, lambda: self.source(batch.source.take(numbers))
+            self._target_frame,
+            target,
+            inputs.target,
+            lambda: self.source(batch.source.take(numbers)) if noised else feed,
         )
         if self._guided:
             feed["links"] = self._links(target, feed["source"], feed["target"])
@@ -104,4 +118,6 @@ class Collator:
             return Sentences(np.where(random.random((len(side.ids), 1)) < rate, unk, side.ids), side.lengths)
 
         source = dropped(batch.source, rates[0], self._source_unk)
+        if self._has_features:  # nothing could make up for a lost one
+            np.copyto(source.ids, batch.source.ids, where=self._is_feature[batch.source.ids[:, :1]])
         return Pairs(source, dropped(batch.target, rates[1], np.int32(self.target_special.unk)))

@@ -8,6 +8,7 @@ from typing import Any
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Option, Options, option, options_by_name, parse_values
 from sockeye_lite.data_io.corpus import Corpus
+from sockeye_lite.data_io.edits import inserted_tokens
 from sockeye_lite.model.adapters import AdapterOptions
 from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Stack, StackConfig
 from sockeye_lite.model.probes import UnitSetting
@@ -25,6 +26,8 @@ class DataShape(Options):
         (1.0, 0.5), "Mean and deviation of target over source length.", minimum=0
     )
     source_with_eos: bool = option(True, "Whether </s> follows the source. Early Sockeye models have none.")
+    only_inserts: bool = option(False, "Each target keeps all of its source, so a transducer must.")
+    inserted_ids: tuple[int, ...] = option((), "The only tokens that it then adds. Default: any.", minimum=0)
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,9 @@ class ModelOptions(Options):
     )
     embed_dropout: tuple[float, float] = option(0.0, "Dropout on the embeddings.", minimum=0, below=1)
     copy: bool = option(False, "Let the decoder copy source tokens, unknown ones too (pointer-generator).", fixed=True)
+    transducer: bool = option(
+        False, "Write the target by editing the source from left to right. For words and their like.", fixed=True
+    )
     coverage_loss: float = option(0.0, "Weight of a penalty for attending to a source token twice.", minimum=0)
     guided_alignment_weight: float = option(
         0.1, "Weight of the loss that --guided-alignment adds.", minimum=0, needs="guided_alignment"
@@ -106,6 +112,10 @@ class ModelConfig:
             corpus.length_ratio,
         )
         config = cls.from_values({**data.plain(), **options})
+        if config.options.transducer:
+            inserted = inserted_tokens(corpus)
+            data = dataclasses.replace(config.data, only_inserts=inserted is not None, inserted_ids=inserted or ())
+            config = dataclasses.replace(config, data=data)
         if corpus.has_links:
             config = config.guided()
         if config.options.ties_embeddings and tokenizers.source_vocab != tokenizers.target_vocab:
@@ -148,7 +158,10 @@ class ModelConfig:
             raise InputError(f"--source-factors-num-embed needs one width for each of the {factors} source factors.")
         if options.source_factors_combine == "sum" and options.source_factors_num_embed:
             raise InputError("Summed factors are as wide as the words, so leave out --source-factors-num-embed.")
-        if options.coverage_loss and not (options.copy or DECODERS[options.decoder].taps_alignment):
+        if options.transducer and not (options.output_bias and self.data.source_with_eos):
+            raise InputError("--transducer cannot be added to this imported model.")
+        has_pointer = options.copy and not options.transducer
+        if options.coverage_loss and not (has_pointer or DECODERS[options.decoder].taps_alignment):
             raise InputError(f"--coverage-loss needs --copy, since the {options.decoder} decoder shows no attention.")
         if options.guided and not DECODERS[options.decoder].taps_alignment:
             raise InputError(f"--guided-alignment needs attention, and the {options.decoder} decoder shows none.")

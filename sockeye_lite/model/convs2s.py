@@ -77,6 +77,7 @@ class CnnEncoder(_ConvolutionStack, Encoder):
         super().__init__(scope, side, kernel_width)
 
     def __call__(self, embedded: Symbol, source: Rows) -> Symbol:
+        source = source.with_features_apart()
         x = self._probes.input(self._input(self._positions(embedded, source)), source)
         for convolution, probe in zip(self._convolutions, self._probes.layers, strict=True):
             windows = self._windows(x, source, self._kernel_width // 2)

@@ -5,8 +5,6 @@ Tokens are matched by their text. Each sentence extends the target vocabulary by
 Shapes: B sentences, S source rows, L the longest source, T target rows or hypotheses.
 """
 
-import dataclasses
-import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,27 +13,29 @@ import numpy as np
 
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.core.seeds import generator
-from sockeye_lite.data_io.batching import Pairs
 from sockeye_lite.data_io.iterator import BaseParallelSampleIter
+from sockeye_lite.model.augmentation import RareTokenHider, StemHallucination
 from sockeye_lite.model.config import ModelConfig
-from sockeye_lite.model.heads import Augmentation, Feed, HeadInputs, OutputHead, Prediction, TargetFrame
+from sockeye_lite.model.heads import (
+    Augmentation,
+    Feed,
+    HeadInputs,
+    HeadStep,
+    Logits,
+    OutputHead,
+    Prediction,
+    TargetFrame,
+)
 from sockeye_lite.model.interfaces import Decoder, Step, StepOutput
 from sockeye_lite.model.layers import Linear
 from sockeye_lite.model.parameters import Parameter, Scope
 from sockeye_lite.ops import Packing, Rows
 from sockeye_lite.tokenization.sentences import Sentences
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
-from sockeye_lite.tokenization.vocab import Vocab
-
-logger = logging.getLogger(__name__)
 
 NOTHING = -1  # the id of padding
 
 IMPOSSIBLE = -1e9  # stands for ln 0
-
-# A token that the data holds n times is hidden with a probability of _LEAST_RATE + _RARE_RATE / n.
-_LEAST_RATE, _RARE_RATE = 0.01, 0.4
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,10 @@ class CopyableTokens:
 class CopyInputs(HeadInputs):
     """Maps the source's vocabulary onto the target's."""
 
-    def __init__(self, tokenizers: TokenizerSet | None) -> None:
+    def __init__(self, config: ModelConfig, tokenizers: TokenizerSet | None) -> None:
         if not tokenizers:
-            raise InputError("--copy needs an iterator that knows its vocabularies.")
+            raise InputError("--copy and --transducer need an iterator that knows its vocabularies.")
+        self._tokenizers, self._copies_unknown, self._edits = tokenizers, config.options.copy, config.options.transducer
         source, target = tokenizers.source_vocab, tokenizers.target_vocab
         self._target = target
         self._texts = np.array(source.decode(range(len(source))), object)
@@ -80,7 +81,11 @@ class CopyInputs(HeadInputs):
         self.table[list(source.special)] = target.special
 
     def augmentation(self, train_iter: BaseParallelSampleIter) -> Augmentation:
-        return _RareTokenHider(train_iter, self.table)
+        if not self._copies_unknown:
+            return super().augmentation(train_iter)
+        if self._edits or self._tokenizers.source.feature_ids:
+            return StemHallucination(self._tokenizers, self.table)
+        return RareTokenHider(train_iter, self.table)
 
     def for_target(self, frame: TargetFrame, target: Sentences, read: Sentences, source: Callable[[], Feed]) -> Feed:
         """Returns where in the source each label and each previous token stand, and which labels can be generated."""
@@ -97,7 +102,10 @@ class CopyInputs(HeadInputs):
 
     def for_source(self, source: Sentences, ids: np.ndarray, packing: Packing, before: int) -> Feed:
         ids = np.where(packing.mask, self.table[ids][packing.padded], np.int32(NOTHING))
-        rows = np.flatnonzero(self.table[source.ids[:, 0]] == self._target.special.unk)
+        is_letter = np.arange(len(source.ids)) >= (source.starts + packing.features).repeat(source.lengths)
+        rows = np.flatnonzero(
+            (self.table[source.ids[:, 0]] == self._target.special.unk) & is_letter & self._copies_unknown
+        )
         texts = self._texts[source.ids[rows, 0]] + ("" if source.spellings is None else source.spellings[rows])
         sentences = source.row_sentences[rows]
         extensions: list[dict[str, int]] = [{} for _ in range(len(source))]
@@ -113,7 +121,7 @@ class CopyHead(OutputHead):
     """It needs only the encoder's and the decoder's outputs, so it serves every architecture."""
 
     inputs_type = CopyInputs
-    copies = True
+    points = True
 
     def __init__(self, scope: Scope, config: ModelConfig, widths: tuple[int, int], tied_to: Parameter | None) -> None:
         super().__init__(scope, config, widths, tied_to)
@@ -125,23 +133,36 @@ class CopyHead(OutputHead):
         self._weights = scope.probe("weights")
         self._key_scale, self._value_scale = 1 / math.sqrt(width), 1 / math.sqrt(memory_width)
 
-    def start(self, memory: Symbol) -> list[Symbol]:
+    def start(self, memory: Symbol, source: Rows) -> tuple[list[Symbol], list[Symbol]]:
+        return self._keys_and_values(memory), []
+
+    def _keys_and_values(self, memory: Symbol) -> list[Symbol]:
         """Returns the keys (S, width) and the values (S, embedding width) of the encoder's output."""
         return [self._key(memory) * self._key_scale, self._value(memory) * self._value_scale]
 
     def predict(self, decoder: Decoder, embedded: Symbol, target: Rows, memory: Symbol, source: Rows) -> Prediction:
-        keys, values = self.start(memory)
+        keys, values = self._keys_and_values(memory)
         hidden = decoder(self._read(embedded, target, values, source), target, memory, source)
         return _Mixture(hidden, *self._point(hidden, target, keys, source))
 
     def step(
-        self, decode: Callable[[Symbol], StepOutput], embedded: Symbol, constants: list[Symbol], step: Step
-    ) -> tuple[StepOutput, Callable[[Symbol], list[Symbol]]]:
+        self,
+        decode: Callable[[Symbol], StepOutput],
+        embedded: Symbol,
+        constants: list[Symbol],
+        state: list[Symbol],
+        step: Step,
+    ) -> HeadStep:
         """The scores are the output layer's logits, and on the same scale those of each place in the source, (T, L)."""
         keys, values = constants
         output = decode(self._read(embedded, step.hypotheses, values, step.source))
         generate, copy = self._point(output.hidden, step.hypotheses, keys, step.source)
-        return output, lambda logits: [logits, mx.sym.broadcast_add(copy, self._ops.top_k(logits, 1)[2] - generate)]
+
+        def scores(logits: Logits) -> list[Symbol]:
+            values = logits.values()
+            return [values, mx.sym.broadcast_add(copy, self._ops.top_k(values, 1)[2] - generate)]
+
+        return HeadStep(output, scores, [])
 
     def _read(self, embedded: Symbol, rows: Rows, values: Symbol, source: Rows) -> Symbol:
         """Adds to each token's embedding the mean value of its places in the source (Gu et al., 2016).
@@ -184,52 +205,3 @@ def _log_sum_exp(x: Symbol) -> Symbol:
     """Returns (T, 1) for x (T, N)."""
     largest = mx.sym.BlockGrad(mx.sym.max(x, axis=1, keepdims=True))
     return largest + mx.sym.log(mx.sym.sum(mx.sym.exp(mx.sym.broadcast_sub(x, largest)), axis=1, keepdims=True))
-
-
-class _RareTokenHider:
-    """Hides rare tokens, so that the model learns to copy those that it has never seen.
-
-    A vocabulary usually holds every token of the training data, which would leave no unknown one to practise on.
-    """
-
-    def __init__(self, train_iter: BaseParallelSampleIter, copies: np.ndarray) -> None:
-        """The tokens are counted in the iterator's preview. `copies` has the target id for each source id."""
-        assert train_iter.tokenizers
-        source, target = train_iter.tokenizers.source_vocab, train_iter.tokenizers.target_vocab
-        self._source, self._target, self._copies = source, target, copies
-        self._rates = np.full(len(source), _LEAST_RATE)
-        if preview := train_iter.preview():
-            seen = preview[0].source
-            counts = np.bincount(seen.ids[:, 0], minlength=len(source))
-            self._rates += _RARE_RATE / np.maximum(counts, 1)
-            if counts[source.special.unk] and seen.spellings is None:
-                logger.warning("--copy cannot tell the unknown tokens of this data apart. Prepare the data again.")
-        self._rates[source.special.unk] = 0
-
-    def __call__(self, batch: Pairs, seed: int) -> Pairs:
-        """Returns a copy in which some tokens are unknown, wherever they stand in their pair."""
-        random = generator(seed, "rare tokens")
-        source, target, size = batch.source, batch.target, len(self._rates)
-        kinds, kind_of_row = np.unique(source.row_sentences * size + source.ids[:, 0], return_inverse=True)
-        rows = np.flatnonzero((random.random(len(kinds)) < self._rates[kinds % size])[kind_of_row])
-        words, copies = source.ids[rows, 0], self._copies[source.ids[rows, 0]]
-        is_known = copies != self._target.special.unk
-        hidden = (source.row_sentences[rows] * len(self._target) + copies)[is_known]
-        target_rows = np.flatnonzero(np.isin(target.row_sentences * len(self._target) + target.ids[:, 0], hidden))
-        # A token that the target's vocabulary lacks keeps its text, since the target spells it so.
-        texts = np.where(is_known, _aliases(copies), np.array(self._source.decode(words), object))
-        return Pairs(
-            _with_unknown(source, rows, texts, self._source),
-            _with_unknown(target, target_rows, _aliases(target.ids[target_rows, 0]), self._target),
-        )
-
-
-def _aliases(ids: np.ndarray) -> np.ndarray:
-    """Returns for each target id a text that no vocabulary holds."""
-    return np.array([f"\n{each}" for each in ids.tolist()], object)
-
-
-def _with_unknown(side: Sentences, rows: np.ndarray, texts: np.ndarray, vocab: Vocab) -> Sentences:
-    ids = side.ids.copy()
-    ids[rows, 0] = vocab.special.unk
-    return dataclasses.replace(side, ids=ids).spelled(rows, texts.tolist())

@@ -18,18 +18,24 @@ _MEMBER_NAME = re.compile(r"ensemble\.([1-9]\d?)\.(.+)")
 
 
 class Architecture(str):
-    """ENCODER:DECODER, or one name for both. A name may bring its number of layers, as in rnn/1:cnn."""
+    """ENCODER:DECODER, or one name for both. A name may bring its number of layers, as in rnn/1:cnn.
+
+    A last part of :transducer or :plain says whether the member has --transducer.
+    """
 
     def __init__(self, text: str) -> None:
-        match = re.fullmatch(rf"{_STACK}(?::{_STACK})?", text)
+        match = re.fullmatch(rf"{_STACK}(?::{_STACK})??(?::(transducer|plain))?", text)
         if not match or match[1] not in ENCODERS or (match[3] or match[1]) not in DECODERS:
             raise ValueError(f"a form such as rnn, rnn:cnn or rnn/1:cnn/2, with names among {', '.join(ENCODERS)}")
         self.encoder, self.decoder = match[1], match[3] or match[1]
         self.layers = (match[2], match[4] if match[3] else match[2])
+        self.transducer = None if match[5] is None else match[5] == "transducer"
 
     @classmethod
-    def of(cls, options: ModelOptions) -> "Architecture":
-        return cls(f"{options.encoder}/{options.num_layers[0]}:{options.decoder}/{options.num_layers[1]}")
+    def of(cls, options: ModelOptions, first: ModelOptions) -> "Architecture":
+        """Describes a member of the ensemble that begins with `first`."""
+        head = "" if options.transducer == first.transducer else ":transducer" if options.transducer else ":plain"
+        return cls(f"{options.encoder}/{options.num_layers[0]}:{options.decoder}/{options.num_layers[1]}{head}")
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,9 @@ class EnsembleOptions(Options):
         1, "Train this many models side by side, which translate together.", minimum=1, maximum=MAX_MEMBERS, fixed=True
     )
     ensemble_architectures: tuple[Architecture, ...] = option(
-        (), "Members take turns between the first's architecture and these, such as cnn or rnn/1:cnn/2.", fixed=True
+        (),
+        "Members take turns between the first's architecture and these, such as cnn or rnn/1:cnn/2:transducer.",
+        fixed=True,
     )
 
     def __post_init__(self) -> None:
@@ -54,7 +62,8 @@ class EnsembleOptions(Options):
         turns: list[dict[str, Any]] = [{}]
         for each in self.ensemble_architectures:
             layers = [own or default for own, default in zip(each.layers, num_layers, strict=True)]
-            turns.append({"encoder": each.encoder, "decoder": each.decoder, "num_layers": layers})
+            head = {} if each.transducer is None else {"transducer": each.transducer}
+            turns.append({"encoder": each.encoder, "decoder": each.decoder, "num_layers": layers, **head})
         return [turns[number % len(turns)] for number in range(self.ensemble_size)]
 
 

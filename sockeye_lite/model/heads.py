@@ -117,7 +117,7 @@ class TargetFrame(NamedTuple):
 class HeadInputs:
     """What a head adds to the arrays of a batch. It needs the vocabularies, which a network does not know."""
 
-    def __init__(self, tokenizers: TokenizerSet | None) -> None:
+    def __init__(self, config: ModelConfig, tokenizers: TokenizerSet | None) -> None:
         pass
 
     def for_source(self, source: Sentences, ids: np.ndarray, packing: Packing, before: int) -> Feed:
@@ -139,12 +139,19 @@ class Prediction:
     rivals: Symbol | None = None  # those of `Operators.output_loss`
     attention: Symbol | None = None  # (T, longest source), if the head has one of its own
 
-    def __init__(self, hidden: Symbol) -> None:
-        self.hidden = hidden  # (T, D)
+    def __init__(self, hidden: Symbol, own_loss: Callable[[float], tuple[Symbol, Symbol]] | None = None) -> None:
+        """`own_loss` takes the label smoothing, and returns its results in place of `Operators.output_loss`."""
+        self.hidden, self.own_loss = hidden, own_loss  # (T, D)
 
     def scores(self, nll: Symbol, correct: Symbol, label_weight: float) -> tuple[Symbol, Symbol, list[Symbol]]:
         """Takes those of the output layer, each (T, 1). Returns the head's own, and what it adds to the loss."""
         return nll, correct, []
+
+
+class HeadStep(NamedTuple):
+    output: StepOutput  # the decoder's
+    scores: Callable[[Logits], list[Symbol]]  # makes the step's scores of the output layer's logits
+    state: list[Symbol]  # the head's own
 
 
 class OutputHead:
@@ -155,7 +162,8 @@ class OutputHead:
     """
 
     inputs_type = HeadInputs
-    copies = False  # its steps also score the source's tokens, which may lie outside the vocabulary
+    points = False  # its steps also score the places of the source
+    has_own_output_layer = False  # it reads `weight` like any other matrix, and so cannot sample the vocabulary
 
     def __init__(self, scope: Scope, config: ModelConfig, widths: tuple[int, int], tied_to: Parameter | None) -> None:
         """`widths` are those of the encoder's and of the decoder's output."""
@@ -167,15 +175,20 @@ class OutputHead:
         """Runs the decoder on whole targets. The arguments are those of its call."""
         return Prediction(decoder(embedded, target, memory, source))
 
-    def start(self, memory: Symbol) -> list[Symbol]:
-        """Returns the head's constants of a search."""
-        return []
+    def start(self, memory: Symbol, source: Rows) -> tuple[list[Symbol], list[Symbol]]:
+        """Returns the head's constants of a search, and its first state."""
+        return [], []
 
     def step(
-        self, decode: Callable[[Symbol], StepOutput], embedded: Symbol, constants: list[Symbol], step: Step
-    ) -> tuple[StepOutput, Callable[[Symbol], list[Symbol]]]:
-        """Has one token decoded. Returns the decoder's output, and what makes the step's scores of the logits."""
-        return decode(embedded), lambda logits: [logits]
+        self,
+        decode: Callable[[Symbol], StepOutput],
+        embedded: Symbol,
+        constants: list[Symbol],
+        state: list[Symbol],
+        step: Step,
+    ) -> HeadStep:
+        """Has one token decoded."""
+        return HeadStep(decode(embedded), lambda logits: [logits.values()], [])
 
     def __call__(self, hidden: Symbol) -> Logits:
         bias = self.bias.symbol if self.bias else None

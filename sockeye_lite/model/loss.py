@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from sockeye_lite.core.backend import Symbol, mx
+from sockeye_lite.model.heads import Prediction
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.parameters import frozen_among
 from sockeye_lite.model.probes import ALIGNMENT
@@ -22,10 +23,29 @@ class LossGraph:
 
     def build(self, network: Network) -> Symbol:
         """Returns the summed loss and the scores of `Operators.output_loss`, for the inputs of `Collator.pairs`."""
-        var = mx.sym.var
         source = Rows("source", training=self.training, longest=self.longest[0])
         target = Rows("target", training=self.training, longest=self.longest[1])
         prediction = network.decode(target, source)
+        if prediction.own_loss:
+            total, scores = prediction.own_loss(self.label_smoothing)
+        else:
+            total, scores = self._output_loss(network, prediction, target)
+        loss, nll, correct = mx.sym.split(scores, 3)
+        words = self.sampled_tokens or network.config.data.target_vocab_size
+        nll, correct, additions = prediction.scores(nll, correct, label_weight(self.label_smoothing, words))
+        options = network.config.options
+        if self.training and options.coverage_loss:
+            attention = target.taps[ALIGNMENT]() if prediction.attention is None else prediction.attention
+            additions.append(_repeated_attention(attention, target) * options.coverage_loss)
+        if self.training and options.guided:
+            additions.append(_misalignment(target.taps[ALIGNMENT]()) * options.guided_alignment_weight)
+        if additions:
+            added = mx.sym.add_n(*additions)
+            total, scores = total + mx.sym.sum(added), mx.sym.BlockGrad(mx.sym.concat(loss + added, nll, correct))
+        return mx.sym.Group([total, scores])
+
+    def _output_loss(self, network: Network, prediction: Prediction, target: Rows) -> tuple[Symbol, Symbol]:
+        var = mx.sym.var
         head, hidden, weight_gradient = network.head, prediction.hidden, None
         if self.sampled_tokens:
             ids = var("sampled_ids")
@@ -37,7 +57,7 @@ class LossGraph:
                 weight_gradient = gradient_input(head.weight)
             elif self.training and network.ops.updates:
                 logits = replace(logits, weight=frozen_input(head.weight))
-        total, scores = network.ops.output_loss(
+        return network.ops.output_loss(
             logits.hidden,
             logits.weight,
             logits.bias,
@@ -49,18 +69,6 @@ class LossGraph:
             weight_gradient=weight_gradient,
             rivals=prediction.rivals,
         )
-        loss, nll, correct = mx.sym.split(scores, 3)
-        nll, correct, additions = prediction.scores(nll, correct, label_weight(self.label_smoothing, logits.vocab_size))
-        options = network.config.options
-        if self.training and options.coverage_loss:
-            attention = target.taps[ALIGNMENT]() if prediction.attention is None else prediction.attention
-            additions.append(_repeated_attention(attention, target) * options.coverage_loss)
-        if self.training and options.guided:
-            additions.append(_misalignment(target.taps[ALIGNMENT]()) * options.guided_alignment_weight)
-        if additions:
-            added = mx.sym.add_n(*additions)
-            total, scores = total + mx.sym.sum(added), mx.sym.BlockGrad(mx.sym.concat(loss + added, nll, correct))
-        return mx.sym.Group([total, scores])
 
 
 def _misalignment(attention: Symbol) -> Symbol:

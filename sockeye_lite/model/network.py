@@ -12,11 +12,12 @@ from sockeye_lite.model.interfaces import DECODERS, ENCODERS
 from sockeye_lite.model.parameters import Parameter, Scope
 from sockeye_lite.model.probes import require_settable
 from sockeye_lite.model.sparse_gradient import rows_input
+from sockeye_lite.model.transducer import TransducerHead
 from sockeye_lite.ops import Operators, Rows
 
 
 def head_type(config: ModelConfig) -> type[OutputHead]:
-    return CopyHead if config.options.copy else OutputHead
+    return TransducerHead if config.options.transducer else CopyHead if config.options.copy else OutputHead
 
 
 class Network:
@@ -58,6 +59,7 @@ class Network:
         by_token = (self.source_table, self.target_table, *self.factor_tables, self.head.weight)
         # The names of the tables whose gradients a `SparseGradient` completes.
         self.sparse_tables = {each.name for each in by_token if self.ops.updates and not each.frozen}
+        self.sparse_tables -= {self.head.weight.name} if self.head.has_own_output_layer else set()
 
     def look_up(self, table: Parameter, ids: Symbol, rows: Rows) -> Symbol:
         """Returns the rows (N, width) of a table of tokens for the graph input `ids` (N,)."""
@@ -86,7 +88,8 @@ class Network:
 
     def unrolled_lengths(self, feed: Feed) -> tuple[int | None, int | None]:
         """Returns the longest source and target of a feed, or None for a side whose graph does not depend on it."""
+        unrolls_target = self.decoder.unrolled or (self.config.options.transducer and self.ops.unrolls_recurrence)
         return (
             feed["source"].longest if self.encoder.unrolled else None,
-            feed["target"].longest if self.decoder.unrolled and "target" in feed else None,
+            feed["target"].longest if unrolls_target and "target" in feed else None,
         )

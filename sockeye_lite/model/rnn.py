@@ -142,6 +142,7 @@ class RnnEncoder(Encoder):
 
     def __call__(self, embedded: Symbol, source: Rows) -> Symbol:
         """Encodes the source. One that is read backwards is reversed again, so alignments point at the right words."""
+        source = source.with_features_apart()
         reverse = source.reverse if self._options.rnn_encoder_reverse_input else lambda rows: rows
 
         def probed(number: int, x: Symbol) -> Symbol:

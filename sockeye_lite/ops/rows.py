@@ -5,6 +5,7 @@ computes those arrays, under the same names, from the lengths of the sentences.
 Shapes: B sentences, T tokens, L the longest sentence. A cell is one place in the padded (B, L) form.
 """
 
+import copy
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -79,6 +80,12 @@ class Rows:
             self._inputs[key] = mx.sym.BlockGrad(variable) if self.training else variable
         return self._inputs[key]
 
+    def with_features_apart(self) -> "Rows":
+        """Returns the same rows, with each feature as a sentence of its own, which has no context or order."""
+        other = copy.copy(self)
+        other.name, other._inputs = f"{self.name}:features_apart", {}
+        return other
+
     def dropout(self, rate: float, rows: Symbol | None = None) -> Dropout | None:
         """Returns the dropout for one more place in the model, or None outside training or at a rate of 0."""
         return Dropout(rate, self.input("noise"), next(self._sites), rows) if self.training and rate else None
@@ -113,28 +120,47 @@ class Rows:
 class Packing:
     """The layout of one batch's packed rows, as the arrays that a graph's `Rows` asks for.
 
-    `starts` lets sentences be left out. `first_row` is the place of these rows in the whole batch.
+    `starts` lets sentences be left out. `features` counts the tokens such as <PST> with which each begins.
+    `first_row` is the place of these rows in the whole batch.
     In a search, the rows are hypotheses, and `step` is the position of them all.
     """
 
     def __init__(
-        self, lengths: np.ndarray, starts: np.ndarray | None = None, *, seed: int = 0, first_row: int = 0, step: int = 0
+        self,
+        lengths: np.ndarray,
+        starts: np.ndarray | None = None,
+        *,
+        features: np.ndarray | None = None,
+        seed: int = 0,
+        first_row: int = 0,
+        step: int = 0,
     ) -> None:
         self.lengths = lengths.astype(np.int32)
         self.starts = (lengths.cumsum() - lengths if starts is None else starts).astype(np.int32)
+        self.features = np.zeros_like(self.lengths) if features is None else features
         self._seed = seed
         self._first_row = first_row
         self._step = step
 
     def select(self, sentences: np.ndarray) -> "Packing":
         """Returns the layout of some of the sentences, whose rows stay where they are."""
-        return Packing(self.lengths[sentences], self.starts[sentences])
+        return Packing(self.lengths[sentences], self.starts[sentences], features=self.features[sentences])
 
     def array(self, key: str) -> np.ndarray:
         """Returns the value of an input that `Rows.input` has declared."""
+        if key.startswith("features_apart:"):
+            return self._features_apart.array(key.partition(":")[2])
         name, *arguments = key.split(".")
         found: np.ndarray = getattr(self, name)(*map(int, arguments)) if arguments else getattr(self, name)
         return found
+
+    @cached_property
+    def _features_apart(self) -> "Packing":
+        lengths = np.ones(len(self.lengths) + self.features.sum(), np.int32)
+        lengths[(self.features + 1).cumsum() - 1] = self.lengths - self.features
+        apart = Packing(lengths, seed=self._seed, first_row=self._first_row)
+        apart.longest = self.longest  # for which a graph may be unrolled
+        return apart
 
     @cached_property
     def longest(self) -> int:

@@ -80,6 +80,11 @@ class Tokenizer(ABC):
         """The tokens, by language code, with which a source may begin to choose the language of its translation."""
         return {}
 
+    @property
+    def feature_ids(self) -> Sequence[int]:
+        """The tokens, such as <PST>, that describe a word rather than spell it. They come first in a line."""
+        return ()
+
     def split_tag(self, line: str) -> tuple[str, str]:
         """Returns the language tag that a line begins with, if any, and the rest."""
         return "", line

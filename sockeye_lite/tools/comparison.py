@@ -1,5 +1,6 @@
 """Compares the outputs of systems: scores, their significance, worst lines and confused tokens."""
 
+import dataclasses
 import itertools
 import logging
 from collections import Counter
@@ -13,7 +14,6 @@ from sockeye_lite.core.options import flag_of, option, options_by_name, warn_of_
 from sockeye_lite.metrics import (
     BLEU_TOKENIZERS,
     COUNTERS,
-    DEFAULT_TEXT_METRICS,
     LEXICON_METRICS,
     TEXT_METRICS,
     Counts,
@@ -21,6 +21,7 @@ from sockeye_lite.metrics import (
     Score,
     accepted_lines,
     bleu_tokenizer,
+    default_metrics,
     line_counts,
     nearest_reference,
     percentage,
@@ -114,7 +115,9 @@ def confusions(lines: Lines, references: Sequence[Lines]) -> Counter[TokenPair]:
 class ComparisonOptions(OutputFiles):
     """Evaluation"""
 
-    metrics: tuple[str, ...] = option(DEFAULT_TEXT_METRICS, "What to measure.", choices=TEXT_METRICS)
+    metrics: tuple[str, ...] = option(
+        (), "What to measure. Default: those that suit the references.", choices=TEXT_METRICS
+    )
     tokenize: str = option(
         "auto",
         "sacreBLEU's tokenizer. auto is 13a, or zh or char for a script without spaces; none suits tokenized text.",
@@ -136,9 +139,11 @@ class Comparison:
     def read(cls, given: Mapping[str, Any]) -> "Comparison":
         """Reads and scores the files that the `given` flags name."""
         options = ComparisonOptions.pick({"metrics": LEXICON_METRICS, **given} if given.get("lexicon") else given)
-        if not options.metrics:
+        if "metrics" in given and not options.metrics:
             raise InputError(f"--metrics needs at least one of {', '.join(TEXT_METRICS)}.")
-        outputs, names = read_outputs(options), list(dict.fromkeys(options.metrics))
+        outputs = read_outputs(options)
+        options = dataclasses.replace(options, metrics=options.metrics or default_metrics(outputs.references))
+        names = list(dict.fromkeys(options.metrics))
         _warn(given, options, outputs)
         if "rougel" in names:
             _require_short_lines(outputs)

@@ -145,9 +145,10 @@ def inherited_options(parent: ModelBundle) -> dict[str, Any]:
     }
     values = {name: value for each in reversed(parent.members) for name, value in each.config.to_values().items()}
     if parent.others:
-        turns = [Architecture.of(each.config.options) for each in parent.members]
+        turns = [Architecture.of(each.config.options, parent.config.options) for each in parent.members]
         period = next(size for size in range(1, len(turns) + 1) if turns[size:] == turns[: len(turns) - size])
         values |= {"ensemble_size": len(turns), "ensemble_architectures": turns[1:period]}
+    values["word_by_word"] = "word-by-word" in generation.get("text_rules", ()) and parent.config.options.copy
     return {**values, **decoding, "generation": generation}
 
 

@@ -228,15 +228,21 @@ def load_run_data(
         warn_of_noise(each)
     tokenizers = _splitting(corpora[0].tokenizers, _UNFITTED if recipe["subwords"] == _UNFITTED else _FITTED)
     split = None if recipe["split"] is None else Split(*recipe["split"])
+    recipe.setdefault("source_column", text and text.source_column)
+
+    def as_trained(other: ParallelText) -> ParallelText:
+        return other.for_model(tokenizers).in_words_if(options.word_by_word)
+
     if validation_text:
-        validation = read_validation_set(validation_text.for_model(tokenizers), tokenizers)
-        split = Split() if options.legacy else split or find_overlap(str(validation_text), validation.pairs, corpora)
+        validation = read_validation_set(as_trained(validation_text), tokenizers)
+        may_overlap = options.legacy or options.word_by_word  # any two texts share words
+        split = Split() if may_overlap else split or find_overlap(str(validation_text), validation.pairs, corpora)
         corpora = without_copies(corpora, split)
     else:
         count = options.validation_split
         corpora, validation, split = split_off(corpora, count, split, copying=copying, legacy=options.legacy)
     recipe["split"] = list(split) if sum(map(len, split.copies)) <= _MAX_RECORDED_PAIRS else None
-    monitors = {name: read_validation_set(text.for_model(tokenizers), tokenizers) for name, text in monitored.items()}
+    monitors = {name: read_validation_set(as_trained(text), tokenizers) for name, text in monitored.items()}
     weights = list(options.data_weights or [1] * len(corpora))
     if replay:
         replay = replay if options.legacy else replay.for_model(tokenizers).with_variants()

@@ -50,7 +50,10 @@ class UpdateOptions(Options):
         0.0, "Share of the source and target words that the model reads as <unk>.", minimum=0, below=1
     )
     softmax_samples: int | None = option(
-        None, "Train the output layer on a batch's own words and this many others. Default: on all.", minimum=1
+        None,
+        "Train the output layer on a batch's own words and this many others. Default: on all.",
+        minimum=1,
+        unless="transducer",
     )
     softmax_sampling: str = option(
         "uniform",

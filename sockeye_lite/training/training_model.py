@@ -344,7 +344,7 @@ class TrainingModel(Stateful):
 
     def _sampled(self, batch: Pairs, seed: int) -> SampledVocab | None:
         size, added = self.config.data.target_vocab_size, self._collator.added_labels
-        samples = self._options.softmax_samples
+        samples = None if self._network.head.has_own_output_layer else self._options.softmax_samples
         return SampledVocab.draw(batch, size, added, samples, seed, self._sampling_weights) if samples else None
 
     def _note_skip(self, report: StepReport) -> None:

@@ -2,19 +2,25 @@
 
 import functools
 import re
+import statistics
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from sockeye_lite.tokenization.languages import covers, is_language_code, language_of_title, parse_language
+from sockeye_lite.tokenization.letters import features_in
 
 _FEATURE = re.compile(r"[^\s;|]+")
+
+_FEATURE_TITLE = re.compile("features?|tags?|msd")
 
 SEARCHED_ROWS = 10
 
 _KNOWN_TITLE = re.compile(
     r"(source|src|target|trg|tgt|input|output|text|sentence|translation|reference|original|word|spelling|graphemes?"
     r"|phonemes?|pronunciation|transliteration|english|german|french|spanish|italian|chinese|japanese|russian|arabic"
-    r"|deutsch)([ _-]?(text|sentence|lang|language|\d))?"
+    r"|deutsch|lemma|(word|inflected)?[ _-]?form|inflected|inflection|features?|tags?|msd)"
+    r"([ _-]?(text|sentence|lang|language|\d))?"
 )
 # These codes make a header even above a list of words.
 _LANGUAGE_CODE = re.compile("ar|cs|de|en|es|fi|fr|hi|it|ja|ko|nl|pl|pt|ru|sv|tr|uk|zh")
@@ -47,6 +53,44 @@ class Column(str):
 
 def _as_tags(cell: str) -> str:
     return " ".join(f"<{feature}>" for feature in _FEATURE.findall(cell))
+
+
+def inflection_columns(rows: Sequence[Sequence[str]], titles: Sequence[str] = ()) -> tuple[Column, Column] | None:
+    """Returns source and target if the rows are a lemma, a form of it and the form's features, in any order.
+
+    The lemma is the earlier of the two words, unless `titles` say otherwise.
+    """
+    from rapidfuzz.distance import Indel
+
+    filled = [[cell.strip() for cell in row] for row in rows if any(map(str.strip, row))]
+    rows = [row for row in filled if all(row[:3]) and len(row) >= 3 and not any(row[3:])]
+    if len(rows) <= 0.9 * len(filled):
+        return None
+    features = [[features_in(row[column]) for row in rows] for column in range(3)]
+    kinds = [len({feature for each in column for feature in each}) / sum(map(len, column), 0.1) for column in features]
+    described = kinds.index(min(kinds))
+    lemma, form = sorted(
+        {0, 1, 2} - {described}, key=lambda column: ("lemma" not in titles[column : column + 1], column)
+    )
+    words = [[unicodedata.normalize("NFD", row[column]) for column in (lemma, form)] for row in rows]
+    are_labels = [
+        len(each) > 1 or row[described].isupper() for each, row in zip(features[described], rows, strict=True)
+    ]
+    if (
+        kinds[described] < (0.5 if len(rows) > 20 else 1)
+        and (statistics.fmean(are_labels) > 0.8 or _FEATURE_TITLE.fullmatch("".join(titles[described : described + 1])))
+        and statistics.fmean(Indel.normalized_similarity(*pair) for pair in words) > 0.35
+        and statistics.fmean(len(word.split()) for word, _ in words) < 3
+        and statistics.fmean(word.count(" ") / len(word) for _, word in words) < 0.25  # which phones are not
+    ):
+        return Column(f"{lemma + 1}+{described + 1}"), Column(str(form + 1))
+    return None
+
+
+def begins_with_titles(rows: Sequence[Sequence[str]], column: int) -> bool:
+    """Says whether the first of a table's rows has no features in this column, since the others have none like it."""
+    first, *others = ({*features_in("".join(row[column - 1 : column]))} for row in rows)
+    return len(others) > 20 and len(first) == 1 and not "".join(first).isupper() and all(map(first.isdisjoint, others))
 
 
 @dataclass(frozen=True)

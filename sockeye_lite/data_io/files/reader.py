@@ -49,6 +49,7 @@ class CorpusReader(ABC):
 
     # Before reading, the languages that a model or an earlier corpus has. Afterwards, those that were read.
     languages: Languages = UNKNOWN
+    source_column: int | None = None  # of a table, after reading
 
     def __init__(self, files: Sequence[TextFile], options: ParallelOptions) -> None:
         self.files = files

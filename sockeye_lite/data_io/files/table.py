@@ -12,7 +12,9 @@ from sockeye_lite.data_io.files.columns import (
     SEARCHED_ROWS,
     Column,
     Header,
+    begins_with_titles,
     find_header,
+    inflection_columns,
     language_titles,
     lists_languages,
 )
@@ -32,6 +34,7 @@ from sockeye_lite.data_io.files.table_formats import (
 from sockeye_lite.data_io.files.text import TextChunk, TextFile, in_chunks
 from sockeye_lite.tokenization.languages import language_of_title
 
+_SAMPLE_ROWS = 1000
 _OPEN_QUOTE = re.compile(r'"(?:[^"]|"")*')
 _QUOTED_CELL = re.compile(_OPEN_QUOTE.pattern + '"')
 _CELL = re.compile(rf"( *{_QUOTED_CELL.pattern} *|[^\t]*)\t")
@@ -65,6 +68,18 @@ def read_column(
         )
     for numbers, texts in numbered(groups):
         yield TextChunk(file.name, numbers, [texts])
+
+
+def read_rows(file: TextFile, options: TableOptions) -> Iterator[TextChunk]:
+    """Yields a table's rows, without its titles, as lines with tabs between their cells."""
+    table = converted_table(file, options, UNKNOWN, 3) or TableLines(numbered(in_chunks(file.lines(), len)))
+    for index, (numbers, lines) in enumerate(table.groups):
+        header = None
+        if index == 0 and options.parallel_header is not False:
+            header = find_header(lines, None, certain=bool(options.parallel_header))
+        first = header.row + 1 if header else 0
+        rows = ["\t".join(map(_unquote, line.split("\t"))) for line in lines] if table.has_quotes else lines
+        yield TextChunk(file.name, numbers[first:], [rows[first:]])
 
 
 def read_pairs(path: StrPath, flag: str, languages: Languages = UNKNOWN) -> Iterator[tuple[int, str, str]]:
@@ -114,6 +129,11 @@ class Table:
         self.languages = UNKNOWN  # of source and target, once the table has named them
 
     @property
+    def source_column(self) -> int:
+        """The one with the source's text, once the table has been read."""
+        return self._columns[0].numbers[0]
+
+    @property
     def _needed(self) -> list[int]:
         return [number for column in self._columns for number in column.numbers]
 
@@ -135,6 +155,8 @@ class Table:
             if index == 0:
                 self._refuse_other_separators(lines)
                 skipped = self._read_header(numbers, lines)
+                if not (self._chosen or self._options.legacy):
+                    skipped += self._find_features(numbers[skipped:], lines[skipped:], lines[:skipped])
                 numbers, lines = numbers[skipped:], lines[skipped:]
             if not lines:
                 continue
@@ -197,6 +219,23 @@ class Table:
             source_language, target_language = (header.languages.get(each.numbers[0], "") for each in self._columns)
             self.languages = source_language, target_language
         return header.row + 1
+
+    def _find_features(self, numbers: Sequence[int], lines: list[str], above: list[str]) -> int:
+        """Chooses the columns of a table of inflections. Returns 1 if its first line has titles, and else 0."""
+        rows = [list(map(_unquote, line.split("\t"))) for line in lines[:_SAMPLE_ROWS]]
+        titles = [_unquote(cell.strip()).lower() for line in above[-1:] for cell in line.split("\t")]
+        if not (found := inflection_columns(rows, titles)) or (self._header and self._header.languages):
+            return 0
+        self._columns, self._chosen = found, True
+        (lemma, features), (form,) = (column.numbers for column in found)
+        self._file.note(
+            f"{self._file.name}: column {lemma} has lemmas, column {form} their forms and column {features} features. "
+            f"{self._flag} chooses others."
+        )
+        has_titles = self._options.parallel_header is None and not above and begins_with_titles(rows, features)
+        if has_titles:
+            self._file.note(f"{self._file.name}, line {numbers[0]}: skipped as column titles.")
+        return int(has_titles)
 
     def _sides_by_language(self, header: Header) -> tuple[int, int] | None:
         numbers, codes = list(header.languages), tuple(header.languages.values())
@@ -339,5 +378,5 @@ class TableReader(ChunkReader):
             raise InputError(f"{file.name} is in the format {FORMAT_NAMES[name]}: one language, not sentence pairs.")
         table = Table(file, options.parallel_columns, "--parallel-columns", options, options.languages, self.languages)
         for chunk in table.read():
-            self.languages = table.languages
+            self.languages, self.source_column = table.languages, table.source_column
             yield chunk

@@ -46,7 +46,8 @@ def learn_habits(corpus: Corpus, tokenizers: TokenizerSet, inherited: Mapping[st
 
 def habits_of(pairs: Sequence[Pair], tokenizers: TokenizerSet, inherited: Habits) -> Habits:
     pairs = [(source[:_MAX_CHARACTERS], target[: 2 * _MAX_CHARACTERS]) for source, target in pairs]
-    unit, spans = _unit(pairs), _span_habits(pairs, tokenizers.source, inherited)
+    unit = "words" if tokenizers.source.feature_ids else _unit(pairs)
+    spans = _span_habits(pairs, tokenizers.source, inherited)
     texts = [FEATURES.sub(" ", source).strip() for source, _ in pairs]
     if unit == "words":
         by_word = (

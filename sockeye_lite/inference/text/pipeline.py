@@ -59,9 +59,15 @@ class Pipeline:
         outputs: dict[Key, list[Translation]] = {}
 
         def run(keys: Sequence[Key], attention: bool, whole_beam: bool = False) -> None:
-            if keys:
-                sources = [tags[key[0]] + sentences[key].source for key in keys]
-                outputs.update(zip(keys, decode(sources, keys, attention, whole_beam), strict=True))
+            sources = {key: tags[key[0]] + sentences[key].source for key in keys}
+            firsts: dict[object, Key] = {}  # a source that repeats is decoded once, unless each is a draw of its own
+            twins = [
+                firsts.setdefault(source if search.sample is None else key, key) for key, source in sources.items()
+            ]
+            if distinct := list(firsts.values()):
+                found = decode([sources[key] for key in distinct], distinct, attention, whole_beam)
+                outputs.update(zip(distinct, found, strict=True))
+                outputs.update({key: outputs[twin] for key, twin in zip(keys, twins, strict=True)})
 
         for aligned in (False, True):
             run([key for key, each in sentences.items() if aligned == (attention or each.needs_attention)], aligned)

@@ -139,6 +139,26 @@ void output_top_k(const OutputLayer&, int eos_id, const TopK&, float* eos_log_pr
 void output_loss(const OutputLayer&, const int32_t* labels, View rivals, float smoothing, View scores,
                  const OutputLayer& gradient);
 
+constexpr int kEditActions = 4;
+
+// A target row's part of a transducer's lattice.
+struct LatticeRow {
+  int32_t first_logits, first_source;  // the rows of its place 0
+  int32_t features, length;            // the places before its letters, and all places
+};
+
+// `places` and `actions` are the trace, which both kernels fill.
+struct Lattice {
+  View logits;
+  const LatticeRow* rows;
+  const int32_t* labels;
+  View generable, matches, places, actions;
+};
+
+// Fills `scores` as `output_loss` does, and `gradient`, unless absent, with that of the logits.
+void lattice_loss(const Lattice&, const Span* targets, int sentences, float smoothing, View scores, View gradient);
+void lattice_step(const Lattice&, View state, const int32_t* parents, View next_state, View generated, View copied);
+
 void scale(View x, float factor, View y);
 void add(View a, View b, View sum);
 

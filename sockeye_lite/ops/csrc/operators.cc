@@ -235,6 +235,12 @@ struct OutputTopKOp : TopKShapes {
   }
 };
 
+float summed_loss(View scores) {
+  double total = 0;
+  for (int row = 0; row < scores.rows; ++row) total += scores[row][0];
+  return total;
+}
+
 // Outputs: the summed loss, the scores and, in training, the wanted gradients, which the backward pass only scales.
 // The weight's gradient goes into the input `weight_gradient` instead, if there is one.
 struct OutputLossOp : Operator {
@@ -267,13 +273,45 @@ struct OutputLossOp : Operator {
     const View dweight = t.in("weight_gradient") ? t.in("weight_gradient") : gradient(t, "weight");
     output_loss({t.in("x"), weight, t.in("bias"), precision(t)}, labels, t.in("rivals"), t.real("smoothing"), scores,
                 {gradient(t, "x"), dweight, gradient(t, "bias")});
-    double total = 0;
-    for (int row = 0; row < scores.rows; ++row) total += scores[row][0];
-    *t.out(0).data = total;
+    *t.out(0).data = summed_loss(scores);
   }
   static void backward(const Tensors& t, const Tensors& d) {
     require(t.integer("training"), "output layer: built without gradients");
     for (const char* name : trained(t)) scale(gradient(t, name), *d.out(0).data, d.in(name));
+  }
+};
+
+// The last two outputs are the trace.
+struct LatticeOp : Operator {
+  static int output_count(const Node&) { return 5; }
+  static Lattice parts(const Tensors& t) {
+    const auto* rows = reinterpret_cast<const LatticeRow*>(t.integers("rows"));
+    return {t.in("logits"), rows, t.integers("labels"), t.in("generable"), t.in("matches"), t.out(3), t.out(4)};
+  }
+};
+
+// Its first outputs are the summed loss, the scores and the gradient, which the backward pass only scales.
+struct LatticeLossOp : LatticeOp {
+  static Shapes shapes(const Node& node, const Shapes& in) {
+    const unsigned rows = in[node.input("rows")].at(0);
+    return {{1}, {rows, 3}, in[0], {rows}, {rows}};
+  }
+  static void forward(const Tensors& t) {
+    const View scores = t.out(1), gradient = t.integer("training") ? t.out(2) : View();
+    lattice_loss(parts(t), spans(t, "spans"), t.in("spans").rows, t.real("smoothing"), scores, gradient);
+    *t.out(0).data = summed_loss(scores);
+  }
+  static void backward(const Tensors& t, const Tensors& d) { scale(t.out(2), *d.out(0).data, d.in("logits")); }
+};
+
+struct LatticeStepOp : LatticeOp {
+  static Shapes shapes(const Node& node, const Shapes& in) {
+    const Shape& matches = in[node.input("matches")];
+    const unsigned rows = matches.at(0), words = in[0].at(1) - kEditActions;
+    return {{rows, matches.at(1), in[node.input("state")].at(2)}, {rows, words}, matches, {rows}, {rows}};
+  }
+  static void forward(const Tensors& t) {
+    lattice_step(parts(t), t.in("state"), t.integers("parents"), t.out(0), t.out(1), t.out(2));
   }
 };
 
@@ -368,6 +406,8 @@ const bool kRegistered = [] {
   register_operator<TopKOp>("sl_top_k");
   register_operator<OutputTopKOp>("sl_output_top_k");
   register_operator<OutputLossOp>("sl_output_loss");
+  register_operator<LatticeLossOp>("sl_lattice_loss");
+  register_operator<LatticeStepOp>("sl_lattice_step");
   return true;
 }();
 
