@@ -256,7 +256,10 @@ class _Run:
         from sockeye_lite.inference.text.habits import learn_habits  # its patterns would slow down --help
 
         habits = learn_habits(self.data.corpora[0], self.data.tokenizers, self.plan.inherited.get("generation", {}))
-        return habits | {"source_column": self.data.recipe["source_column"]}
+        return habits | {
+            "source_column": self.data.recipe["source_column"],
+            "learned_from_sentences": self.plan.data.word_by_word,
+        }
 
     def _bundle_of(self, model: Model, parent: ModelBundle | None) -> ModelBundle:
         """Returns the bundle whose weights are the live ones of `model`."""

@@ -15,7 +15,7 @@ SYSTEM_CATALOGUES = Path("/usr/share/locale/de/LC_MESSAGES")
 
 
 class Data:
-    """A folder with multi30k/SPLIT.FORM.LANGUAGE.gz and pronunciation/LANGUAGE_SPLIT.tsv.
+    """A folder with multi30k/SPLIT.FORM.LANGUAGE.gz and TASK/LANGUAGE_SPLIT.tsv for the tasks on words.
 
     A split is train, val or test here, whatever the corpus calls it. A form is raw, tok or bpe.
     """
@@ -52,8 +52,8 @@ class Data:
         source, target = self.files("val", form)
         return ["-vs", source, "-vt", target]
 
-    def lexicon(self, language, split):
-        return self._file(f"pronunciation/{language}_{split.replace('val', 'dev')}.tsv")
+    def words(self, task, language, split):
+        return self._file(f"{task}/{language}_{split.replace('val', 'dev')}.tsv")
 
 
 def read_lines(path):

@@ -18,7 +18,7 @@ def generate(folder):
         meanings = [chance.choices(dictionary, k=chance.randint(5, 10)) for _ in range(count)]
         return [[" ".join(word[side] for word in each) for each in meanings] for side in (0, 1)]
 
-    for name in ("multi30k", "pronunciation", "catalogues"):
+    for name in ("multi30k", "pronunciation", "inflection", "segmentation", "catalogues"):
         (folder / name).mkdir(parents=True)
     for split, count in _SPLITS.items():
         for language, lines in zip(LANGUAGES, sentences(count), strict=True):
@@ -28,7 +28,13 @@ def generate(folder):
                 (folder / f"multi30k/{split}.{form}.{language}.gz").write_bytes(gzip.compress(text.encode()))
     for split, count in {"train": 100, "dev": 10, "test": 10}.items():
         words = [_word(chance, *_LETTERS[0]) for _ in range(count)]
-        (folder / f"pronunciation/ice_{split}.tsv").write_text("".join(f"{word}\t{' '.join(word)}\n" for word in words))
+        tables = {
+            "pronunciation": [f"{word}\t{' '.join(word)}" for word in words],
+            "inflection": [f"{word}\t{word}s\tN;PL" for word in words],
+            "segmentation": [f"{word}s\t{word} @@s" for word in words],
+        }
+        for task, rows in tables.items():
+            (folder / f"{task}/ice_{split}.tsv").write_text("".join(f"{row}\n" for row in rows))
     _write_catalogue(folder / "catalogues/git.mo", *sentences(40))
     return Data(folder, folder / "catalogues")
 

@@ -52,7 +52,7 @@ class Workload:
 
     def data_flags(self, bench):
         if self.data == "lexicon":
-            train, val = (bench.data.lexicon("ice", split) for split in ("train", "val"))
+            train, val = (bench.data.words("pronunciation", "ice", split) for split in ("train", "val"))
             return ["--parallel", train, "--validation-parallel", val]
         parent = ["--params", bench.t5, "--source-prefix", T5_PREFIX] if self.is_t5 else []
         return [*bench.data.training(self.data), *bench.data.validation(self.data), *parent]

@@ -90,12 +90,18 @@ def is_near_copy(profile: Profile) -> bool:
     )
 
 
+def _suits_transducer(profile: Profile, given: Mapping[str, Any]) -> bool:
+    """A user who names the architecture gets just that, which can be exported."""
+    target = profile.target
+    tokens = target.vocabulary if is_symbols(target) else min(target.alphabet, target.decomposed_alphabet)
+    suits = profile.is_monotonic and tokens <= _MOST_TRANSDUCER_TOKENS and not given.keys() & {"encoder", "decoder"}
+    return is_lexicon(profile) and bool(given.get("transducer", suits))
+
+
 def _sizes(profile: Profile, given: Mapping[str, Any]) -> tuple[Size, ...]:
     if not is_lexicon(profile):
         return SENTENCE_SIZES
-    target = profile.target
-    tokens = target.vocabulary if is_symbols(target) else min(target.alphabet, target.decomposed_alphabet)
-    if not given.get("transducer", profile.is_monotonic and tokens <= _MOST_TRANSDUCER_TOKENS):
+    if not _suits_transducer(profile, given):
         return WORD_SIZES
     if profile.has_features:
         return INFLECTION_SIZES
@@ -128,7 +134,9 @@ def for_text(profile: Profile, given: Mapping[str, Any]) -> Recipe:
     else:
         has_factors = bool(given.get("source_factors"))
         as_words = (has_factors or given.get("source_vocab"), given.get("target_vocab"))
-        chosen = ["none" if fixed else _subwords(profile, side) for side, fixed in zip(sides, as_words, strict=True)]
+        chosen = [
+            "none" if fixed else _subwords(profile, side, given) for side, fixed in zip(sides, as_words, strict=True)
+        ]
         subwords = list(given.get("subwords") or dict.fromkeys(chosen))
         alike, ends = len(set(subwords)) == 1, (subwords[0], subwords[-1])
         subwords *= 2 if subwords == ["letters"] and "subwords" not in given else 1  # only the source has features
@@ -157,9 +165,9 @@ def for_text(profile: Profile, given: Mapping[str, Any]) -> Recipe:
     return Recipe(values, reasons)
 
 
-def _subwords(profile: Profile, side: Side) -> str:
+def _subwords(profile: Profile, side: Side, given: Mapping[str, Any]) -> str:
     sides = (profile.source, profile.target)
-    if is_lexicon(profile) and (profile.is_monotonic or profile.has_features) and not is_symbols(side):
+    if (_suits_transducer(profile, given) or (is_lexicon(profile) and profile.has_features)) and not is_symbols(side):
         return "letters"
     if is_symbols(side) or side.has_subword_marks:
         return "none"

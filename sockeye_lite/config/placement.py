@@ -25,7 +25,7 @@ from sockeye_lite.training.memory import shared_limit
 logger = logging.getLogger(__name__)
 
 _ROUND_ALIKE = {"avx2", "avx512"}  # both have fused multiply-adds, and the native operators sum in one order
-_OPTIONS_WITH_BLAS = ("copy", "coverage_loss", "guided_alignment", "comparable_source", "plugin")
+_OPTIONS_WITH_BLAS = ("coverage_loss", "guided_alignment", "comparable_source", "plugin")
 
 
 class Placement:
@@ -169,4 +169,8 @@ def _calls_blas(plan: Plan, kernels: Sequence[str]) -> bool:
     """Says whether a run may leave products to a BLAS, whose sums follow the processor and the shape of a batch."""
     values = plan.recorded()
     averages = values.get("rnn_decoder_state_init") == "avg"
-    return averages or any(map(values.get, _OPTIONS_WITH_BLAS)) or not {*kernels} <= {*_ROUND_ALIKE, "portable"}
+    members = [values["transducer"], *(each.transducer for each in plan.ensemble.ensemble_architectures)]
+    points = values["copy"] and not (members[0] and False not in members)  # a transducer copies without a pointer
+    return (
+        averages or points or any(map(values.get, _OPTIONS_WITH_BLAS)) or not {*kernels} <= {*_ROUND_ALIKE, "portable"}
+    )

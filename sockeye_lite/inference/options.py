@@ -158,6 +158,9 @@ class Habits(Options):
     rewritten_kinds: tuple[str, ...] = option((), "Those that they did not, which are left to the model.", flag=False)
     rewritten_spans: tuple[str, ...] = option((), "Single spans that are left to it too.", flag=False)
     source_column: int | None = option(None, "The column of a table that its words were in.", minimum=1, flag=False)
+    learned_from_sentences: bool = option(
+        False, "Its words are those of sentences, as its children's may be.", flag=False
+    )
     word_case: str | None = option(
         None, "The case of all words that the model has seen.", choices=("lower", "upper", "title"), flag=False
     )

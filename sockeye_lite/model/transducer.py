@@ -19,7 +19,7 @@ from sockeye_lite.model.interfaces import Decoder, Step, StepOutput
 from sockeye_lite.model.layers import LayerNorm, Linear
 from sockeye_lite.model.parameters import Parameter, Scope
 from sockeye_lite.ops import Packing, Rows, lattice
-from sockeye_lite.ops.lattice import Trace, Written
+from sockeye_lite.ops.lattice import Choices, Trace, Written
 from sockeye_lite.tokenization.sentences import Sentences
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 
@@ -38,7 +38,9 @@ class TransducerInputs(CopyInputs):
         self._bans[[special.eos, *special.never_generated]] = lattice.BANNED
 
     def for_source(self, source: Sentences, ids: np.ndarray, packing: Packing, before: int) -> Feed:
-        return super().for_source(source, ids, packing, before) | {"edit_bans": self._bans}
+        feed = super().for_source(source, ids, packing, before)
+        is_known = feed["copyable"].ids[packing.mask > 0] != self._target.special.unk
+        return feed | {"edit_bans": self._bans, "edit_copyable": is_known.astype(np.float32)[:, None]}
 
 
 class TransducerHead(OutputHead):
@@ -64,12 +66,15 @@ class TransducerHead(OutputHead):
         return self._constants(memory), [lattice.first_state(source, self._words) for _ in range(2)]
 
     def _constants(self, memory: Symbol) -> list[Symbol]:
-        """Returns the output layer's weight and bias, the first lattice's logits, the keys and what places tell."""
+        """Returns the output layer's weight and bias, the first lattice's logits, the keys, the vector that stands
+        for each place, and which places can be copied.
+        """
         assert self.bias
         memory = self._memory_norm(memory)
         weight = mx.sym.concat(self.weight.symbol, self._action_weight.symbol, dim=0)
         bias = mx.sym.concat(self.bias.symbol, self._action_bias.symbol, dim=0) + mx.sym.var("edit_bans")
-        return [weight, bias, self._logits(self._guide(memory), weight, bias), self._key(memory), self._place(memory)]
+        guide_logits, copyable = self._logits(self._guide(memory), weight, bias), mx.sym.var("edit_copyable")
+        return [weight, bias, guide_logits, self._key(memory), self._place(memory), copyable]
 
     def _logits(self, hidden: Symbol, weight: Symbol, bias: Symbol) -> Symbol:
         return self._ops.linear(self._ops.activation(hidden, "tanh"), weight, bias, self._words + len(lattice.ACTIONS))
@@ -83,12 +88,14 @@ class TransducerHead(OutputHead):
         return queries + mx.sym.take(keys, cells.input("source_rows"))
 
     def predict(self, decoder: Decoder, embedded: Symbol, target: Rows, memory: Symbol, source: Rows) -> Prediction:
-        weight, bias, guide_logits, keys, places = self._constants(memory)
+        weight, bias, guide_logits, keys, places, copyable = self._constants(memory)
         cells = Rows("cells", training=target.training)
         labels = Written(*map(mx.sym.var, ("labels", "copy_generable", "copy_places")))
 
         def loss(logits: Symbol, rows: str, smoothing: float) -> tuple[Symbol, Symbol, Trace]:
-            return self._ops.lattice_loss(logits, cells.input(rows), labels, target, source, self._words, smoothing)
+            return self._ops.lattice_loss(
+                Choices(logits, cells.input(rows), copyable), labels, target, source, self._words, smoothing
+            )
 
         guide_loss, _, trace = loss(guide_logits, "by_source", 0)
         hidden = decoder(self._guided(embedded, trace, places), target, memory, source)
@@ -108,12 +115,12 @@ class TransducerHead(OutputHead):
         step: Step,
     ) -> HeadStep:
         """The scores are the log-probabilities of writing each token (T, V), and of copying from each place (T, L)."""
-        (weight, bias, guide_logits, keys, places), cells = constants, Rows("cells")
+        (weight, bias, guide_logits, keys, places, copyable), cells = constants, Rows("cells")
         last = Written(*map(mx.sym.var, ("last_ids", "copy_generable", "copy_previous")))
 
         def advance(logits: Symbol, rows: str, own_state: Symbol) -> tuple[Symbol, list[Symbol], Trace]:
             return self._ops.lattice_step(
-                logits, cells.input(rows), own_state, step.parents, last, step.source, self._words
+                Choices(logits, cells.input(rows), copyable), own_state, step.parents, last, step.source, self._words
             )
 
         guide_state, _, trace = advance(guide_logits, "by_source", state[0])

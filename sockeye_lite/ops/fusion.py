@@ -25,7 +25,7 @@ _TWINS: dict[str, tuple[str, dict[str, tuple[str, ...] | None]]] = {
 _MOST_OUTPUTS = 5  # of a native operator
 # The inputs of native operators that never get a gradient.
 _CONSTANT = {"noise", "rows", "spans", "query_spans", "key_spans", "sentences", "rotary", "state_mask", "indices"}
-_CONSTANT |= {"labels", "generable", "matches", "rivals", "weight_gradient"}
+_CONSTANT |= {"labels", "copyable", "generable", "matches", "rivals", "weight_gradient"}
 
 
 def fuse(symbol: Symbol, is_weight: Callable[[str], bool], is_trained: Callable[[str], bool]) -> Symbol:

@@ -62,6 +62,14 @@ class Cells:
         return np.asarray(shifts + np.arange(len(shifts), dtype=np.int32))
 
 
+class Choices(NamedTuple):
+    """What can happen in the cells."""
+
+    logits: Symbol  # (C, V + 4)
+    rows: Symbol  # (H, 4): where each row's logits and its source lie, as `Cells` gives it
+    copyable: Symbol  # (source rows, 1): 0 for a token that a target cannot hold
+
+
 class Written(NamedTuple):
     """A token for each row."""
 
@@ -77,14 +85,14 @@ class Trace(NamedTuple):
     actions: Symbol  # (H,): the action that wrote the last token, or EMITTING if there is none
 
 
-def step(logits: Symbol, rows: Symbol, state: Symbol, last: Written, source: Rows, words: int) -> tuple[Symbol, Trace]:
-    """Returns the next state (H, L, V + EMITTING), and the trace. `rows` (H, 4) are as `Cells` gives them.
+def step(choices: Choices, state: Symbol, last: Written, source: Rows, words: int) -> tuple[Symbol, Trace]:
+    """Returns the next state (H, L, V + EMITTING), and the trace.
 
     For each place, a state has the probabilities of the tokens, and those of getting there and taking each emitting
     action. The first state is zeros.
     """
     ramp = mx.sym.expand_dims(source.input("ramp"), 0)
-    _, first_source, features, length = mx.sym.split(mx.sym.cast(rows, "float32"), 4)
+    _, first_source, features, length = mx.sym.split(mx.sym.cast(choices.rows, "float32"), 4)
     is_first, is_last = (mx.sym.broadcast_equal(ramp, each) for each in (features, length - 1))
 
     emitted = emissions(mx.sym.slice_like(state, ramp, axes=1), last, words)
@@ -97,12 +105,11 @@ def step(logits: Symbol, rows: Symbol, state: Symbol, last: Written, source: Row
     belief = mx.sym.broadcast_mul(belief, mx.sym.exp(-mx.sym.log(mx.sym.sum(totals, axis=1, keepdims=True))))
     trace = mx.sym.argmax(belief, axis=1) + mx.sym.reshape(first_source, -1), mx.sym.argmax(totals, axis=1)
 
-    cells = padded(logits, rows, source)
+    cells = padded(choices, source)
     tokens = mx.sym.softmax(mx.sym.slice_axis(cells, 2, 0, words))
-    never, bans = mx.sym.zeros_like(is_last), is_last * BANNED
-    actions = mx.sym.log_softmax(
-        mx.sym.slice_axis(cells, 2, words, None) + mx.sym.stack(never, bans, never, bans, axis=2)
-    )
+    copyable = mx.sym.flatten(mx.sym.take(choices.copyable, mx.sym.broadcast_add(first_source, ramp)))
+    bans = mx.sym.BlockGrad(mx.sym.stack(mx.sym.zeros_like(is_last), is_last, 1 - copyable, is_last, axis=2) * BANNED)
+    actions = mx.sym.log_softmax(mx.sym.slice_axis(cells, 2, words, None) + bans)
     deletes = mx.sym.maximum(mx.sym.flatten(mx.sym.slice_axis(actions, 2, DELETE, None)), -100)
     before = mx.sym.dot(deletes, mx.sym.BlockGrad(behind > 0))  # ln of the chance to delete all earlier tokens
     between = mx.sym.broadcast_sub(mx.sym.expand_dims(before, 1), mx.sym.expand_dims(before, 2))
@@ -112,10 +119,10 @@ def step(logits: Symbol, rows: Symbol, state: Symbol, last: Written, source: Row
     return mx.sym.concat(tokens, weights, dim=2), Trace(*map(mx.sym.BlockGrad, trace))
 
 
-def padded(logits: Symbol, rows: Symbol, source: Rows) -> Symbol:
+def padded(choices: Choices, source: Rows) -> Symbol:
     """Returns the logits of each row's places, (H, L, V + 4). Those outside its letters are any."""
-    first_logits = mx.sym.slice_axis(mx.sym.cast(rows, "float32"), 1, 0, 1)
-    return mx.sym.take(logits, mx.sym.broadcast_add(first_logits, mx.sym.expand_dims(source.input("ramp"), 0)))
+    first_logits = mx.sym.slice_axis(mx.sym.cast(choices.rows, "float32"), 1, 0, 1)
+    return mx.sym.take(choices.logits, mx.sym.broadcast_add(first_logits, mx.sym.expand_dims(source.input("ramp"), 0)))
 
 
 def emissions(state: Symbol, written: Written, words: int) -> Symbol:
@@ -139,17 +146,17 @@ def first_state(source: Rows, words: int) -> Symbol:
 
 
 def loss(
-    logits: Symbol, rows: Symbol, labels: Written, target: Rows, source: Rows, words: int, smoothing: float
+    choices: Choices, labels: Written, target: Rows, source: Rows, words: int, smoothing: float
 ) -> tuple[Symbol, Trace]:
     """Returns the scores (T, 3) of `Operators.output_loss` and the trace. It needs the target's `longest`."""
     state, last, results = first_state(source, words), None, []
-    for inputs in zip(*map(target.steps, (rows, *labels)), strict=True):
+    for inputs in zip(*map(target.steps, (choices.rows, *labels)), strict=True):
         own_rows, *parts = map(mx.sym.BlockGrad, inputs)
-        written = Written(*parts)
-        state, trace = step(logits, own_rows, state, last or written, source, words)
+        own, written = choices._replace(rows=own_rows), Written(*parts)
+        state, trace = step(own, state, last or written, source, words)
         emitted, last = emissions(state, written, words), written
         total = mx.sym.sum(mx.sym.flatten(emitted), axis=1, keepdims=True) + _LEAST_TOTAL
-        token_logits = mx.sym.slice_axis(padded(logits, own_rows, source), 2, 0, words)
+        token_logits = mx.sym.slice_axis(padded(own, source), 2, 0, words)
         surprise = -mx.sym.sum(mx.sym.log_softmax(token_logits) * mx.sym.BlockGrad(token_logits > BANNED / 10), axis=2)
         generated = mx.sym.broadcast_div(mx.sym.sum(mx.sym.slice_axis(emitted, 2, 0, COPY), axis=2), total)
         spread = mx.sym.sum(mx.sym.BlockGrad(generated) * surprise, axis=1, keepdims=True) * (smoothing / words)

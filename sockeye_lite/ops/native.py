@@ -11,7 +11,7 @@ from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[attr-
 
 from sockeye_lite.core.backend import Symbol, extension_operator, load_extension, mx, visible_gpus
 from sockeye_lite.core.workers import DeviceOptions
-from sockeye_lite.ops.lattice import Trace, Written
+from sockeye_lite.ops.lattice import Choices, Trace, Written
 from sockeye_lite.ops.reference import DEFAULT_EPSILON, Adapter, Operators
 from sockeye_lite.ops.rows import Dropout, Rows
 from sockeye_lite.ops.updates import NativeUpdates
@@ -270,16 +270,16 @@ class NativeOperators(Operators):
         return outputs[0], mx.sym.BlockGrad(outputs[1])
 
     def lattice_loss(
-        self, logits: Symbol, rows: Symbol, labels: Written, target: Rows, source: Rows, words: int, smoothing: float
+        self, choices: Choices, labels: Written, target: Rows, source: Rows, words: int, smoothing: float
     ) -> tuple[Symbol, Symbol, Trace]:
-        inputs = {"logits": logits, "rows": rows, **labels._asdict(), "spans": target.input("spans")}
+        inputs = {**choices._asdict(), **labels._asdict(), "spans": target.input("spans")}
         total, scores, _, *trace = _node("lattice_loss", inputs, smoothing=smoothing, training=int(target.training))
         # A fused operator knows that indices have no gradient, and `BlockGrad` would cut it in two.
         return total, mx.sym.BlockGrad(scores), Trace(*(trace if self.fuses else map(mx.sym.BlockGrad, trace)))
 
     def lattice_step(
-        self, logits: Symbol, rows: Symbol, state: Symbol, parents: Symbol, last: Written, source: Rows, words: int
+        self, choices: Choices, state: Symbol, parents: Symbol, last: Written, source: Rows, words: int
     ) -> tuple[Symbol, list[Symbol], Trace]:
-        inputs = {"logits": logits, "rows": rows, **last._asdict(), "state": state, "parents": parents}
+        inputs = {**choices._asdict(), **last._asdict(), "state": state, "parents": parents}
         state, generated, copied, *trace = _node("lattice_step", inputs)
         return state, [generated, copied], Trace(*trace)

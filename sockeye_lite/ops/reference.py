@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.ops import lattice
 from sockeye_lite.ops.attention_weights import cross_weights, rotated, self_weights
-from sockeye_lite.ops.lattice import Trace, Written
+from sockeye_lite.ops.lattice import Choices, Trace, Written
 from sockeye_lite.ops.rows import Dropout, Rows
 from sockeye_lite.ops.updates import NativeUpdates
 
@@ -307,20 +307,20 @@ class Operators:
         return mx.sym.sum(loss), mx.sym.BlockGrad(mx.sym.concat(loss, nll, label_logit >= largest, dim=1))
 
     def lattice_loss(
-        self, logits: Symbol, rows: Symbol, labels: Written, target: Rows, source: Rows, words: int, smoothing: float
+        self, choices: Choices, labels: Written, target: Rows, source: Rows, words: int, smoothing: float
     ) -> tuple[Symbol, Symbol, Trace]:
         """Returns a transducer's summed loss and scores, as `output_loss` does, and its trace. See ops/lattice.py.
 
         Smoothing applies to the tokens that are not copied. A label is correct if it is likelier than all others.
         """
-        scores, trace = lattice.loss(logits, rows, labels, target, source, words, smoothing)
+        scores, trace = lattice.loss(choices, labels, target, source, words, smoothing)
         return mx.sym.sum(mx.sym.slice_axis(scores, 1, 0, 1)), mx.sym.BlockGrad(scores), trace
 
     def lattice_step(
-        self, logits: Symbol, rows: Symbol, state: Symbol, parents: Symbol, last: Written, source: Rows, words: int
+        self, choices: Choices, state: Symbol, parents: Symbol, last: Written, source: Rows, words: int
     ) -> tuple[Symbol, list[Symbol], Trace]:
         """Moves the rows `parents` of a transducer's state on. Returns the state, `lattice.chances` and the trace."""
-        state, trace = lattice.step(logits, rows, mx.sym.take(state, parents), last, source, words)
+        state, trace = lattice.step(choices, mx.sym.take(state, parents), last, source, words)
         return state, list(lattice.chances(state, words)), trace
 
 

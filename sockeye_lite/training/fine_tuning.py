@@ -148,7 +148,7 @@ def inherited_options(parent: ModelBundle) -> dict[str, Any]:
         turns = [Architecture.of(each.config.options, parent.config.options) for each in parent.members]
         period = next(size for size in range(1, len(turns) + 1) if turns[size:] == turns[: len(turns) - size])
         values |= {"ensemble_size": len(turns), "ensemble_architectures": turns[1:period]}
-    values["word_by_word"] = "word-by-word" in generation.get("text_rules", ()) and parent.config.options.copy
+    values["word_by_word"] = generation.get("learned_from_sentences", False)
     return {**values, **decoding, "generation": generation}
 
 

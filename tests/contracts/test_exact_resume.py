@@ -39,6 +39,8 @@ CASES = {
     "one context on two threads": {"device_ids": [0], "threads": 2},
     "word dropout": {"word_dropout": 0.2},
     "copy": {"copy": True, "coverage_loss": 0.1, "num_words": 7, "word_dropout": 0.1, "threads": 2},
+    "transducer": {"transducer": True, "copy": True, "threads": 2},
+    "mixed heads": {"ensemble_size": 2, "ensemble_architectures": ["transformer:transducer"], "decode_and_evaluate": 3},
     "moving average": {"ema_decay": 0.9},
     "momentum schedule": {"optimizer": "sgd", "momentum": "0:0.5,10:0.9"},
     "across epochs": {"batch_size": 1500, "update_interval": 2, "checkpoint_interval": "1epoch"},

@@ -29,7 +29,7 @@ def lexicon(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def sentences(tmp_path_factory):
-    lines = [(" ".join(word for word, _ in entries(7, seed)), entries(7, -seed)) for seed in range(1, 120)]
+    lines = [(" ".join(word for word, _ in entries(7, seed)), entries(7, 1000 + seed)) for seed in range(1, 120)]
     rows = [f"{source}\t{' '.join(word.upper() for word, _ in target)}" for source, target in lines]
     return write_lines(tmp_path_factory.mktemp("sentences") / "pairs.tsv", rows)
 
@@ -56,7 +56,7 @@ def auto(data, output, *flags):
 
 def test_it_learns_a_lexicon_and_says_what_it_chose(lexicon, tmp_path):
     log, _ = auto(lexicon, tmp_path, "--max-updates", 100, "--ensemble-size", 2)
-    assert "300 pairs of words. It is read as characters and written as the tokens between spaces" in log
+    assert "300 pairs of words. It is read as letters and written as the tokens between spaces" in log
     assert "warning" not in log
     words, sounds = zip(*entries(50, 2), strict=True)
     assert sum(map(str.__eq__, Translator.load(tmp_path, threads=1).translate(words), sounds)) >= 45
@@ -90,7 +90,7 @@ def test_the_users_flags_win_and_the_rest_fits_them(sentences, tmp_path, flags, 
 def test_prepared_data_and_a_pipe_give_the_same_model_as_the_file(lexicon, tmp_path):
     flags = ["--max-updates", 2, "--ensemble-size", 1]
     auto(lexicon, tmp_path / "file", *flags)
-    call("prepare-data", "--parallel", lexicon, "--subwords", "char", "none", "-o", tmp_path / "data")
+    call("prepare-data", "--parallel", lexicon, "--subwords", "letters", "none", "-o", tmp_path / "data")
     common = ["--config", "auto", "--threads", 1, *flags]
     assert call("train", *common, "-d", tmp_path / "data", "-o", tmp_path / "prepared").returncode == 0
     piped = command_line("train", *common, "--parallel", "-", "-o", tmp_path / "piped")

@@ -22,7 +22,7 @@ def is_lexicon(lines: Sequence[str]) -> bool:
     fitting = [
         (word, phones.split())
         for word, phones in entries
-        if phones and "\t" not in phones and not re.search(r"\w[,;]\S", word) and len(word.split()) == 1
+        if phones and "\t" not in phones and not re.search(r'[\w"][,;]\S', word) and len(word.split()) == 1
     ]
     phones = [phone for _, each in fitting for phone in each]
     if len(fitting) <= 0.8 * len(entries) or len(phones) < 1.5 * len(fitting):

@@ -217,8 +217,8 @@ def _parts(text: str, model: Model) -> Iterator[tuple[bool, str]]:
 
 
 def _source(word: str, model: Model) -> str:
-    """Returns a word as the model should read it, or nothing if it cannot."""
-    recase = _CASES.get(model.habits.word_case or "", str)
+    """Returns a word as the model should read it, or nothing if it cannot. One that copies keeps the case."""
+    recase = str if model.reads_anything else _CASES.get(model.habits.word_case or "", str)
     source = "".join(part if number % 2 else recase(part) for number, part in enumerate(FEATURES.split(word)))
     if model.reads_anything:
         return source

@@ -151,6 +151,7 @@ struct LatticeRow {
 struct Lattice {
   View logits;
   const LatticeRow* rows;
+  View copyable;  // (source rows, 1)
   const int32_t* labels;
   View generable, matches, places, actions;
 };

@@ -31,15 +31,21 @@ void softmax(const float* logits, int count, float* to) {
 // The probabilities of each row of logits: of the tokens, and then of the actions.
 class Choices {
  public:
-  Choices(View logits, const LatticeRow* rows, int count) : words_(logits.columns - kEditActions) {
+  Choices(const Lattice& lattice, int count) : words_(lattice.logits.columns - kEditActions) {
     thread_local Scratch scratch;
+    const View logits = lattice.logits;
     all_ = scratch.matrix(logits.rows, logits.columns);
-    std::vector<bool> is_last(logits.rows);
-    for (int i = 0; i < count; ++i) is_last[rows[i].first_logits + rows[i].length - 1] = true;
+    std::vector<bool> is_last(logits.rows), copies(logits.rows);
+    for (const LatticeRow* row = lattice.rows; row < lattice.rows + count; ++row) {
+      is_last[row->first_logits + row->length - 1] = true;
+      for (int i = row->features; i < row->length; ++i)
+        copies[row->first_logits + i] = lattice.copyable[row->first_source + i][0] > 0;
+    }
     for (int i = 0; i < logits.rows; ++i) {
       float actions[kEditActions];
       std::copy_n(logits[i] + words_, kEditActions, actions);
       if (is_last[i]) actions[kReplace] = actions[kDelete] = kMasked;
+      if (!copies[i]) actions[kCopy] = kMasked;
       softmax(logits[i], words_, all_[i]);
       softmax(actions, kEditActions, all_[i] + words_);
     }
@@ -88,7 +94,7 @@ float advance(const LatticeRow& row, const Moves* moves, float* belief, float* p
 
 void lattice_loss(const Lattice& lattice, const Span* targets, int sentences, float smoothing, View scores,
                   View gradient) {
-  const Choices choices(lattice.logits, lattice.rows, scores.rows);
+  const Choices choices(lattice, scores.rows);
   const int words = choices.words(), longest = lattice.matches.columns;
   if (gradient) std::fill(gradient[0], gradient[gradient.rows], 0.f);
   std::vector<Moves> all_moves;
@@ -158,7 +164,7 @@ void lattice_loss(const Lattice& lattice, const Span* targets, int sentences, fl
 
 void lattice_step(const Lattice& lattice, View state, const int32_t* parents, View next_state, View generated,
                   View copied) {
-  const Choices choices(lattice.logits, lattice.rows, generated.rows);
+  const Choices choices(lattice, generated.rows);
   const int words = choices.words(), width = words + kEmitting;
   std::vector<Moves> moves(copied.columns);
   std::vector<float> belief(copied.columns);

@@ -42,7 +42,7 @@ def profile_of(tmp_path, pair):
         (lambda: (word(HANGUL, 3), phones()), True, ["decomposed", "none"], False),
         (lambda: (word(), word(CYRILLIC)), True, ["char"], False),
         (lambda: (f"{word()} {word()}", word(HAN, 4)), True, ["char"], False),
-        (lambda: ((stem := word()) + " V;PST", stem + "ed"), True, ["char"], True),
+        (lambda: ((stem := word()) + " V;PST", stem + "ed"), True, ["letters", "letters"], True),
         (lambda: (sentence(), sentence()), False, ["bpe:1000"], False),
         (lambda: (word(HAN, 18), word(HAN, 18)), False, ["bpe:4000"], False),
         (lambda: (sentence(), phones(60)), False, ["char", "none"], False),
@@ -93,3 +93,37 @@ def test_decomposed_tokens_give_the_text_back():
     tokenizer = TOKENIZERS["decomposed"]()
     assert tokenizer.tokenize("é 한") == ["▁", "e", "\u0301", "▁", "\u1112", "\u1161", "\u11ab"]
     assert tokenizer.detokenize(tokenizer.tokenize(" Việt  한글 ")) == "Việt 한글"
+
+
+def in_cyrillic(text):
+    return text.translate(str.maketrans(LATIN[: len(CYRILLIC)], CYRILLIC))
+
+
+def common_words():
+    return " ".join(
+        random.Random(RANDOM.randrange(200)).choice(LATIN) * 2 + RANDOM.choice(["ko", "ti"]) for _ in range(8)
+    )
+
+
+@pytest.mark.parametrize(
+    ("pair", "transducer", "word_by_word"),
+    [
+        (lambda: (text := word(), in_cyrillic(text)), True, False),
+        (lambda: (text := word(), in_cyrillic(text)[::-1]), False, False),
+        (lambda: (word(), word()), False, False),
+        (lambda: (text := common_words(), in_cyrillic(text)), False, True),
+        (lambda: (text := common_words(), " ".join(text.split()[::-1])), False, False),
+        (
+            lambda: (text := common_words(), " ".join(each + "s" * (RANDOM.random() < 0.1) for each in text.split())),
+            False,
+            False,
+        ),
+    ],
+)
+def test_the_pairs_show_whether_a_task_is_monotonic_or_goes_word_by_word(tmp_path, pair, transducer, word_by_word):
+    profile = profile_of(tmp_path, pair)
+    assert (auto.for_training(profile, {}, 3000).values["transducer"], profile.is_word_by_word) == (
+        transducer,
+        word_by_word,
+    )
+    assert not auto.for_training(profile, {"decoder": "transformer"}, 3000).values["transducer"]
