@@ -2,7 +2,7 @@
 
   tiny, mid     Transformers with 4 + 4 layers of width 128 and 6 + 6 of 256, on Multi30k in subwords
   quick         the preset, on the same text
-  lexicon       the ensemble that auto chooses for 800 Icelandic words
+  lexicon       eight small convolutional and recurrent models, on 800 Icelandic words
   t5, t5-lora   fine-tuning t5-small, whole or with adapters of rank 16
   rnn, cnn      the shapes of the presets with Adam, which Sockeye 1.18 can train too
 

@@ -176,7 +176,8 @@ def _as_files(data: Data, flags: Mapping[str, Any]) -> Iterator[list[str]]:
         ) as file:
             writer = csv.writer(file, quoting=csv.QUOTE_ALL)
             if inflections:
-                writer.writerow(("lemma", "features", "form")[chosen.index(number)] for number in (1, 2, 3))
+                roles = dict(zip(chosen, ("lemma", "features", "form"), strict=True))
+                writer.writerow(roles.get(number, "") for number in range(1, len(titles) + 1))
             else:
                 writer.writerow(titles if header else ["source", "target", *titles[2:]])
             for number, cells in enumerate(rows, 1):

@@ -231,7 +231,7 @@ CASES = {
     "clean source_factors": ("../in/a.trg", {"models": None}),
     **{f"clean {name}": (code, {**TABLE, "parallel": "../in/titled.tsv"}) for name, code in REVERSED.items()},
     **{f"mine {name}": ("fra_Latn", {**MULTILINGUAL, **FEW}) for name in REVERSED},
-    "mine parallel_columns": ("1:1", {"known_pairs": "../in/b.tsv"}),
+    "mine parallel_columns": ("1:3", {"known_pairs": "../in/three.tsv"}),
     "mine parallel_header": (True, {"source": "../in/a.wide", "source_column": 2}),
     "mine parallel_quotes": (True, {"source": "../in/quoted.tsv", "source_column": 1, "threshold": -99}),
     "mine input_format": ("text", {"source": "../in/a.wide"}),

@@ -32,7 +32,7 @@ class Shape(NamedTuple):
 class Workload:
     flags: str
     data: str  # a form of Multi30k, or `lexicon`
-    batch_size: int | None  # in target tokens; None leaves it to `auto`
+    batch_size: int  # in target tokens
     updates: int  # of one measurement
     warm_up: int = 3
     turn: int = 1  # the updates that a program makes before the next takes over
@@ -46,7 +46,7 @@ class Workload:
         return [
             *self.flags.split(),
             *(self.shape.flags if self.shape else ()),
-            *(("--batch-size", self.batch_size) if self.batch_size else ()),
+            *("--batch-size", self.batch_size),
             *(("--lora-rank", self.lora_rank) if self.lora_rank else ()),
         ]
 
@@ -82,11 +82,13 @@ _T5 = Workload(T5_RECIPE, "raw", 1024, updates=10, warm_up=2, is_t5=True)
 _TIED = "--num-embed 128 --shared-vocab --weight-tying --weight-tying-type src_trg_softmax --embed-dropout 0.1"
 _RNN = "--encoder rnn --decoder rnn --num-layers 1 --rnn-num-hidden 128 --rnn-attention-type bilinear"
 _CNN = "--encoder cnn --decoder cnn --num-layers 3 --cnn-num-hidden 128"
+_ENSEMBLE = """--encoder cnn --decoder cnn --num-layers 3:2 --ensemble-size 8
+    --ensemble-architectures rnn/1:cnn/2 cnn/3:cnn/2 rnn/1:transformer/2"""
 WORKLOADS = {
     "tiny": Workload("--weight-tying", "bpe", 4096, updates=40, flops=15.3e6, shape=Shape(4, 128, 256, 4)),
     "mid": Workload("--weight-tying", "bpe", 4096, updates=10, warm_up=2, flops=81e6, shape=Shape(6, 256, 1024, 8)),
     "quick": Workload("--config quick --subwords none", "bpe", 2048, updates=120, turn=5),
-    "lexicon": Workload("--config auto", "lexicon", None, updates=100, warm_up=10, turn=5),
+    "lexicon": Workload(f"--config auto {_ENSEMBLE}", "lexicon", 512, updates=100, warm_up=10, turn=5),
     "t5": replace(_T5, flops=363e6),
     "t5-lora": replace(_T5, lora_rank=16),
     "rnn": Workload(f"{_RNN} {_TIED} --max-seq-len 59", "bpe", 2048, updates=30, warm_up=15, suits_sockeye_1=True),

@@ -19,7 +19,7 @@ def groups() -> list[type[Options]]:
 
 
 def _table(results: Sequence[FoldResult]) -> Iterator[str]:
-    names = list(results[0].scores)
+    names = [name for name in results[0].scores if all(name in each.scores for each in results)]
     rows = [["fold", "pairs", *names]]
     for number, result in enumerate(results, 1):
         rows.append([str(number), str(result.pairs), *(f"{result.scores[name]:.2f}" for name in names)])

@@ -127,7 +127,7 @@ class Option:
             value = os.fsdecode(_as_utf8(value))
         if self.choices is not None and value not in self.choices:
             listed = ", ".join(self.choices)
-            advice = suggestion(value, self.choices) or getattr(self.choices, "advice", "")
+            advice = suggestion(value, self.choices) + getattr(self.choices, "advice", "")
             raise InputError(f"{self.flag} takes one of {listed}, not '{value}'.{advice}")
         for bound, words, holds in (
             (self.minimum, "at least", lambda bound: value >= bound),

@@ -39,7 +39,7 @@ class Registry(Mapping[str, T]):
 
     def __getitem__(self, name: str) -> T:
         if name not in self._parts:
-            raise InputError(f"There is no {self._kind} '{name}'.{suggestion(name, self) or self.advice}")
+            raise InputError(f"There is no {self._kind} '{name}'.{suggestion(name, self)}{self.advice}")
         part: T = self._parts[name]
         return part
 

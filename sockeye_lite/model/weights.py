@@ -110,7 +110,7 @@ class Weights(Mapping[str, np.ndarray]):
             array = self._arrays[name]
             if name in halvable and max(array.max(), -array.min()) < np.finfo(np.float16).max:
                 self._arrays[name] = array.astype(np.float16, copy=False)
-            elif array.base is not None:  # it would keep a whole file in memory
+            elif not array.flags.writeable:  # a view, which would keep a whole file in memory
                 self._arrays[name] = array.copy()
 
     def load(self, values: Mapping[str, np.ndarray]) -> None:

@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 _FLOAT_BYTES = 4
 _PROGRAM_BYTES = 300_000_000  # Python, MXNet, the tokenizers and a window of the corpus
+_ADAPTER_PASS_BYTES = 320_000_000
 _SMALLER_MODEL = (
     "For a smaller model, lower --num-layers, the widths (such as --transformer-model-size and "
     "--transformer-feed-forward-num-hidden) or the vocabulary (--num-words, --subwords)."
@@ -60,7 +61,10 @@ class MemoryPlan:
         self._fixed = _PROGRAM_BYTES + _FLOAT_BYTES * (weights + slots * self._trained)
         self._row_bytes, self._scratch = _activation_bytes(network, settings.update.softmax_samples)
         share, self._longest_pair, self.shard_tokens = self._largest_share(train_iter, shards.count)
-        passes = max(1, math.ceil(self.shard_tokens / network.ops.tokens_per_pass))
+        # Adapters are chosen to save memory, and their gradients are cheap to add up.
+        is_frugal = network.config.adapters.lora_rank and settings.update.dtype != "float32"
+        self._pass_bytes = max(_ADAPTER_PASS_BYTES, _FLOAT_BYTES * weights / 5) if is_frugal else math.inf
+        passes = max(1, math.ceil(max(self.shard_tokens / network.ops.tokens_per_pass, share / self._pass_bytes)))
         unsplit = self._context_bytes(max(share / passes, self._longest_pair), passes)
         least = min(unsplit, self._context_bytes(self._longest_pair, 2) if self._may_split else math.inf)
 
@@ -87,6 +91,8 @@ class MemoryPlan:
     def passes(self, batch: Pairs, share: np.ndarray) -> list[np.ndarray]:
         """Cuts the pair numbers of a shard, `share`, into parts for one forward and backward pass each."""
         count = math.ceil((int(batch.target.lengths[share].sum()) + len(share)) / self._network.ops.tokens_per_pass)
+        if self._pass_bytes < math.inf:
+            count = min(len(share), max(count, math.ceil(self._pair_bytes(batch, share).sum() / self._pass_bytes)))
         while True:
             parts = [part for part in split_evenly(batch, share, count) if len(part)]
             largest = max((self._pair_bytes(batch, part).sum() for part in parts), default=0)

@@ -65,6 +65,7 @@ def root(tmp_path_factory, toy, reverser):
         write_lines(folder / f"{name}.groups", (line[0] for line in sources))
         write_lines(folder / f"{name}.tsv", map("\t".join, zip(sources, targets, strict=True)))
     (folder / "latin-1.src").write_bytes(b"\xe9 " + (folder / "a.src").read_bytes())
+    write_lines(folder / "three.tsv", (f"{line}\ta a a a a a a" for line in read_lines(folder / "b.tsv")))
     write_lines(folder / "quoted.tsv", ['"a b"\t"b a"'] * 30)
     write_lines(folder / "titled.tsv", ["en\tde", "a b\tb a"])
     write_lines(folder / "typed", ["a b, b a"] * 30)

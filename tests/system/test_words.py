@@ -88,11 +88,16 @@ def test_unknown_letters_are_copied_and_missing_features_are_named(inflector, tm
 
 @pytest.mark.parametrize(
     ("titles", "order"),
-    [((), (0, 2, 1)), (("Form", "Lemma", "Tags"), (1, 0, 2)), (("Wort", "Gebeugt", "Merkmale"), (0, 1, 2))],
+    [
+        ((), (0, 2, 1)),
+        (("Form", "Lemma", "Tags"), (1, 0, 2)),
+        (("id", "lemma", "form", "features", "note"), (3, 0, 1, 2, 4)),
+        (("Wort", "Gebeugt", "Merkmale"), (0, 1, 2)),
+    ],
 )
 def test_the_columns_are_found_in_any_order(tmp_path, titles, order):
     rows = nouns(60, 1)
-    other = [titles] * bool(titles) + [[row[column] for column in order] for row in rows]
+    other = [titles] * bool(titles) + [[(*row, "7", "checked")[column] for column in order] for row in rows]
     for name, table in (("plain", rows), ("other", other)):
         assert (
             call(

@@ -1,6 +1,7 @@
 """Finds a table's row of titles, and the columns that make source and target."""
 
 import functools
+import itertools
 import re
 import statistics
 import unicodedata
@@ -63,27 +64,30 @@ def inflection_columns(rows: Sequence[Sequence[str]], titles: Sequence[str] = ()
     from rapidfuzz.distance import Indel
 
     filled = [[cell.strip() for cell in row] for row in rows if any(map(str.strip, row))]
-    rows = [row for row in filled if all(row[:3]) and len(row) >= 3 and not any(row[3:])]
-    if len(rows) <= 0.9 * len(filled):
+    columns = list(itertools.zip_longest(*filled, fillvalue=""))
+    # Further columns may be empty, or hold numbers, or have other titles.
+    used = [n for n, cells in enumerate(columns) if sum(any(map(str.isalpha, cell)) for cell in cells) > len(cells) / 2]
+    used = used if len(used) <= 3 else [n for n in used if _KNOWN_TITLE.fullmatch("".join(titles[n : n + 1]))]
+    rows = [row for row in zip(*(columns[n] for n in used), strict=True) if all(row)]
+    if len(used) != 3 or len(rows) <= 0.9 * len(filled):
         return None
+    titles = ["".join(titles[n : n + 1]) for n in used]
     features = [[features_in(row[column]) for row in rows] for column in range(3)]
     kinds = [len({feature for each in column for feature in each}) / sum(map(len, column), 0.1) for column in features]
     described = kinds.index(min(kinds))
-    lemma, form = sorted(
-        {0, 1, 2} - {described}, key=lambda column: ("lemma" not in titles[column : column + 1], column)
-    )
+    lemma, form = sorted({0, 1, 2} - {described}, key=lambda column: (titles[column] != "lemma", column))
     words = [[unicodedata.normalize("NFD", row[column]) for column in (lemma, form)] for row in rows]
     are_labels = [
         len(each) > 1 or row[described].isupper() for each, row in zip(features[described], rows, strict=True)
     ]
     if (
         kinds[described] < (0.5 if len(rows) > 20 else 1)
-        and (statistics.fmean(are_labels) > 0.8 or _FEATURE_TITLE.fullmatch("".join(titles[described : described + 1])))
+        and (statistics.fmean(are_labels) > 0.8 or _FEATURE_TITLE.fullmatch(titles[described]))
         and statistics.fmean(Indel.normalized_similarity(*pair) for pair in words) > 0.35
         and statistics.fmean(len(word.split()) for word, _ in words) < 3
         and statistics.fmean(word.count(" ") / len(word) for _, word in words) < 0.25  # which phones are not
     ):
-        return Column(f"{lemma + 1}+{described + 1}"), Column(str(form + 1))
+        return Column(f"{used[lemma] + 1}+{used[described] + 1}"), Column(str(used[form] + 1))
     return None
 
 
@@ -127,7 +131,7 @@ def find_header(
     sides, languages = titled_sides(others, legacy=legacy), language_titles(titles, wanted=wanted)
     if any(len(language_titles(row, list(languages))) > 1 for row in below[:1]):
         languages = {}  # these columns list languages
-    are_known = sides or language_columns or _are_known(titles, columns or (1, 2))
+    are_known = sides or language_columns or _are_known(titles, columns or (1, 2)) or {"lemma", "form"} <= {*titles}
     if are_known or _are_languages(titles, languages, columns, wanted, below):
         return Header(first, len(titles), sides, languages, language_columns)
     for number, row in enumerate(rows[first : first + SEARCHED_ROWS], first):

@@ -224,7 +224,7 @@ class Table:
         """Chooses the columns of a table of inflections. Returns 1 if its first line has titles, and else 0."""
         rows = [list(map(_unquote, line.split("\t"))) for line in lines[:_SAMPLE_ROWS]]
         titles = [_unquote(cell.strip()).lower() for line in above[-1:] for cell in line.split("\t")]
-        if not (found := inflection_columns(rows, titles)) or (self._header and self._header.languages):
+        if not (found := inflection_columns(rows, titles)) or (self._header and len(self._header.languages) > 1):
             return 0
         self._columns, self._chosen = found, True
         (lemma, features), (form,) = (column.numbers for column in found)

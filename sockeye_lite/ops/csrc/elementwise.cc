@@ -76,8 +76,9 @@ void take_backward(View dy, const int32_t* rows, View dx) {
   std::fill(dx[0], dx[dx.rows], 0.f);
   for (int i = 0; i < dy.rows; ++i) {
     float* const total = dx[rows[i]];
-    for_each_vector(dy.columns,
-                    [&](int j, int lanes) { store(total + j, load(total + j, lanes) + load(dy[i] + j, lanes), lanes); });
+    for_each_vector(dy.columns, [&](int j, int lanes) {
+      store(total + j, load(total + j, lanes) + load(dy[i] + j, lanes), lanes);
+    });
   }
 }
 

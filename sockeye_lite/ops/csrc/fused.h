@@ -165,7 +165,8 @@ class Fused : public mxnet::ext::CustomStatefulOp {
     for (int i = 0; i < reads; ++i) {
       const int value = step.reads[i];
       const bool is_first = value < program_.inputs() && !gradients_[value];
-      if (step.gradients[i] == 'w') written[i] = is_first ? Buffer{destinations_[value]} : Buffer::like(values_[value].tensor);
+      if (step.gradients[i] == 'w')
+        written[i] = is_first ? Buffer{destinations_[value]} : Buffer::like(values_[value].tensor);
       if (step.gradients[i] == 'w' && is_first) gradients_[value] = written[i];
       gradients[i] = written[i].tensor;
     }

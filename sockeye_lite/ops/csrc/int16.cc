@@ -17,9 +17,9 @@
 namespace sl {
 namespace {
 
-constexpr float kNorm = 32000;            // leaves room for the rounding of every value in a span
+constexpr float kNorm = 32000;             // leaves room for the rounding of every value in a span
 constexpr int kGroupRows = 8 * kTileRows;  // a left factor's panel, which is whole vectors wide
-constexpr int kBlockWords = 1 << 16;      // of the right factor: half of a small second-level cache
+constexpr int kBlockWords = 1 << 16;       // of the right factor: half of a small second-level cache
 
 // Rounds two vectors into the halves of one. After adding 1.5 x 2^23, a float's low bits are its nearest integer.
 ALWAYS_INLINE Vec pair(Vec low, Vec high) {
@@ -94,7 +94,8 @@ struct Strip {
   long start_row_step;
 };
 
-// Computes `count` tiles of a strip, from the panel `first` on. Only an `Edge` may lack rows, or lanes of its last vector.
+// Computes `count` tiles of a strip, from the panel `first` on. Only an `Edge` may lack rows, or lanes of its last
+// vector.
 template <class Arithmetic, int Vectors, bool Edge>
 void multiply_tiles(const Strip& strip, int first, int count) {
   const long line_step = strip.a_line_step, word_step = strip.a_word_step, c_step = strip.c.row_step;

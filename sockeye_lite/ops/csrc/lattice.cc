@@ -16,7 +16,8 @@ constexpr float kLeastToken = 1e-12f, kLeastTotal = 1e-35f, kBanned = -1e8f;
 
 void softmax(const float* logits, int count, float* to) {
   Vec largest = splat(kMasked);
-  for_each_vector(count, [&](int j, int lanes) { largest = max(largest, fill_after(lanes, load(logits + j, lanes), kMasked)); });
+  for_each_vector(
+      count, [&](int j, int lanes) { largest = max(largest, fill_after(lanes, load(logits + j, lanes), kMasked)); });
   const float top = max_lane(largest);
   RowSum total;
   for_each_vector(count, [&](int j, int lanes) {
@@ -115,7 +116,8 @@ void lattice_loss(const Lattice& lattice, const Span* targets, int sentences, fl
       for (int i = row.features; i < row.length; ++i) {
         const float *actions = choices.actions(row, i), token = label_chance(t, i) + kLeastToken;
         const float fits[] = {token, token, float(lattice.matches[t][i] > 0)};
-        for (int kind = 0; kind < kEmitting; ++kind) total += moves[i].emit[kind] = moves[i].reach * actions[kind] * fits[kind];
+        for (int kind = 0; kind < kEmitting; ++kind)
+          total += moves[i].emit[kind] = moves[i].reach * actions[kind] * fits[kind];
       }
       totals[step] = total;
       scores[t][0] = scores[t][1] = -std::log(double{total}), scores[t][2] = total > 0.5f;
@@ -130,7 +132,8 @@ void lattice_loss(const Lattice& lattice, const Span* targets, int sentences, fl
         const Moves& moves = moves_of(step)[i];
         const float *tokens = choices.tokens(row, i), *actions = choices.actions(row, i), chance = label_chance(t, i);
         const float inverse = 1 / totals[step], token = (chance + kLeastToken) * inverse;
-        const float onward[] = {token * later[i], token * next_later, (lattice.matches[t][i] > 0) * inverse * next_later, from_next};
+        const float onward[] = {token * later[i], token * next_later,
+                                (lattice.matches[t][i] > 0) * inverse * next_later, from_next};
         float counts[kEditActions], here = 0;
         for (int kind = 0; kind < kEditActions; ++kind) {
           here += actions[kind] * onward[kind];

@@ -9,7 +9,8 @@ namespace sl {
 namespace {
 
 // Both products of the backward pass read one block of gradient rows while it is in cache. In floats, each block packs
-// the weight anew, so a large weight takes more rows at once. Any multiple of the product's depth block gives the same bits.
+// the weight anew, so a large weight takes more rows at once. Any multiple of the product's depth block gives the same
+// bits.
 int block_rows(View weight, Precision precision) {
   if (precision == Precision::kInt16) return Quantized::kSpanDepth;
   return kLanes == 8 && weight.rows * weight.columns > (1 << 16) ? 768 : 256;
@@ -127,7 +128,8 @@ View widened(const uint16_t* halves, int rows, int columns) {
     for (int j = 0, count = columns; j < count; ++j) {
       // A subnormal half borrows an implicit one, and then gives it back.
       const uint32_t sign = uint32_t{from[j]} >> 15 << 31, bits = from[j] & 0x7fff, is_subnormal = bits < 0x400;
-      const uint32_t words[] = {sign | ((bits << 13) + ((112 + is_subnormal) << 23)), sign | is_subnormal * (113 << 23)};
+      const uint32_t words[] = {sign | ((bits << 13) + ((112 + is_subnormal) << 23)),
+                                sign | is_subnormal * (113 << 23)};
       float value, borrowed;
       std::memcpy(&value, words, sizeof value), std::memcpy(&borrowed, words + 1, sizeof borrowed);
       row[j] = value - borrowed;

@@ -286,7 +286,8 @@ struct LatticeOp : Operator {
   static int output_count(const Node&) { return 5; }
   static Lattice parts(const Tensors& t) {
     const auto* rows = reinterpret_cast<const LatticeRow*>(t.integers("rows"));
-    return {t.in("logits"), rows, t.in("copyable"), t.integers("labels"), t.in("generable"), t.in("matches"), t.out(3), t.out(4)};
+    return {t.in("logits"),  rows,     t.in("copyable"), t.integers("labels"), t.in("generable"),
+            t.in("matches"), t.out(3), t.out(4)};
   }
 };
 

@@ -28,7 +28,8 @@ class FlushSubnormals {
 #endif
 };
 
-// How many threads serve the kernels that this thread runs. At 0 they are OpenMP's own, which MXNet's operators get too.
+// How many threads serve the kernels that this thread runs. At 0 they are OpenMP's own, which MXNet's operators get
+// too.
 inline thread_local int kernel_threads = 0;
 
 inline int available_threads() {

@@ -140,7 +140,8 @@ extern "C" void sl_set_kernel_threads(int count) { kernel_threads = count; }
 
 extern "C" bool sl_step(const Step* step, const Chunk* chunks, int count, bool in_integers, int threads) {
   const Precision precision = in_integers ? Precision::kInt16 : Precision::kFloat32;
-  return share_out(count, size_of(chunks, count), threads, [&](int index) { step_chunk(*step, chunks[index], precision); });
+  return share_out(count, size_of(chunks, count), threads,
+                   [&](int index) { step_chunk(*step, chunks[index], precision); });
 }
 
 extern "C" void sl_squared_norms(const float* values, const Chunk* chunks, int count, double* squares, int threads) {
