@@ -1,4 +1,4 @@
-"""Measures sockeye-lite on this machine. SOCKEYE_LITE_DATA names the folder with multi30k/ and pronunciation/."""
+"""Measures sockeye-lite on this machine. SOCKEYE_LITE_DATA names the folder with the data."""
 
 import argparse
 import importlib
@@ -14,7 +14,7 @@ from benchmarks.harness.processes import Failure
 from benchmarks.harness.workloads import WORKLOADS
 
 NAMES = (
-    *("training", "scaling", "decoding", "serving", "quality", "words", "adapting", "real-text"),
+    *("training", "scaling", "decoding", "serving", "quality", "words", "adapting", "real-text", "memory"),
     *("cleaning", "mining", "alignment", "large-data", "soak"),
 )
 BENCHMARKS = {name: importlib.import_module(f"benchmarks.{name.replace('-', '_')}") for name in NAMES}
@@ -50,6 +50,7 @@ OPTIONS = {
     "ranks": option("The number of MPI ranks.", "N", count),
     "megabits": option("Join the ranks by a link of this speed. It needs root and iproute2.", "N", count),
     "model": option("A model of quick, trained on the raw text. Default: one is trained first.", "FOLDER", path),
+    "tuned": option("t5-small, fine-tuned on the memory. Default: that is done first.", "FOLDER", path),
     "presets": option("The presets to train.", "NAME", nargs="+"),
     "form": option("The form of Multi30k's text.", "{tok,raw}", choices=("tok", "raw")),
     "split": option("The split to score. Choose recipes on val alone.", "{val,test}", choices=("val", "test")),

@@ -21,3 +21,9 @@ word-dropout: 0.08
 decode-and-evaluate: 0
 # A large model's checkpoints fill a disk quickly.
 keep-last-params: 1
+
+# The end of the run sets the search and picks the weights by the task's own score.
+choose-length-penalty: true
+choose-beam-size: true
+choose-weights: true
+held-out-training: 0.1

@@ -76,10 +76,14 @@ class Model:
         A model of words also takes a table, or rows such as ("walk", "V;PST").
         """
         texts = [text] if isinstance(text, str) else self._texts(text)
-        lines = [each.split("\n") for each in texts]
+        lines = [[each] if self.translator.remembers_whole(each) else each.split("\n") for each in texts]
         outputs = iter(self.translator.translate([line for each in lines for line in each], **flags))
         results = ["\n".join(next(outputs) for _ in each) for each in lines]
         return results[0] if isinstance(text, str) else results
+
+    def learn(self, source: str, target: str) -> None:
+        """Adds an approved pair to the memory at once. It lasts only as long as this object."""
+        self.translator.learn(self._texts([source])[0], _text_of(target, "The target"))
 
     def _texts(self, data: Iterable[Any]) -> list[str]:
         is_table = isinstance(data, Mapping) or hasattr(data, "columns")

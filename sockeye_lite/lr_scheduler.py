@@ -34,6 +34,11 @@ class RunLength:
 
     total: int | None = None
     checkpoint_interval: float | None = None
+    history: tuple[tuple[int, int], ...] = ()  # each total that was planned, with the update after which it held
+
+    def total_at(self, update: int) -> int | None:
+        """Returns the total that was planned when this update was made."""
+        return next((total for start, total in reversed(self.history) if start < update), self.total)
 
 
 @SCHEDULERS.register("constant")
@@ -59,7 +64,13 @@ class LearningRateScheduler(Stateful):
     def __call__(self, update: int) -> float:
         """Returns the learning rate of this update, counted from 1."""
         warming = (update + 1) / (self.warmup + 1) if update < self.warmup else math.inf
-        return self.base_rate * min(warming, self.factor(update))
+        # A run that is made longer warms up again.
+        rising = (
+            self.factor(start) + (update - start) / (self.warmup + 1)
+            for start, _ in self.length.history
+            if 0 < start < update
+        )
+        return self.base_rate * min(warming, *rising, self.factor(update))
 
     def factor(self, update: int) -> float:
         """Returns what the initial learning rate is multiplied by in this update."""
@@ -70,7 +81,7 @@ class LearningRateScheduler(Stateful):
 
     def remaining(self, update: int) -> float:
         """Returns the share of the run that is left before this update: 1 at first, and never quite 0."""
-        total = max(1, self.length.total or 0)
+        total = max(1, self.length.total_at(update) or 0)
         return max(1, total - update + 1) / total
 
 

@@ -14,16 +14,15 @@ from typing import Any, Protocol
 
 from sockeye_lite import __version__, training
 from sockeye_lite import constants as C
-from sockeye_lite.config.fitting import Fitter
+from sockeye_lite.config.fitting import LENGTHS, Fitter, refitted
 from sockeye_lite.config.layers import Layers
 from sockeye_lite.config.length import Estimate, Length
 from sockeye_lite.config.placement import Placement, check_ranks_agree
-from sockeye_lite.config.plan import Plan
+from sockeye_lite.config.plan import Plan, RunOptions
 from sockeye_lite.config.resuming import edited_generation, resume
-from sockeye_lite.core import safe_yaml
 from sockeye_lite.core.backend import Context
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.core.files import StrPath, as_private_as
+from sockeye_lite.core.files import StrPath, as_private_as, write_if_changed
 from sockeye_lite.core.log_file import LogFile, muted
 from sockeye_lite.core.named_files import inputs_of, require_not_read
 from sockeye_lite.data_io import BaseParallelSampleIter
@@ -36,11 +35,13 @@ from sockeye_lite.model.bundle import originals_among
 from sockeye_lite.model.network import Network
 from sockeye_lite.training.distributed.communicator import Communicator, connect
 from sockeye_lite.training.distributed.shards import WorkerLayout
+from sockeye_lite.training.ending import OUTCOME_KEY, Ending
 from sockeye_lite.training.ensemble import Model, TrainingEnsemble
 from sockeye_lite.training.extensions.forecast import Forecast, ScheduleCheck
 from sockeye_lite.training.extensions.mining import mining_extensions
-from sockeye_lite.training.extensions.saving import Saving
-from sockeye_lite.training.extensions.validation import FinalScore, Validation
+from sockeye_lite.training.extensions.pacing import Pacing
+from sockeye_lite.training.extensions.saving import Saving, args_file
+from sockeye_lite.training.extensions.validation import Validation
 from sockeye_lite.training.fine_tuning import (
     inherited_generation,
     inherited_options,
@@ -165,6 +166,12 @@ def run(
         trainer.run()
         if folder:
             log_outcome(trainer, folder.best, already_finished)
+        if trainer.finished:
+            built.ending.run()
+            if folder:
+                write_if_changed(output / C.CONFIG_NAME, built.describing_files()[C.CONFIG_NAME])
+            if folder and trainer.has_decayed:
+                folder.states.shrink()
         return trainer
 
 
@@ -186,7 +193,7 @@ class _Run:
         layout: WorkerLayout | None = None,
     ) -> None:
         """Only rank 0 of a real run has a `folder`."""
-        started = time.perf_counter()
+        self._started = time.perf_counter()
         self._folder, self._communicator, self._layout = folder, communicator, layout
         self._state = _load_state(folder, communicator)
         self._stored = self._state.values() if self._state else {}
@@ -196,23 +203,35 @@ class _Run:
         if self._state:
             self.plan, self.data = resume(self._layers, self._state)
             check_ranks_agree(self.plan, self.data.fingerprints, communicator)
+            self._layers = refitted(self._layers, self.plan, self.data)
+            self.plan = Plan.resolve(self._layers.values(), self.plan.inherited)
         else:
-            parent = self._begin(started)
+            parent = self._begin()
         self.plan.warn_of_idle_options(self._layers.asked(), self.data, resumes=bool(self._state))
         self.length = Length(self.plan, self.data)
         self.length.warn_of_later_limit(self._layers.flags)
         model = self._create_model(self.plan, parent)
         self._habits = self._stored.get("habits") or self._learn_habits()
+        self._edits: dict[str, Any] = {}  # of the search settings, by hand
         self._bundle = self._bundle_of(model, parent)
-        self.trainer = self._create_trainer(model, extensions)
+        self.trainer, validation = self._create_trainer(model, extensions)
+        batches = functools.partial(self.data.iterator_with_held_out, self.plan.batches, self.plan.seeds.of("data"))
+        self.ending = Ending(
+            self.plan.ending,
+            self.trainer,
+            validation,
+            folder,
+            batches if self.data.misses_held_out else None,
+            self._edits,
+        )
 
-    def _begin(self, started: float) -> ModelBundle | None:
+    def _begin(self) -> ModelBundle | None:
         """Sets the `plan` and `data` of a new run, and returns its parent model if it has one."""
         parent = load_parent(self._layers.values().get("params"))
         if parent:  # the child would inherit a setting with which it cannot translate
             parse_generation(parent.generation, parent.generation_origin)
         inherited = inherited_options(parent) if parent else {}
-        fitter = Fitter(self._layers, inherited, started)
+        fitter = Fitter(self._layers, inherited, self._started)
         plan = fitter.before_data()
         self.data = load_run_data(
             replace(plan.data, has_chosen_max_seq_len="max_seq_len" in self._layers.asked(presets=False)),
@@ -267,7 +286,8 @@ class _Run:
         generation |= self._habits | self.plan.validation.generation_defaults
         if self._state:
             edits = self._folder and edited_generation(self._folder.path, generation, self.plan, self._stored)
-            generation |= self._communicator.broadcast_json(edits)
+            self._edits = self._communicator.broadcast_json(edits)
+            generation |= self._edits
         originals = parent.originals if parent else originals_among(self._state.files if self._state else {})
         first, *others = (
             ModelBundle(each.config, self.data.tokenizers, each.weights, generation, originals)
@@ -275,7 +295,9 @@ class _Run:
         )
         return replace(first, others=others)
 
-    def _create_trainer(self, model: Model, extensions: Iterable[training.Extension]) -> training.Trainer:
+    def _create_trainer(
+        self, model: Model, extensions: Iterable[training.Extension]
+    ) -> tuple[training.Trainer, Validation]:
         plan, validation, placement = self.plan, self.plan.validation, self._placement
         trainer = training.Trainer(
             model,
@@ -287,13 +309,14 @@ class _Run:
         )
         devices = placement.decoding_devices.plain()
         translator = functools.cache(lambda: Translator([self._bundle], **devices))
-        for name, data in self.data.validation_sets.items():
-            measure = Validation(name, data, translator, validation, **placement.decoding_batches)
+        measures = {
+            name: Validation(name, data, translator, validation, **placement.decoding_batches)
+            for name, data in self.data.validation_sets.items()
+        }
+        for name, measure in measures.items():
             trainer.extend(measure, name=f"Validation {name}")
-            if name == "val":
-                trainer.extend(FinalScore(measure, devices))
         mining = mining_extensions(trainer, self.data, self._bundle, translator, plan.data)
-        for extension in (*mining, ScheduleCheck(), Forecast()):
+        for extension in (*mining, *self._pacing(model), ScheduleCheck(), Forecast()):
             trainer.extend(extension)
         for name, options in plan.extensions.items():
             trainer.extend(training.EXTENSIONS[name](options), name=name)
@@ -307,7 +330,18 @@ class _Run:
             if plan.run.reset_optimizer:
                 model.reset_optimizer()
             logger.info("Going on after update %d, at epoch %.2f.", trainer.progress.updates, trainer.progress.epochs)
-        return trainer
+        return trainer, measures["val"]
+
+    def _pacing(self, model: Model) -> list[Pacing]:
+        """A resumed run keeps to its budget, unless a flag has given it another length."""
+        is_new, begun = bool(self._layers.budget), self._stored.get("options", {})
+        is_paced = self._stored and "Pacing" in self._stored["trainer"]["extensions"]
+        if not (is_new or (is_paced and all(begun[name] == getattr(self.plan.limits, name) for name in LENGTHS))):
+            return []
+        budget = RunOptions.pick(self._layers.record()).time_budget
+        assert budget
+        fitting = functools.partial(self.length.fitting_total, model)
+        return [Pacing(budget.seconds, fitting, self._started if is_new else None)]
 
     def _identity(self) -> dict[str, Any]:
         """Returns what each training state records of the run, for a resumed one to be checked against."""
@@ -322,13 +356,19 @@ class _Run:
             **self._layers.record(),
         }
 
+    def describing_files(self) -> dict[str, bytes]:
+        """Returns the files that describe the model, with what the end of the run has found for it."""
+        if not (outcome := self.ending.outcome):
+            return describing_files(self._bundle)
+        generation = {**self._bundle.generation, **outcome.decoding, **self._edits}
+        return describing_files(replace(self._bundle, generation=generation), **{OUTCOME_KEY: asdict(outcome)})
+
     def files(self) -> dict[str, bytes]:
         """Returns the files that the model folder holds from the start."""
-        flags = {name.replace("_", "-"): value for name, value in self.plan.recorded().items()}
         data = {"pairs": sum(map(len, self.data.corpora)), "buckets": list(map(asdict, self.length.buckets))}
         return {
-            **describing_files(self._bundle),
-            C.ARGS_NAME: safe_yaml.dump(flags),
+            **self.describing_files(),
+            C.ARGS_NAME: args_file(self.plan.recorded()),
             C.DATA_STATISTICS_NAME: json.dumps(data, indent=1).encode(),
             **({C.MINED_NAME: b""} if self.data.comparable and not self._state else {}),
         }

@@ -51,6 +51,7 @@ def upgrade_state(state: Values) -> Values:
         state["memory"] = model.get("members", [model])[0].get("memory", {}).get("limit")
         state["options"].setdefault("dtype", "float32")
         state["data_recipe"] = {"legacy": True, "direction": None, **state["data_recipe"]}
+    state.setdefault("asked", list(state["options"]))  # nothing tells which of them a rule has chosen
     return state
 
 

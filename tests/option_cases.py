@@ -51,6 +51,7 @@ CROSSED_DOCUMENTS = {
     "comparable_source": ["../in/a.src", "../in/b.src"],
     "comparable_target": ["../in/b.trg", "../in/a.trg"],
 }
+LINEAR = {"learning_rate_scheduler_type": "linear-decay"}
 DECODING = {"decode_and_evaluate": 3}
 # An option's value, and the other options of the command in which it must show. "command name" beats "name".
 CASES = {
@@ -157,6 +158,10 @@ CASES = {
     "bleu_tokenizer": ("none", {**DECODING, **PUNCTUATED}),
     "max_num_epochs": (1, {"max_updates": 20}),
     "time_budget": ("0.01s", {"max_updates": None, "max_checkpoints": 3}),
+    "length_history": (["0:2", "1:3"], LINEAR),
+    "held_out_training": (1, {**NO_VALIDATION, **LINEAR}),
+    "memory": ("../in/b.tsv", {}),
+    "review_below": (1, {"input": "../in/a.po", "output_type": None}),
     "max_samples": (5, {}),
     "max_seconds": (0, {}),
     "max_checkpoints": (1, {}),
@@ -273,4 +278,5 @@ DORMANT = {
     *("keep_params_every", "learning_rate_reduce_factor", "learning_rate_reduce_num_not_improved"),
     *("max_output_length_num_stds", "beam_size", "bucket_width", "strip_unknown_words", "input_format"),
     *("text_handling", "keep", "documents", "beam_rule", "sample", "device_ids", "bleu_tokenizer", "encoding"),
+    *("length_history", "held_out_training"),
 }

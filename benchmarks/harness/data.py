@@ -55,6 +55,18 @@ class Data:
     def words(self, task, language, split):
         return self._file(f"{task}/{language}_{split.replace('val', 'dev')}.tsv")
 
+    def strings(self, split):
+        """Returns a table of FileZilla's strings: train, corrections or test."""
+        return self._file(f"software/filezilla/{split}.tsv")
+
+    def other_strings(self):
+        return sorted(self._file("software/de").glob("*.tsv*"))
+
+
+def read_pairs(path):
+    content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    return [tuple(line.split("\t")) for line in content.decode().split("\n")[:-1]]
+
 
 def read_lines(path):
     return path.read_text(encoding="utf-8").split("\n")[:-1]

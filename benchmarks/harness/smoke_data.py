@@ -18,7 +18,15 @@ def generate(folder):
         meanings = [chance.choices(dictionary, k=chance.randint(5, 10)) for _ in range(count)]
         return [[" ".join(word[side] for word in each) for each in meanings] for side in (0, 1)]
 
-    for name in ("multi30k", "pronunciation", "inflection", "segmentation", "catalogues"):
+    for name in (
+        "multi30k",
+        "pronunciation",
+        "inflection",
+        "segmentation",
+        "catalogues",
+        "software/de",
+        "software/filezilla",
+    ):
         (folder / name).mkdir(parents=True)
     for split, count in _SPLITS.items():
         for language, lines in zip(LANGUAGES, sentences(count), strict=True):
@@ -35,6 +43,9 @@ def generate(folder):
         }
         for task, rows in tables.items():
             (folder / f"{task}/ice_{split}.tsv").write_text("".join(f"{row}\n" for row in rows))
+    for name, count in {"filezilla/train": 40, "filezilla/corrections": 4, "filezilla/test": 8, "de/app": 40}.items():
+        rows = map("\t".join, zip(*sentences(count), strict=True))
+        (folder / f"software/{name}.tsv").write_text("".join(f"{row}\n" for row in rows))
     _write_catalogue(folder / "catalogues/git.mo", *sentences(40))
     return Data(folder, folder / "catalogues")
 

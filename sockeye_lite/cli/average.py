@@ -58,7 +58,7 @@ def _scorer(folder: Path) -> Scorer:
 
     def score(weights: Arrays) -> Scores:
         translator.set_weights(weights)
-        outputs = translate_pairs(translator, validation, numbers)
+        outputs = [each.text for each in translate_pairs(translator, validation, numbers)]
         scores = score_outputs(validation, numbers, outputs, plan.validation.bleu_tokenizer, list(names))
         return {shown: scores[name] for name, shown in names.items()}
 

@@ -26,7 +26,7 @@ COMMANDS = {
     "translate": Command(
         "Translates lines of text, or whole subtitle, PO, XLIFF and HTML files.",
         "-m model -i input.en -o output.de",
-        "models input output source_prefix source_lang target_lang glossary beam_size nbest_size dtype threads",
+        "models input output source_prefix source_lang target_lang memory glossary beam_size nbest_size threads",
     ),
     "evaluate": Command(
         "Scores translations against references, and compares systems.",
@@ -36,7 +36,7 @@ COMMANDS = {
     "serve": Command(
         "Translates over HTTP, with LibreTranslate's API and a page to try the models.",
         "-m model",
-        "models host port language_pairs source_prefix glossary api_key_file beam_size dtype threads",
+        "models host port language_pairs source_prefix memory suggestions glossary api_key_file dtype threads",
     ),
     "export": Command(
         "Writes a model for CTranslate2, transformers, PEFT or Marian, or as a small folder for deployment.",

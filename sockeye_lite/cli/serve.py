@@ -3,17 +3,19 @@
 import logging
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 from sockeye_lite.cli import flags
 from sockeye_lite.cli.command import Arguments, execute, exit_on_signals
-from sockeye_lite.core.errors import import_extra
+from sockeye_lite.core.errors import InputError, import_extra
 from sockeye_lite.core.options import Options, flags_by_name, option, options_by_name, warn_of_idle_options
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.core.workers import DeviceOptions
-from sockeye_lite.inference.options import DtypeOptions, HandlingOptions, SearchOptions, search_groups
+from sockeye_lite.inference.options import DtypeOptions, HandlingOptions, MemoryOptions, SearchOptions, search_groups
 from sockeye_lite.tokenization.tokenizer_set import PromptOptions
 from sockeye_lite.tools.serving.models import LanguagePair, load_models
-from sockeye_lite.tools.serving.options import ServerOptions
+from sockeye_lite.tools.serving.options import API_KEY_VARIABLE, ServerOptions
+from sockeye_lite.tools.serving.suggestions import Suggestions
 
 logger = logging.getLogger("sockeye_lite.cli")
 
@@ -66,7 +68,13 @@ class ServedSearch(SearchOptions):
 
 def translator_groups() -> list[type[Options]]:
     served = {SearchOptions: ServedSearch, HandlingOptions: ServedHandling}
-    return [ServedPrompt, *(served.get(group, group) for group in search_groups()), DeviceOptions, DtypeOptions]
+    return [
+        ServedPrompt,
+        *(served.get(group, group) for group in search_groups()),
+        MemoryOptions,
+        DeviceOptions,
+        DtypeOptions,
+    ]
 
 
 def groups() -> list[type[Options]]:
@@ -82,11 +90,16 @@ def _serve(arguments: Arguments) -> None:
     warn_of_idle_options(values, [devices], options_by_name([DeviceOptions]))
     server, app = (import_extra(f"sockeye_lite.tools.serving.{name}", "serve") for name in ("server", "app"))
     keys = options.api_keys()
+    if options.suggestions and not keys:
+        raise InputError(
+            f"--suggestions change what everyone gets, so they need a key: --api-key-file, or ${API_KEY_VARIABLE}."
+        )
     given = {name: values[name] for name in values.keys() & flags_by_name(translator_groups())}
     with server.bind(options, bool(keys)) as listener:
         models = load_models(chosen.models, chosen.language_pairs, given)
+        suggestions = Suggestions(Path(options.suggestions), models) if options.suggestions else None
         logger.info("Serving %s.", ", ".join(model.title for model in models))
-        server.run(app.create_app(models, options, keys, devices.cores), listener, options.client_timeout)
+        server.run(app.create_app(models, options, keys, devices.cores, suggestions), listener, options.client_timeout)
 
 
 def main(arguments: Arguments = None) -> int:

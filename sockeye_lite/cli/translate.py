@@ -3,33 +3,29 @@
 import contextlib
 import dataclasses
 import functools
-import json
 import logging
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 from sockeye_lite.cli import flags
-from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream, stored_format
+from sockeye_lite.cli.command import Arguments, execute, exit_on_signals, results_stream
+from sockeye_lite.cli.documents import DOCUMENTS, NO_CONFIDENCE, DocumentTranslator
 from sockeye_lite.cli.models import ModelChoice, require_factor_count, require_factors_fit, source_words
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, flag_of, option
 from sockeye_lite.core.plugins import PluginOptions
 from sockeye_lite.data_io.alignments import pharaoh
 from sockeye_lite.data_io.files.columns import Column
-from sockeye_lite.data_io.files.detection import BILINGUAL_FORMATS
-from sockeye_lite.data_io.files.document import Document
-from sockeye_lite.data_io.files.html import Html
+from sockeye_lite.data_io.files.json_lines import json_line
 from sockeye_lite.data_io.files.line_aligned import require_plain_text
 from sockeye_lite.data_io.files.other_formats import require_no_syntax
 from sockeye_lite.data_io.files.pipes import STDIN, display_name, is_pipe
-from sockeye_lite.data_io.files.po import Catalogue
-from sockeye_lite.data_io.files.subtitles import Ass, Srt, WebVtt
 from sockeye_lite.data_io.files.table import is_table, read_column, read_rows
 from sockeye_lite.data_io.files.text import TextFile, in_chunks
-from sockeye_lite.data_io.files.xliff import Xliff
 from sockeye_lite.data_io.unknown_tokens import UnknownTokenCheck
 from sockeye_lite.inference import Translation, Translator
 from sockeye_lite.inference.options import SearchOptions, loading_groups
@@ -40,24 +36,6 @@ logger = logging.getLogger("sockeye_lite.cli")
 
 # From the line's number, the line, its translations and the seconds that it took.
 OutputType = Callable[[int, str, list[Translation], float], str]
-
-# Options that are about lines, each with the one value that suits a document.
-_FIXED = {
-    "output_type": "translation",
-    "nbest_size": 1,
-    "input_column": None,
-    "input_factors": (),
-    "text_handling": True,
-}
-
-DOCUMENTS: dict[str, type[Document]] = {
-    "ass": Ass,
-    "html": Html,
-    "po": Catalogue,
-    "srt": Srt,
-    "vtt": WebVtt,
-    "xliff": Xliff,
-}
 
 
 def _each(cells: Callable[[Translation], list[str]]) -> OutputType:
@@ -96,6 +74,7 @@ def with_word_alignments(
 def _json(number: int, line: str, translations: list[Translation], _seconds: float, *, nbest: bool = False) -> str:
     best = translations[0]
     result: dict[str, object] = {"sentence_id": number, "text": line, "translation": best.text, "score": best.score}
+    result |= {"confidence": best.confidence, "origin": best.origin, "match": best.match}
     if nbest:
         result |= {
             "translations": [each.text for each in translations],
@@ -106,8 +85,7 @@ def _json(number: int, line: str, translations: list[Translation], _seconds: flo
     if best.attention is not None:
         attention = best.attention.astype(float).round(4).tolist()
         result |= {"source_tokens": best.source_tokens, "tokens": best.tokens, "attention": attention}
-    text = json.dumps(result, ensure_ascii=False)
-    return text.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})  # some readers break lines there
+    return json_line(result)
 
 
 def _benchmark(_number: int, line: str, translations: list[Translation], seconds: float) -> str:
@@ -138,48 +116,13 @@ def line_format(name: str, nbest_size: int) -> OutputType:
     return functools.partial(_json, nbest=nbest_size > 1) if OUTPUT_TYPES[name] is _json else OUTPUT_TYPES[name]
 
 
-def translate_document(
-    file: TextFile, format_name: str, translator: Translator, given: Mapping[str, Any], chunk_size: int, bar: bool
-) -> None:
-    """Translates a file. If the output is a catalogue in the same format, its translations are kept."""
-    for name, value in _FIXED.items():
-        if given.get(name, value) != value:
-            raise InputError(
-                f"{file.name} is written back in its own format, so leave out {flag_of(name)}. "
-                "--input-format text translates its lines as they are."
-            )
-    if translator.num_source_factors:
-        raise InputError(f"The model needs factors for each word, which {file.name} cannot give. Translate plain text.")
-    prompt, output = translator.tokenizers.prompt, given.get("output")
-
-    def read(file: TextFile) -> Document:
-        languages = prompt.source_lang or "", prompt.target_lang or ""
-
-        return DOCUMENTS[format_name](file.name, file.whole_text(), languages)
-
-    def translate(lines: Sequence[str]) -> list[str]:
-        done: list[str] = []
-        with progress_bar() if bar else contextlib.nullcontext() as show:
-            for start in range(0, len(lines), chunk_size):
-                done += translator.translate(lines[start : start + chunk_size], first_line=start + 1)
-                if show:
-                    show(len(done) / len(lines), f"{len(done):,} of {len(lines):,} texts")
-        return done
-
-    document = read(file)
-    if merges := format_name in BILINGUAL_FORMATS and stored_format(output) == format_name:
-        document = document.continuing(read(TextFile(given["output"], given.get("encoding"))))
-    with results_stream(output, keeps_translations=merges) as stream:
-        stream.write(document.translate(translate))
-    kept = f" Entries left as they were: {document.kept:,}." if document.kept else ""
-    logger.info("%s: texts translated: %s.%s", document.name, f"{len(document.passages):,}", kept)
-
-
 @dataclass(frozen=True)
 class TranslateOptions(ModelChoice):
     """Models and files"""
 
-    input: str | None = option(None, "The file to translate. Default: standard input.", aliases=("-i",), path=True)
+    input: str | None = option(
+        None, "The file to translate, or a folder of catalogues. Default: standard input.", aliases=("-i",), path=True
+    )
     input_column: Column | None = option(
         None, "The column to read of a table, from 1. 1+3 adds features. Default for a model of words: as in training."
     )
@@ -187,6 +130,9 @@ class TranslateOptions(ModelChoice):
         (), "Files with one feature per input word, unless words come as word|factor.", aliases=("-if",), path=True
     )
     output_type: str = option("translation", "What to write for each line.", choices=OUTPUT_TYPES)
+    review_below: float = option(
+        0.5, "Entries of PO and XLIFF files with a lower confidence are marked for review.", minimum=0, maximum=1
+    )
     chunk_size: int = option(2000, "The most lines that are sorted by length together.", minimum=1)
 
 
@@ -258,12 +204,17 @@ def _translate(arguments: Arguments) -> None:
     paths = [options.input or STDIN, *options.input_factors]
     if paths.count(STDIN) > 1:
         raise InputError("Only one of --input and --input-factors can be standard input.")
+    shows_bar = sys.stderr.isatty() and not options.quiet and bool(options.output or not sys.stdout.isatty())
+    load = functools.cache(lambda **more: options.load(values | more))
+    documents = DocumentTranslator(load, values, options.chunk_size, options.review_below, shows_bar)
+    if os.path.isdir(paths[0]):
+        documents.translate_folder(Path(paths[0]), options.output)
+        return
     from_file = not is_pipe(paths[0])
     open_input = functools.partial(TextFile, paths[0], options.encoding, warnings=set())
     file = open_input()  # a pipe is not looked at until the model is loaded
     # Counting also finds a missing, unreadable or unfitting file before the output is touched.
     countable = not any(map(is_pipe, paths)) and options.format_of(file) not in DOCUMENTS
-    load = functools.cache(lambda: options.load(values))
     rows = countable and not options.input_column and is_table(file, options) and load().reads_rows
     total = sum(len(chunk[0]) for chunk in _factored_chunks(options, open_input(), from_file, rows)) if countable else 0
     translator = load()
@@ -272,10 +223,13 @@ def _translate(arguments: Arguments) -> None:
     _warn_of_unseen_effects(values, options, translator.options)
     if options.output_type == WORD_ALIGNED_TYPE:
         translator.align([], [])  # a model that cannot align is refused before the output is touched
-    shows_bar = sys.stderr.isatty() and not options.quiet and bool(options.output or not sys.stdout.isatty())
     if (format_name := options.format_of(file) or "") in DOCUMENTS:
-        translate_document(file, format_name, translator, values, options.chunk_size, shows_bar)
+        documents.translate_file(file, format_name, options.output)
         return
+    if "review_below" in values:
+        logger.warning("--review-below has no effect on lines of text. --output-type json gives their confidence.")
+    if options.output_type.startswith("json") and not translator.is_calibrated:
+        logger.info(NO_CONFIDENCE)
     file.verbatim = translator.tokenizers.verbatim
     unknown_tokens = UnknownTokenCheck(display_name(paths[0]), translator.tokenizers.source)
     spells_words = translator.translates_words and not isinstance(translator.tokenizers.source, WordTokenizer)

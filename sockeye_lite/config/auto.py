@@ -62,6 +62,7 @@ SENTENCE_SIZES = (
 _MOST_MEMBERS = 12
 _MOST_TRANSDUCER_TOKENS = 400  # it scores each of them at each place of the source
 _TOKENS_PER_CORE, _FEWEST_UPDATES = 512, 2000  # a larger batch must leave so many
+_TUNED_OPTIMIZERS = ("muon", "adam", "adamw")
 _WIDTHS = ("transformer_model_size", "rnn_num_hidden", "cnn_num_hidden", "num_embed")
 
 
@@ -228,14 +229,13 @@ def for_training(
     per_epoch = math.ceil(tokens / (batch_size * tokens_each * given.get("update_interval", 1)))
     updates = given.get("max_updates") or math.ceil((given.get("max_num_epochs") or trained / tokens) * per_epoch)
     epochs = updates / per_epoch
-    dropout = round(min(0.3, (0.115 if lexicon else 0.095) * math.log(max(1, epochs / 5))), 2)
-    # Weight decay forgets a weight after 1 / (rate x decay) updates: a third of the run, or less if it has many epochs.
-    lifetime = updates / (3 if lexicon else max(3, 1.1 * math.sqrt(epochs)))
 
     turns = _architectures(size, given)[:members]
+    chosen = {"optimizer": "muon", **given, "encoder": turns[0].encoder, "decoder": turns[0].decoder}
     values = {
-        **_model(size, turns, given, dropout),
-        **_optimizer(size, turns[0], given, lifetime, lexicon),
+        **_model(size, turns, given),
+        **_optimizer(size, turns[0], chosen["optimizer"]),
+        **regularization(lexicon, updates, epochs, size.learning_rate, chosen),
         "learning-rate-scheduler-type": "linear-decay",
         "learning-rate-decay-fraction": 0.9,
         **schedule(updates, checkpoints=4, warmup=round(1.3 * math.sqrt(updates))),
@@ -244,12 +244,14 @@ def for_training(
         "max-updates": None if given.get("max_num_epochs") else updates,
         "decode-and-evaluate": 0,
     }
+    if given.get("freeze") or given.get("fixed_param_names"):  # a group must match a trained parameter
+        values["parameter-groups"] = []
+    elif "weight_decay" in given:
+        values["parameter-groups"] = _bias_group(turns[0].decoder)
     if lexicon:  # its perplexity rises again while its accuracy still does
         values["optimized-metric"] = "accuracy"
     else:
-        values |= {"softmax-samples": 768, "softmax-sampling": "frequency", "word-dropout": 0.08 * (epochs > 5)}
-        # A model of a larger corpus writes a few percent too little without the higher value.
-        values["decode-length-penalty-alpha"] = 1.3 if tokens > 2e5 else 1.15 if tokens > 6e4 else 1
+        values |= {"softmax-samples": 768, "softmax-sampling": "frequency"}
     if profile.pairs < 10_000:  # so few validation pairs would choose an earlier checkpoint by chance
         values["checkpoint-interval"] = updates
 
@@ -260,8 +262,32 @@ def for_training(
         reasons.append("The targets follow their sources from left to right, which suits a transducer.")
     if members > 1 and "ensemble_size" not in given:
         reasons.append(f"That is more time than one model can use, so {members} are trained as an ensemble.")
+    dropout = values["dropout"]
     reasons.append(f"Training takes {updates:,} updates, or {epochs:.1f} epochs, for which dropout is {dropout:g}.")
     return Recipe(values, reasons)
+
+
+def regularization(lexicon: bool, updates: int, epochs: float, rate: float, options: Mapping[str, Any]) -> Values:
+    """Chooses what follows from a run's length alone. `options` name its encoder, decoder and optimizer."""
+    dropout = round(min(0.3, (0.115 if lexicon else 0.095) * math.log(max(1, epochs / 5))), 2)
+    values: Values = {
+        "dropout": dropout,
+        "embed-dropout": dropout * (options["encoder"] != "transformer"),  # a Transformer's own dropout covers them
+        **({} if lexicon else {"word-dropout": 0.08 * (epochs > 5)}),
+    }
+    if options["optimizer"] not in _TUNED_OPTIMIZERS:
+        return values
+    # Weight decay forgets a weight after 1 / (rate x decay) updates: a third of the run, or less if it has many epochs.
+    lifetime = updates / (3 if lexicon else max(3, 1.1 * math.sqrt(epochs)))
+    decay = min(0.6, max(0.02, 1 / (rate * lifetime))) * (options["optimizer"] != "adam")  # which does not decouple
+    groups = _bias_group(options["decoder"])
+    if decay and not lexicon:  # rare words' rows are where a model learns by heart
+        groups.append(f"^embedding:decay={2.7 * decay:.2g}")
+    return values | {"weight-decay": float(f"{decay:.2g}"), "parameter-groups": groups}
+
+
+def _bias_group(decoder: str) -> list[str]:
+    return ["output.bias:rate=20"] * (decoder == "rnn")  # configs/rnn.yaml says why
 
 
 def speed_settings(values: Values) -> list[Any]:
@@ -284,7 +310,7 @@ def _architectures(size: Size, given: Mapping[str, Any]) -> list[Architecture]:
     return [first, *given.get("ensemble_architectures", ())]
 
 
-def _model(size: Size, turns: list[Architecture], given: Mapping[str, Any], dropout: float) -> Values:
+def _model(size: Size, turns: list[Architecture], given: Mapping[str, Any]) -> Values:
     """Gives all kinds of layers one width, so that any encoder fits any decoder."""
     width = next((given[name] for name in _WIDTHS if given.get(name)), size.width)
     width = width[0] if isinstance(width, tuple) else width
@@ -302,33 +328,13 @@ def _model(size: Size, turns: list[Architecture], given: Mapping[str, Any], drop
         "rnn-attention-type": "bilinear",
         "rnn-forget-bias": 1,
         "weight-init": "small",
-        "dropout": dropout,
-        "embed-dropout": dropout * (first.encoder != "transformer"),  # only a Transformer's own dropout covers them
         "no-bucketing": first.decoder != "rnn",  # which takes a step for each token of a batch's longest target
     }
 
 
-def _optimizer(size: Size, first: Architecture, given: Mapping[str, Any], lifetime: float, lexicon: bool) -> Values:
-    optimizer = given.get("optimizer", "muon")
-    if optimizer not in ("muon", "adam", "adamw"):
+def _optimizer(size: Size, first: Architecture, optimizer: str) -> Values:
+    if optimizer not in _TUNED_OPTIMIZERS:
         return {}
-    unnormalised = first.decoder != "transformer" and size.architectures not in (
-        _LOCAL,
-        _EDITING,
-        _INFLECTING,
-        _INSERTING,
-    )
-    rate = size.learning_rate / (1 if optimizer == "muon" else 4) / (2 if unnormalised else 1)
-    decay = min(0.6, max(0.02, 1 / (size.learning_rate * lifetime))) * (optimizer != "adam")  # which does not decouple
-    groups = ["output.bias:rate=20"] * (first.decoder == "rnn")  # configs/rnn.yaml says why
-    if decay and not lexicon and "weight_decay" not in given:  # rare words' rows are where a model learns by heart
-        groups.append(f"^embedding:decay={2.7 * decay:.2g}")
-    frozen = given.get("freeze") or given.get("fixed_param_names")  # a group must match a trained parameter
-    return {
-        "optimizer": optimizer,
-        "initial-learning-rate": rate,
-        "weight-decay": float(f"{decay:.2g}"),
-        "muon-steps": 3,
-        "adam-beta2": 0.98,
-        "parameter-groups": [] if frozen else groups,
-    }
+    is_measured = first.decoder == "transformer" or size.architectures in (_LOCAL, _EDITING, _INFLECTING, _INSERTING)
+    rate = size.learning_rate / (1 if optimizer == "muon" else 4) / (1 if is_measured else 2)
+    return {"optimizer": optimizer, "initial-learning-rate": rate, "muon-steps": 3, "adam-beta2": 0.98}

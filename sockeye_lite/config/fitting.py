@@ -1,4 +1,4 @@
-"""Completes a new run's options with what depends on its data and its machine: `auto`, `adapt` and a time budget.
+"""Completes a run's options with what depends on its data and its machine: `auto`, `adapt` and a time budget.
 
 The run records the values, so it resumes with the same ones.
 """
@@ -10,19 +10,22 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from sockeye_lite.config import adapt, auto
 from sockeye_lite.config.layers import AUTO, Config, Layers
 from sockeye_lite.config.length import Length, schedule
-from sockeye_lite.config.plan import Plan, RunOptions
+from sockeye_lite.config.plan import Duration, Plan, RunOptions
 from sockeye_lite.config.profile import Profile
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.log_file import muted
 from sockeye_lite.core.options import flag_of
 from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.data_io.files.pipes import Pipes
+from sockeye_lite.data_io.prepared import open_prepared
 from sockeye_lite.training.ensemble import Model
+from sockeye_lite.training.limits import Progress
 from sockeye_lite.training.run_data import RunData, RunDataOptions
 
 logger = logging.getLogger(__name__)
@@ -37,7 +40,8 @@ _DESCRIBE_LINES = {
     "comparable_source",
 }
 LENGTHS = ("max_updates", "max_num_epochs")
-_TYPICAL_EFFORT_PER_SECOND = 8000  # only a first guess, which the timing corrects
+_TYPICAL_EFFORT_PER_SECOND = 15_000  # only a first guess, which the timing corrects
+_LEAST_GAIN = 1.02  # a finished run is not continued for less
 
 
 class Fitter:
@@ -47,10 +51,7 @@ class Fitter:
         """`inherited` are the parent's options. The time budget runs from `started`, by `time.perf_counter`."""
         self._layers, self._inherited, self._started = layers, inherited, started
         self._given = layers.asked()
-        self._budget = RunOptions.pick(self._given).time_budget
-        if self._budget and (limit := next((name for name in LENGTHS if layers.flags.get(name) is not None), None)):
-            logger.warning("--time-budget has no effect: %s sets the length of the run.", flag_of(limit))
-            self._budget = None
+        self._budget = _budget_of(layers)
         self._preset = next((name for name in PRESETS if name in layers.presets), None)
         if self._preset == adapt.PRESET and not self._given.get("params"):
             raise InputError(f"--config {adapt.PRESET} fine-tunes a model. Name it with --params.")
@@ -84,7 +85,7 @@ class Fitter:
     def _read_profile(self) -> Profile | None:
         options = RunDataOptions.pick(self._given)
         if options.prepared_data:
-            return Profile.of_prepared(options.prepared_data)
+            return Profile.of_corpora([open_prepared(Path(folder)) for folder in options.prepared_data])
         for path in options.other_text_paths():  # one process may feed them all
             self.pipes.add(path)
         with muted():
@@ -142,7 +143,7 @@ class Fitter:
         else:
             message = "--time-budget %s is short: reading the data and timing took %s, which leaves %d update(s)."
             logger.warning(message, self._budget, timedelta(seconds=round(spent)), updates)
-        return layers.with_budget({**values, "max-updates": updates, "max-num-epochs": None})
+        return layers.with_budget({**values, "max-updates": updates, "max-num-epochs": None, "length-history": ()})
 
     def _using(self, recipe: auto.Recipe) -> Layers:
         for reason in recipe.reasons:
@@ -154,6 +155,48 @@ class Fitter:
 
     def _plan(self, layers: Layers) -> Plan:
         return Plan.resolve(layers.values(), self._inherited)
+
+
+def refitted(layers: Layers, plan: Plan, data: RunData) -> Layers:
+    """Returns the layers of a resumed run, with the length that a changed --time-budget gives it in all."""
+    budget, stored = _budget_of(layers), layers.stored
+    begun = RunOptions.pick(stored).time_budget
+    if not budget or (begun and begun.seconds == budget.seconds):
+        return layers
+    progress = Progress(**stored["trainer"]["progress"])
+    spent = progress.seconds + stored["trainer"]["extensions"].get("Pacing", {}).get("set_up", 0)
+    done, planned = progress.updates, Length(plan, data).updates
+    if done:  # a first guess, which the run corrects
+        total = int(done * (1 + (budget.seconds - spent) / progress.seconds) / (1 + plan.ending.cost(data)))
+    else:
+        total = planned or 1
+    if total <= _LEAST_GAIN * done and (planned or 0) <= done:
+        logger.info("--time-budget %s is used up: the run has taken %s.", budget, timedelta(seconds=round(spent)))
+        return layers
+    limits = plan.limits.replanned(done, max(total, done + 1))
+    values = {name: limits.plain()[name] for name in ("max_updates", "max_num_epochs", "length_history")}
+    logger.info("With --time-budget %s, the run goes on to about update %d.", budget, limits.max_updates)
+    if count := _checkpoint_count(plan):
+        values["checkpoint_interval"] = math.ceil(values["max_updates"] / count)
+    if AUTO in layers.presets and not plan.inherited:
+        epochs = values["max_updates"] / Length(plan, data).per_epoch
+        chosen = auto.regularization(
+            *(auto.is_lexicon(Profile.of_corpora(data.corpora)), values["max_updates"], epochs),
+            *(plan.rate.initial_learning_rate, plan.recorded()),
+        )
+        values |= {name.replace("-", "_"): value for name, value in chosen.items()}
+    asked = {*stored["asked"], *layers.asked()} - {*LENGTHS, "length_history"}
+    asked |= {"dropout", "embed_dropout"} if any("dropout" in name for name in asked - {"word_dropout"}) else set()
+    asked |= {"parameter_groups"} if asked & {"weight_decay", "freeze", "fixed_param_names"} else set()
+    return layers.with_budget({name: value for name, value in values.items() if name not in asked})
+
+
+def _budget_of(layers: Layers) -> Duration | None:
+    budget = RunOptions.pick(layers.asked()).time_budget
+    if budget and (limit := next((name for name in LENGTHS if layers.flags.get(name) is not None), None)):
+        logger.warning("--time-budget has no effect: %s sets the length of the run.", flag_of(limit))
+        return None
+    return budget
 
 
 def _checkpoint_count(plan: Plan) -> int | None:

@@ -44,6 +44,13 @@ _ALTERNATIVES = (
     ({"source", "target", "source_factors"}, {"parallel"}, {"prepared_data"}),
     (_VALIDATION_FILES, {"validation_parallel"}, {"validation_split"}),
 )
+# What the end of a run would decide, if this option had not been given.
+_CHOSEN_UNLESS = {
+    "decode_length_penalty_alpha": "choose_length_penalty",
+    "decode_beam_size": "choose_beam_size",
+    "optimized_metric": "choose_weights",
+    "validation_split": "held_out_training",
+}
 
 
 def _folder() -> Path:
@@ -174,13 +181,17 @@ class Layers:
         # A model folder never makes us import anything, so a plugin must be named again.
         kept = (stored.keys() & self.declared.keys()).difference(self.flags, *changes, ["plugin"])
         kept_values = parse_values({name: stored[name] for name in kept}, self.declared)
-        return given | self._merged(kept_values, *changes, self.flags)
+        return given | self._merged(kept_values, *changes, self.budget, self.flags)
 
     def record(self) -> State:
         """Returns what `resuming` needs to find in the training state."""
         read = {each.name: self._plain(each) for each in self.configs if not each.is_preset}
-        budget = self.stored["time_budget"] if self.stored else self.values().get("time_budget")
-        return {"presets": self.presets, "configs": self.stored.get("configs", {}) | read, "time_budget": budget}
+        return {
+            "presets": self.presets,
+            "configs": self.stored.get("configs", {}) | read,
+            "time_budget": self.values()["time_budget"] if self.budget else self.stored.get("time_budget"),
+            "asked": sorted({*self.stored.get("asked", ()), *self.asked()}),
+        }
 
     def _plain(self, config: Config) -> dict[str, Any]:
         return {name: self.declared[name].plain(value) for name, value in config.parse(self.declared).items()}
@@ -225,7 +236,8 @@ def _overridden_by(name: str, value: Any, below: Mapping[str, Any]) -> set[str]:
         return set()
     if name == "dropout":
         return below.keys() & dropout_options(architecture_groups())
-    if name == "optimized_metric" and METRICS[value].on_text and below.get("decode_and_evaluate") == 0:
-        return {"decode_and_evaluate"}
     ways = next((ways for ways in _ALTERNATIVES if any(name in way for way in ways)), ())
-    return {other for way in ways if name not in way for other in way if other in below}
+    others = {other for way in ways if name not in way for other in way} | {_CHOSEN_UNLESS.get(name, "")}
+    if name == "optimized_metric" and METRICS[value].on_text and below.get("decode_and_evaluate") == 0:
+        others.add("decode_and_evaluate")
+    return below.keys() & others

@@ -1,5 +1,6 @@
 """The length of a run, in updates and in seconds."""
 
+import functools
 import logging
 import math
 import statistics
@@ -19,7 +20,7 @@ from sockeye_lite.training.training_model import StepReport
 
 logger = logging.getLogger(__name__)
 
-_TRIAL_SHARE, _TRIAL_SECONDS = 0.04, (1, 30)  # of a time budget, within these bounds
+_TRIAL_SHARE, _TRIAL_SECONDS = 0.01, (1, 10)  # of a time budget, within these bounds
 _DRY_RUN_SECONDS = 1.5
 _DRY_RUN_WORK, _DRY_RUN_TOKENS = 2e10, 128  # weights x tokens of a batch, and the fewest tokens
 # What a token costs in validation and in a search's hypothesis, against one in training.
@@ -50,7 +51,7 @@ class Length:
         self.buckets = self.iterator().bucket_statistics()
         batches = sum(bucket.batches for bucket in self.buckets)
         self.per_epoch = math.ceil(batches / plan.update.update_interval)
-        self.batch_tokens = self._epoch_tokens() / batches
+        self.batch_tokens = self._epoch_tokens / batches
         units = {"max_updates": 1, "max_num_epochs": self.per_epoch}
         limits = {name: getattr(plan.limits, name) for name in units}
         self._limits = {name: limit * units[name] for name, limit in limits.items() if limit is not None}
@@ -76,7 +77,9 @@ class Length:
                 "Epochs grow as pairs are mined, so the learning rate schedule cannot take the run's length from "
                 "--max-num-epochs. Give --max-updates, and --max-num-epochs none."
             )
-        return kind(plan.rate, plan.schedule, RunLength(self.updates, self.checkpoint_updates))
+        return kind(
+            plan.rate, plan.schedule, RunLength(self.updates, self.checkpoint_updates, plan.limits.planned_lengths)
+        )
 
     def warn_of_later_limit(self, flags: Collection[str]) -> None:
         """Warns if a config's limit ends the run before the one that the user gave among `flags`."""
@@ -93,18 +96,26 @@ class Length:
         use. All ranks get the same answer.
         """
         trial = min(max(_TRIAL_SHARE * (deadline - time.perf_counter()), _TRIAL_SECONDS[0]), _TRIAL_SECONDS[1])
-        steps = _trial(model, trial)
-        update = statistics.fmean(step.seconds for step in steps)
-        checkpoint = self._checkpoint_seconds(model, update / statistics.fmean(step.tokens for step in steps))
-        if not checkpoints:
-            update += checkpoint / (self.checkpoint_updates or math.inf)
-        left = deadline - time.perf_counter() - (checkpoints or 1) * checkpoint
-        return int(model.communicator.broadcast_json(max(1, int(left / update))))
+        update = statistics.fmean(step.seconds for step in _trial(model, trial))
+        total = self.fitting_total(model, deadline - time.perf_counter(), update, 0, checkpoints)
+        return int(model.communicator.broadcast_json(total))
+
+    def fitting_total(
+        self, model: Model, seconds: float, update: float, done: int, checkpoints: int | None = None
+    ) -> int:
+        """Returns the length at which a run ends in so many more `seconds`. It has `done` updates, and makes one more.
+
+        `update` is the time of one. Without a number of `checkpoints`, they come at the plan's interval.
+        """
+        checkpoint = self._checkpoint_seconds(model, update * self.per_epoch / self._epoch_tokens)
+        ending = update * self._plan.ending.cost(self._data)  # for each update of the whole run
+        each = update + ending + (0 if checkpoints else checkpoint / (self.checkpoint_updates or math.inf))
+        return done + max(1, int((seconds - (checkpoints or 1) * checkpoint - done * ending) / each))
 
     def estimate(self, model: Model) -> Estimate:
         """Times a few updates of `model`, a large one on smaller batches, and works out the run's time."""
         plan, weights = self._plan, sum(member.weights.size for member in model.members)
-        tokens = self._epoch_tokens() / self.per_epoch
+        tokens = self._epoch_tokens / self.per_epoch
         share = min(1, max(_DRY_RUN_TOKENS, _DRY_RUN_WORK / weights) * plan.update.update_interval / tokens)
         smaller = replace(plan.batches, batch_size=math.ceil(share * plan.batches.batch_size))
         for member in model.members:
@@ -115,12 +126,14 @@ class Length:
         update, seconds = fixed + tokens * token, plan.limits.max_seconds
         if self.updates is not None:
             checkpoints = max(1, math.ceil(self.updates / (self.checkpoint_updates or math.inf)))
-            whole = self.updates * update + checkpoints * self._checkpoint_seconds(model, token)
+            whole = self.updates * update * (1 + plan.ending.cost(self._data))
+            whole += checkpoints * self._checkpoint_seconds(model, token)
             seconds = whole if seconds is None else min(whole, seconds)
         parameters = sum(array.size for array in model.params.values())
         pairs = sum(map(len, self._data.corpora))
         return Estimate(parameters, pairs, self.per_epoch, self.per_epoch * update, self.updates, seconds)
 
+    @functools.cached_property
     def _epoch_tokens(self) -> float:
         weighted = zip(self._data.corpora, self._data.weights, strict=True)
         return sum(weight * corpus.target_tokens for corpus, weight in weighted)

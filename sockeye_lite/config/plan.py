@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sockeye_lite.core.errors import InputError
@@ -26,6 +26,7 @@ from sockeye_lite.model.ensemble import EnsembleOptions
 from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Stack
 from sockeye_lite.model.parameters import InitOptions
 from sockeye_lite.training.distributed.compression import CompressionOptions
+from sockeye_lite.training.ending import EndingOptions
 from sockeye_lite.training.extension import EXTENSIONS
 from sockeye_lite.training.extensions.saving import SaveOptions
 from sockeye_lite.training.extensions.validation import ValidationOptions
@@ -64,7 +65,7 @@ class RunOptions(Options):
         None, "The folder for the model. If it holds a run, that goes on.", aliases=("-o",), path=True
     )
     time_budget: Duration | None = option(
-        None, "How long training may take, such as 90s, 10m or 2h. Default: by the size of the data."
+        None, "How long training may take, such as 90s, 10m or 2h. A larger one continues a finished run."
     )
     overwrite_output: bool = option(False, "First remove what an earlier run wrote there.")
     dry_run: bool = option(
@@ -92,7 +93,8 @@ def all_groups() -> list[type[Options]]:
     return [
         *(RunOptions, PluginOptions, RunDataOptions, BatchOptions, ModelOptions, InitOptions, PretrainedOptions),
         *(AdapterOptions, EnsembleOptions),
-        *(OptimizerOptions, UpdateOptions, RateOptions, ValidationOptions, Limits, SaveOptions, SeedOptions),
+        *(OptimizerOptions, UpdateOptions, RateOptions, ValidationOptions, EndingOptions, Limits),
+        *(SaveOptions, SeedOptions),
         *(DeviceOptions, CompressionOptions),
         *(group for registry in registries for group in registry.options_types()),
     ]
@@ -116,6 +118,7 @@ class Plan(TrainingSettings):
     rate: RateOptions
     schedule: Options  # those of the chosen --learning-rate-scheduler-type
     validation: ValidationOptions
+    ending: EndingOptions
     limits: Limits
     saving: SaveOptions
     extensions: Mapping[str, Options]  # by registered name
@@ -162,6 +165,7 @@ class Plan(TrainingSettings):
             rate=rate,
             schedule=SCHEDULERS.options_type(rate.learning_rate_scheduler_type).pick(values),
             validation=ValidationOptions.pick(values),
+            ending=EndingOptions.pick(values),
             limits=Limits.pick(values),
             saving=SaveOptions.pick(values),
             extensions={name: EXTENSIONS.options_type(name).pick(values) for name in run.extensions},
@@ -193,6 +197,8 @@ class Plan(TrainingSettings):
             options["base_vocab_sizes"] = parent_sizes
         members = self.ensemble.member_options(self.architecture.num_layers)
         configs = [ModelConfig.for_corpus(data.corpora[0], **options | own) for own in members]
+        if data.validation_sets["val"].directions:  # what the first language obeys, the others need not
+            configs = [replace(each, data=replace(each.data, only_inserts=False, inserted_ids=())) for each in configs]
         return [config.guided() for config in configs] if data.has_links else configs
 
     def flags(self) -> list[tuple[Option, Any]]:

@@ -6,13 +6,11 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from sockeye_lite.core.seeds import fixed_sample
 from sockeye_lite.data_io.corpus import Corpus
 from sockeye_lite.data_io.edits import word_pairs
 from sockeye_lite.data_io.parallel_text import ParallelText
-from sockeye_lite.data_io.prepared import open_prepared
 from sockeye_lite.tokenization.letters import have_features, split_features
 from sockeye_lite.tokenization.sentences import normalize
 from sockeye_lite.tokenization.subwords import WORD_START
@@ -79,9 +77,8 @@ class Profile:
         return cls._of_sample(sample, next(numbers)) if sample else None
 
     @classmethod
-    def of_prepared(cls, folders: Sequence[str]) -> "Profile":
-        """Takes its sample from the first folder."""
-        corpora = [open_prepared(Path(folder)) for folder in folders]
+    def of_corpora(cls, corpora: Sequence[Corpus]) -> "Profile":
+        """Takes its sample from the first."""
         first, tokenizers = corpora[0], corpora[0].tokenizers
         pairs = first.take(first.draw(min(len(first), _SAMPLE_PAIRS)))
         sample = [

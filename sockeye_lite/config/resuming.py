@@ -8,7 +8,7 @@ from typing import Any
 
 from sockeye_lite import constants as C
 from sockeye_lite.config.layers import AUTO, Layers
-from sockeye_lite.config.plan import Plan, RunOptions
+from sockeye_lite.config.plan import Plan
 from sockeye_lite.core import safe_yaml
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.files import is_stream
@@ -16,6 +16,7 @@ from sockeye_lite.core.named_files import inputs_of
 from sockeye_lite.core.stateful import State
 from sockeye_lite.inference.options import parse_generation
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
+from sockeye_lite.training.ending import Outcome
 from sockeye_lite.training.extensions.validation import ValidationOptions
 from sockeye_lite.training.run_data import RunData, load_run_data
 from sockeye_lite.training.saved_state import SavedState, StateStore
@@ -49,7 +50,10 @@ def stored_run(folder: Path) -> tuple[Plan, RunData]:
 def edited_generation(folder: Path, generation: Mapping[str, Any], plan: Plan, stored: State) -> dict[str, Any]:
     """Returns the entries of `decoding` in the folder's config that someone has set by hand, and no flag since."""
     before, now = ValidationOptions.pick(stored["options"]).generation_defaults, plan.validation.generation_defaults
-    written = safe_yaml.parse_mapping(safe_yaml.dump(dict(generation)), C.CONFIG_NAME)
+    chosen = Outcome.read(folder)
+    written = safe_yaml.parse_mapping(
+        safe_yaml.dump({**generation, **(chosen.decoding if chosen else {})}), C.CONFIG_NAME
+    )
     try:
         found = safe_yaml.load_mapping(folder / C.CONFIG_NAME).get("decoding")
         edits = (
@@ -64,15 +68,12 @@ def edited_generation(folder: Path, generation: Mapping[str, Any], plan: Plan, s
 
 
 def _check_fitted(layers: Layers) -> None:
-    """Refuses or warns of what only the start of a run can choose."""
+    """Refuses what only the start of a run can choose."""
     if AUTO in layers.presets and AUTO not in layers.stored["presets"]:
         raise InputError(
             f"The run in --output was not begun with --config {AUTO}. Give --output alone to continue it, "
             "or choose another --output."
         )
-    given, begun = layers.flags.get("time_budget"), RunOptions.pick(layers.stored).time_budget
-    if given and not (begun and begun.seconds == given.seconds):
-        logger.warning("--time-budget has no effect: the run chose its length at its start. Use --max-updates.")
 
 
 def _check_options(stored: Mapping[str, object], plan: Plan) -> None:

@@ -1,12 +1,14 @@
 """Derives every random seed by hashing, so that no generator has to be saved."""
 
 import hashlib
+import itertools
 from collections.abc import Iterable
 from typing import TypeVar
 
 import numpy as np
 
 T = TypeVar("T")
+_BLOCK = 4096
 
 
 def derive_seed(seed: int, *place: int | str) -> int:
@@ -24,10 +26,12 @@ def generator(seed: int, *place: int | str) -> np.random.Generator:
 
 def fixed_sample(items: Iterable[T], size: int, purpose: str) -> list[T]:
     """Returns at most `size` of the items. The draw depends on `purpose`, and not on --seed."""
-    random = generator(0, purpose)
-    sample: list[T] = []
-    for seen, item in enumerate(items):
-        place = seen if seen < size else int(random.random() * (seen + 1))
-        if place < size:
-            sample[place : place + 1] = [item]
+    random, rest = generator(0, purpose), iter(items)
+    sample = list(itertools.islice(rest, size))
+    seen = len(sample)
+    while block := list(itertools.islice(rest, _BLOCK)):
+        places = (random.random(len(block)) * (seen + 1 + np.arange(len(block)))).astype(np.int64)
+        for number in np.flatnonzero(places < size):
+            sample[places[number]] = block[number]
+        seen += len(block)
     return sample

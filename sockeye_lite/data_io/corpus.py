@@ -136,7 +136,7 @@ class Corpus:
         sources = []
         for number, prefix in enumerate(self.tokenizers.prefix_lengths(pairs.source).tolist()):
             tokens = pairs.source.tokens(number, source.vocab.decode)
-            tag = source.split_tag(tokens[0])[0]
+            tag = source.split_tag(tokens[0] if source.pretrained else source.detokenize(tokens[:prefix]))[0]
             sources.append(f"{tag} {source.detokenize(tokens[prefix:]).strip()}".strip())
         return sources, [
             target.detokenize(pairs.target.tokens(each, target.vocab.decode)) for each in range(len(pairs))
@@ -145,6 +145,10 @@ class Corpus:
     def without(self, numbers: np.ndarray) -> "Corpus":
         """Returns the corpus with these stored pairs held out."""
         return dataclasses.replace(self, held_out=np.union1d(self.held_out, numbers))
+
+    def only_held_out(self) -> "Corpus":
+        """Returns the corpus of the pairs that this one lacks."""
+        return dataclasses.replace(self, held_out=np.setdiff1d(np.arange(self._stored_pairs), self.held_out))
 
     def stored_blocks(self, first: int, end: int) -> Pairs:
         """Returns all pairs of a range of blocks, held out or not, without checking them."""

@@ -107,7 +107,8 @@ class CorpusOptions(PromptOptions, ParallelOptions):
     def text(self, pipes: Pipes | None = None) -> ParallelText:
         corpora = corpus_paths(self.source, self.target, self.source_factors, self.parallel)
         text = ParallelText(corpora, self, pipes).aligned_by(self.guided_alignment)
-        return text.verbatim_if(self.no_unicode_normalization).with_variants().in_words_if(self.word_by_word)
+        text = text.verbatim_if(self.no_unicode_normalization).with_variants().in_words_if(self.word_by_word)
+        return text.with_language_tags()
 
     @property
     def learns_subwords(self) -> bool:
@@ -175,6 +176,7 @@ def encode_text(
         raise InputError(f"The model takes {len(tokenizers.factors)} --source-factors, but {text.factors} are given.")
     if tokenizers:
         tokenizers = _adopt(tokenizers, options, extend=extend)
+    text = text.tagged(tokenizers.source.tags) if tokenizers and text.tags else text
     text = text.verbatim_if(tokenizers.verbatim if tokenizers else options.no_unicode_normalization)
     chunks = list(text) if in_memory and options.learns_subwords and not tokenizers else text
     initial = tokenizers or _learn_tokenizers(text, chunks, options)
@@ -228,9 +230,8 @@ def has_language_codes(tokenizers: TokenizerSet) -> bool:
 def _with_languages(text: ParallelText, tokenizers: TokenizerSet) -> TokenizerSet:
     """Returns tokenizers that remember the languages of a text that has been read."""
     found = tokenizers.with_prompt(text.languages_for(tokenizers.prompt))
-    if (
-        has_language_codes(tokenizers) and found.prompt != tokenizers.prompt
-    ):  # those of a pipe show too late to be encoded
+    # The languages of a pipe show too late to be encoded.
+    if tokenizers.source.pretrained and has_language_codes(tokenizers) and found.prompt != tokenizers.prompt:
         if all(old == new for old, new in zip(languages_of(tokenizers), languages_of(found), strict=True) if old):
             return tokenizers
         raise InputError(
@@ -274,7 +275,8 @@ def _learn_tokenizers(text: ParallelText, chunks: Iterable[TextChunk], options: 
     """Returns tokenizers as --subwords asks for them, whose vocabularies are still to be filled."""
 
     factors, verbatim = tuple(WordTokenizer() for _ in range(text.factors)), options.no_unicode_normalization
-    words = TokenizerSet(WordTokenizer(), WordTokenizer(), factors, normalizes=not verbatim).with_prompt(options)
+    words = TokenizerSet(WordTokenizer(), WordTokenizer(), factors, normalizes=not verbatim)
+    words = words.with_prompt(options).with_tags(text.tags)
     if options.byte_fallback and not any(each.tokenizer is SentencePieceTokenizer for each in options.subwords):
         logger.warning("--byte-fallback has no effect without --subwords bpe:N, unigram:N or char.")
 
@@ -295,7 +297,7 @@ def _learn_tokenizers(text: ParallelText, chunks: Iterable[TextChunk], options: 
         source, target = learn(options.subwords[0], lines(0)), learn(options.subwords[1], lines(1))
     else:
         source = target = learn(options.subwords[0], lines(0, 1))
-    return replace(words, source=source, target=target)
+    return replace(words, source=source, target=target).with_tags(text.tags)
 
 
 def _nothing_left(text: ParallelText, statistics: CorpusStatistics) -> InputError:

@@ -1,11 +1,12 @@
 """Parallel text in one or several corpora: it chooses a reader for each, and the catalogues of a folder."""
 
 import copy
+import dataclasses
 import itertools
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -20,12 +21,14 @@ from sockeye_lite.data_io.files.sides import UNKNOWN, Languages, are_reversed, c
 from sockeye_lite.data_io.files.text import TextChunk, TextFile
 from sockeye_lite.tokenization.languages import (
     closest_codes,
+    find_language,
     language_of_title,
     language_tag,
     matches,
     same_language,
     with_script,
 )
+from sockeye_lite.tokenization.tokenizer import tag_of
 from sockeye_lite.tokenization.tokenizer_set import PromptOptions, TokenizerSet
 
 logger = logging.getLogger(__name__)
@@ -47,7 +50,7 @@ def choose_catalogues(folder: Path, wanted: Languages, reader_of: Callable[[Path
         reader = reader_of(path)
         units = reader.units() if isinstance(reader, UnitReader) else ()
         if unit := next((each for each in units if not each.unfit and all(each.texts)), None):
-            language = unit.codes[-1] or _language_of_path(path)
+            language = unit.codes[-1] or language_of_path(path)
             by_language.setdefault(language_tag(language), []).append(path)
     if not by_language:
         raise InputError(f"{folder} is a folder without translated PO, MO or XLIFF files. Name the files themselves.")
@@ -75,7 +78,7 @@ def catalogue_paths(folder: Path) -> list[Path]:
     return sorted(paths)
 
 
-def _language_of_path(path: Path) -> str:
+def language_of_path(path: Path) -> str:
     """Returns the language of de.po or de/LC_MESSAGES/app.po, for a file whose header names none."""
     name = path.parent.parent.name if path.parent.name == "LC_MESSAGES" else path.name.partition(".")[0]
     return language_of_title(name) or ""
@@ -102,6 +105,8 @@ class ParallelText:
         self._verbatim = self._splits_variants = self._splits_words = False
         self._source_columns: list[int] = []  # of the tables that have been read; copies share it
         self._expected = UNKNOWN
+        self.tags: Mapping[str, str] = {}  # by language. That of a corpus's targets goes before each of its sources
+        self._mixes_languages = self._keeps_entries = False
         self._named: dict[str, Languages] = {}  # by each corpus that has named any languages; copies share it
         for path in self.paths:
             self.pipes.add(path)
@@ -163,15 +168,66 @@ class ParallelText:
         other._expected = languages
         return other
 
+    def tagged(self, tags: Mapping[str, str]) -> "Self":
+        """Returns the same text with one of these tags before each source, if its file names the target language."""
+        other = copy.copy(self)
+        other.tags, other._mixes_languages = tags, bool(tags)
+        return other
+
+    def as_entries(self) -> "Self":
+        """Returns the same text in any mix of languages, and with the columns of `CorpusReader.keeps_entries`."""
+        other = self.verbatim_if(True)
+        other._mixes_languages = other._keeps_entries = True
+        return other
+
+    def by_direction(self) -> dict[Languages, "Self"]:
+        """Returns the text of each pair of languages, if the files name several. Otherwise it returns nothing."""
+        is_plain = not (self.factors or self.alignment_paths or self._splits_words or any(map(is_pipe, self.paths)))
+        if len(self.corpora) < 2 or not is_plain or self.options.legacy or self.options.input_format == "text":
+            return {}
+        untagged, groups = self.tagged({}), dict[Languages, list[CorpusPaths]]()
+        untagged._mixes_languages = True
+        for paths in self.corpora:
+            chunk = next(untagged.chunks_of(paths), None)
+            if not (chunk and chunk.languages[1]) or _is_tagged(chunk):
+                return {}
+            known = [code for each in groups for code in each]
+            source, target = (
+                next((each for each in known if same_language(each, code)), code and language_tag(code))
+                for code in chunk.languages
+            )
+            groups.setdefault((source, target), []).append(paths)
+        first, *others = groups
+        files = [{os.fspath(path) for paths in each for path in paths} for each in groups.values()]
+        # One pair of languages in both directions, from different files, is more likely a slip.
+        if not others or (others == [first[::-1]] and files[0] != files[1]):
+            return {}
+        return {languages: self._only(corpora) for languages, corpora in groups.items()}
+
+    def _only(self, corpora: Sequence[CorpusPaths]) -> "Self":
+        other = copy.copy(self)
+        other.corpora, other.paths = corpora, [path for corpus in corpora for path in corpus]
+        return other
+
+    def with_language_tags(self) -> "Self":
+        """Returns the same text, with our own tags if it goes into several languages and no flag names one."""
+        targets = {} if self.options.target_lang else dict.fromkeys(target for _, target in self.by_direction())
+        return self.tagged({code: tag_of(code) for code in targets}) if len(targets) > 1 else self
+
     def for_model(self, tokenizers: TokenizerSet) -> "Self":
-        """Returns the same text as a model reads it: with its normalisation, and in its direction."""
-        return self.verbatim_if(tokenizers.verbatim).expecting(languages_of(tokenizers))
+        """Returns the same text as a model reads it: with its normalisation and tags, and in its direction."""
+        tags = {} if tokenizers.prompt.target_lang or self.options.legacy else tokenizers.source.tags
+        return self.verbatim_if(tokenizers.verbatim).expecting(languages_of(tokenizers)).tagged(tags)
 
     def for_fine_tuning(self, parent: TokenizerSet) -> tuple["Self", TokenizerSet]:
         """Returns the text as the child of a model reads it, and the tokenizers with the text's languages."""
+        if self.tags and (parent.source.tags or not parent.source.pretrained):
+            parent = parent if parent.source.pretrained else parent.with_tags(self.tags)
+            parent = parent.with_prompt(PromptOptions(target_lang=""))
         text = self.for_model(parent)
         if self.options.legacy:
             return text, parent
+        text = text if self.tags else text.tagged({})  # a single language becomes the child's own
         for paths in self.corpora:  # language codes are part of what a multilingual model reads
             if not any(map(is_pipe, paths)):
                 next(text.chunks_of(paths), None)
@@ -209,21 +265,23 @@ class ParallelText:
                 yield from self.chunks_of([path])
             return
         reader = self.reader_of(*paths)
-        reader.languages = self._languages
+        reader.languages, reader.keeps_entries = self._languages, self._keeps_entries
         for index, chunk in enumerate(reader.chunks()):
             if index == 0 and any(reader.languages):
                 self._note_languages(reader.languages, chunk)
             if index == 0 and reader.source_column:
                 self._source_columns.append(reader.source_column)
-            yield chunk
+            if self.tags and reader.languages[1] and not _is_tagged(chunk):
+                tag = self.tags[find_language(reader.languages[1], self.tags, f"The language of {chunk.origin}")]
+                chunk.columns[0] = [f"{tag} {line}" if line.strip() else line for line in chunk.columns[0]]
+            yield dataclasses.replace(chunk, languages=reader.languages)
 
     def _note_languages(self, languages: Languages, chunk: TextChunk) -> None:
         if self.options.legacy:
             self._named.setdefault(chunk.origin, languages)
             return
         source, target = (with_script(code, texts) for code, texts in zip(languages, chunk.columns, strict=False))
-        is_tagged = self.factors or all(_TAG.match(line) for line in chunk.columns[0] if line.strip())
-        if not (is_tagged or self.options.input_format == "text"):
+        if not (self.factors or _is_tagged(chunk) or self._mixes_languages or self.options.input_format == "text"):
             self._require_one_direction(chunk.origin, (source, target))
         self._named.setdefault(chunk.origin, (source, target))
 
@@ -248,6 +306,10 @@ class ParallelText:
         """Returns all lines at once, column by column."""
         chunks = [chunk.columns for chunk in self] or [[[] for _ in range(2 + self.factors)]]
         return [list(itertools.chain.from_iterable(parts)) for parts in zip(*chunks, strict=True)]
+
+
+def _is_tagged(chunk: TextChunk) -> bool:
+    return all(_TAG.match(line) for line in chunk.columns[0] if line.strip())
 
 
 def languages_of(tokenizers: TokenizerSet) -> Languages:

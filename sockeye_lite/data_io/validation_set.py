@@ -96,6 +96,23 @@ class ValidationSet:
     sources: Sequence[str]
     references: Sequence[str]
     others: Mapping[int, Sequence[str]] = field(default_factory=dict)  # more right targets, by the number of a pair
+    directions: Mapping[str, range] = field(default_factory=dict)  # the pairs of each, if there are several
+
+    @classmethod
+    def join(cls, parts: Mapping[str, "ValidationSet"]) -> "ValidationSet":
+        """Takes the set of each direction by its name."""
+        ends = list(itertools.accumulate((len(part.pairs) for part in parts.values()), initial=0))
+        return cls(
+            Pairs.join([part.pairs for part in parts.values()]),
+            [line for part in parts.values() for line in part.sources],
+            [line for part in parts.values() for line in part.references],
+            {
+                first + n: each
+                for first, part in zip(ends, parts.values(), strict=False)
+                for n, each in part.others.items()
+            },
+            {name: range(*bounds) for name, bounds in zip(parts, itertools.pairwise(ends), strict=True)},
+        )
 
     def accepted(self, number: int) -> list[str]:
         """Returns all right targets of a pair's source, with its own first."""

@@ -228,10 +228,11 @@ def _saved_updates(state: Path) -> int:
     return 0
 
 
-def describing_files(model: ModelBundle) -> dict[str, bytes]:
+def describing_files(model: ModelBundle, **more: Any) -> dict[str, bytes]:
     """Returns all files of a model folder but the params, in the order in which to write them.
 
-    `version` comes first, as it marks the folder as ours. `config` comes after the files that it lists.
+    `version` comes first, as it marks the folder as ours. `config` comes after the files that it lists, and
+    has `more` entries.
     """
     listed = model.small_files()
     config = {
@@ -239,6 +240,7 @@ def describing_files(model: ModelBundle) -> dict[str, bytes]:
         "model": model.config.to_values(),
         FILES_KEY: checksums(listed),
         "decoding": dict(model.generation),
+        **more,
     }
     if model.others:
         config[_ENSEMBLE_KEY] = [other.config.to_values() for other in model.others]

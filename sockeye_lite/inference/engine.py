@@ -14,6 +14,7 @@ import numpy as np
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.seeds import derive_seed
 from sockeye_lite.data_io.batching import BatchOptions, Pairs, by_length
+from sockeye_lite.inference.guidance import Guidance
 from sockeye_lite.inference.hypotheses import Hypothesis
 from sockeye_lite.inference.options import UNLIMITED, SearchOptions
 from sockeye_lite.inference.processors import ScoreProcessor
@@ -77,11 +78,12 @@ class Engine(ABC):
         aligned: bool,
         keys: Sequence[str],
         excluded: Sequence[int],
+        guides: Sequence[np.ndarray],
     ) -> list[list[Hypothesis]]:
         """Returns each sentence's n-best list.
 
-        `sources` holds the sentences once for each model. A sentence's entry in `keys` seeds its sampling.
-        The ids in `excluded` are left out of the softmax.
+        `sources` holds the sentences once for each model. A sentence's entry in `keys` seeds its sampling, and
+        that in `guides` rewards some tokens. The ids in `excluded` are left out of the softmax.
         """
         order, size = self._schedule(sources[0], options, self._worker_count)
         open_decoder = self._decoders(decoder_settings(options, aligned, excluded))
@@ -89,8 +91,10 @@ class Engine(ABC):
         def decode_batch(batch: np.ndarray) -> list[list[Hypothesis]]:
             seeds = [derive_seed(options.seed, keys[number]) for number in batch] if options.sample is not None else []
             limits = self._max_output_lengths(sources[0].lengths[batch], options)
+            own = [guides[number] for number in batch]
+            guidance = [Guidance(options, own)] if any(map(len, own)) else []
             with open_decoder(self._collate(sources, batch)) as decoder:
-                return decoder.completed(search(decoder, processors, limits, options, seeds))
+                return decoder.completed(search(decoder, [*guidance, *processors], limits, options, seeds))
 
         return self._in_order(decode_batch, [order[start : start + size] for start in range(0, len(order), size)])
 
@@ -101,6 +105,7 @@ class Engine(ABC):
         processors: Sequence[ScoreProcessor],
         *,
         keys: Sequence[str],
+        guides: Sequence[np.ndarray],
         **settings: Any,
     ) -> tuple[list[list[Hypothesis]], list[bool]]:
         """Does what `decode` does, but searches again with more room where the model's length limit would bind.
@@ -108,13 +113,14 @@ class Engine(ABC):
         It also says for each sentence whether its best output is still cut off, other than by the user's own limit.
         """
         if not options.widens_limit:
-            return self.decode(sources, options, processors, keys=keys, **settings), [False] * len(keys)
+            return self.decode(sources, options, processors, keys=keys, guides=guides, **settings), [False] * len(keys)
         results: list[list[Hypothesis]] = [[] for _ in keys]
 
         def decode(numbers: Sequence[int], **changes: Any) -> None:
             if numbers:
                 some, own = [each.take(np.array(numbers)) for each in sources], dataclasses.replace(options, **changes)
-                found = self.decode(some, own, processors, keys=[keys[number] for number in numbers], **settings)
+                own_keys, own_guides = [keys[number] for number in numbers], [guides[number] for number in numbers]
+                found = self.decode(some, own, processors, keys=own_keys, guides=own_guides, **settings)
                 for number, hypotheses in zip(numbers, found, strict=True):
                     results[number] = hypotheses
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,6 +53,14 @@ class Hypothesis:
         return [self.copied.get(each) or vocab.decode([each])[0] for each in self.ids]
 
 
+class Evidence(NamedTuple):
+    """What the search knows of how good an output is."""
+
+    nll: float
+    tokens: int  # with </s>
+    share: float | None  # of the probability of the whole beam, if that was kept
+
+
 @dataclass(frozen=True, eq=False)
 class Translation:
     text: str
@@ -61,6 +70,11 @@ class Translation:
     attention: np.ndarray | None = None  # (tokens, source tokens), on request. What a row lacks to 1 went to </s>
     word_alignment: list[tuple[int, int]] | None = None  # as `Translator.align` gives it, in the command's output
     unreadable: tuple[str, ...] = ()  # the words that a model of words cannot read, and that got no answer
+    # From 0 to 1: the chance that a word is right, or a sentence's expected chrF over 100. None if nothing tells.
+    confidence: float | None = None
+    origin: str = "model"  # or "memory", or "guided" by a near match in the memory
+    match: float | None = None  # how near that match is, from 0 to 1
+    evidence: "Evidence | None" = None  # from which the confidence follows
 
 
 Key = tuple[int, int]  # the number of a line, and of a sentence in that line

@@ -16,6 +16,7 @@ from sockeye_lite.core.workers import DeviceOptions
 from sockeye_lite.inference import native_decoder
 from sockeye_lite.inference.engine import Engine, OpenDecoder, decoder_settings
 from sockeye_lite.inference.graph_engine import GraphEngine
+from sockeye_lite.inference.guidance import NO_GUIDE
 from sockeye_lite.inference.hypotheses import Hypothesis
 from sockeye_lite.inference.native_decoder import (
     Handle,
@@ -71,9 +72,13 @@ def search_settings(
 class NativeSearch:
     """The search of all of an ensemble's sources. Several threads may run it at once."""
 
-    def __init__(self, ensemble: NativeEnsemble, settings: dict[str, Any], max_lengths: np.ndarray) -> None:
+    def __init__(
+        self, ensemble: NativeEnsemble, settings: dict[str, Any], max_lengths: np.ndarray, guides: Sequence[np.ndarray]
+    ) -> None:
         self._ensemble, self._nbest_size = ensemble, settings["nbest_size"]
-        self._handle = Handle("search", ensemble.handle, settings, int32(max_lengths), len(max_lengths))
+        starts = int32(np.cumsum([0, *map(len, guides)]))
+        rows = np.concatenate([NO_GUIDE, *filter(len, guides)])
+        self._handle = Handle("search", ensemble.handle, settings, int32(max_lengths), len(max_lengths), rows, starts)
 
     def run(self, batch_size: int) -> None:
         """Decodes up to `batch_size` sentences at a time, and takes the next ones as these finish."""
@@ -158,9 +163,12 @@ class NativeEngine(Engine):
         aligned: bool,
         keys: Sequence[str],
         excluded: Sequence[int],
+        guides: Sequence[np.ndarray],
     ) -> list[list[Hypothesis]]:
         if not can_search(options) or not len(sources[0]):
-            return super().decode(sources, options, processors, aligned=aligned, keys=keys, excluded=excluded)
+            return super().decode(
+                sources, options, processors, aligned=aligned, keys=keys, excluded=excluded, guides=guides
+            )
         # Concurrent calls share out the workers, because whole batches use a core better than halves of them do.
         own_workers = math.ceil(self._worker_count / (1 + len(self._searches)))
         order, batch_size = self._schedule(sources[0], options, own_workers)
@@ -168,7 +176,12 @@ class NativeEngine(Engine):
         ensemble = NativeEnsemble(self._packed(), feeds, **decoder_settings(options, aligned, excluded))
         special, start_id = self._bundles[0].tokenizers.target.special, self._collators[0].target_special.bos
         limits = self._max_output_lengths(sources[0].lengths[order], options)
-        search = NativeSearch(ensemble, search_settings(options, special, start_id, excluded), limits)
+        search = NativeSearch(
+            ensemble,
+            search_settings(options, special, start_id, excluded),
+            limits,
+            [guides[number] for number in order],
+        )
         self._searches.add(search)
         try:
             self._map(search.run, [batch_size] * min(self._worker_count, math.ceil(len(order) / batch_size)))

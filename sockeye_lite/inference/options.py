@@ -161,6 +161,7 @@ class Habits(Options):
     learned_from_sentences: bool = option(
         False, "Its words are those of sentences, as its children's may be.", flag=False
     )
+    calibration: tuple[float, ...] = option((), "The weights by which `confidence` judges an output.", flag=False)
     word_case: str | None = option(
         None, "The case of all words that the model has seen.", choices=("lower", "upper", "title"), flag=False
     )
@@ -191,6 +192,16 @@ class HandlingOptions(Habits):
 
 
 @dataclass(frozen=True)
+class MemoryOptions(Options):
+    """Translation memory"""
+
+    memory: tuple[str, ...] = option(
+        (), "Files of approved pairs. An exact match is returned, and a near one guides the model.", path=True
+    )
+    shares_memory: bool = option(False, "The files serve other models too, for other languages.", flag=False)
+
+
+@dataclass(frozen=True)
 class DtypeOptions(Options):
     """Devices"""
 
@@ -208,7 +219,7 @@ def search_groups() -> list[type[Options]]:
 
 def loading_groups() -> list[type[Options]]:
     """Returns the option groups that a `Translator` takes on loading."""
-    return [PromptOptions, *search_groups(), UnitOptions, DeviceOptions, DtypeOptions]
+    return [PromptOptions, *search_groups(), MemoryOptions, UnitOptions, DeviceOptions, DtypeOptions]
 
 
 def parse_generation(generation: Mapping[str, Any], origin: str) -> dict[str, Any]:

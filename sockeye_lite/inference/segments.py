@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.inference.hypotheses import Hypothesis, Translation
+from sockeye_lite.inference.hypotheses import Evidence, Hypothesis, Translation
 from sockeye_lite.inference.options import SearchOptions
 from sockeye_lite.tokenization.pretrained import SENTINEL
 from sockeye_lite.tokenization.sentences import Sentences
@@ -103,9 +103,10 @@ def join_segments(
     # A token of bytes marks no word's start, so the texts of such segments need a space between them.
     text = " ".join(map(target.detokenize, pieces)) if target.knows_all_text else target.detokenize(tokens)
     output_length = 1 + sum(part.length - 1 for part in parts)  # </s> counts once
-    score = sum(part.nll for part in parts) / float(search.penalty(output_length))
+    nll = sum(part.nll for part in parts)
+    score = nll / float(search.penalty(output_length))
     weights = _joined_attention(parts, shown, lengths, skipped) if attention else None
-    return Translation(text, score, tokens, source_tokens, weights)
+    return Translation(text, score, tokens, source_tokens, weights, evidence=Evidence(nll, output_length, None))
 
 
 def _joined_attention(

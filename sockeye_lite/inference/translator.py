@@ -18,12 +18,15 @@ from sockeye_lite.data_io.alignments import Link
 from sockeye_lite.data_io.batching import BatchOptions, Pairs
 from sockeye_lite.data_io.validation_set import encode_pairs
 from sockeye_lite.formats import load_model
+from sockeye_lite.inference.confidence import judged
+from sockeye_lite.inference.guidance import LEAST_RELEVANCE, MATCHES, NO_GUIDE, guide_of
 from sockeye_lite.inference.hypotheses import Hypothesis, Key, Results, Translation, ranked
 from sockeye_lite.inference.native_engine import create_engine
 from sockeye_lite.inference.options import (
     SCORE_PROCESSORS,
     DtypeOptions,
     HandlingOptions,
+    MemoryOptions,
     SearchOptions,
     idle_warnings,
     loading_groups,
@@ -44,11 +47,13 @@ from sockeye_lite.tokenization.sentences import Sentences, normalize
 from sockeye_lite.tokenization.tokenizer_set import PromptOptions, TokenizerSet
 
 if TYPE_CHECKING:
+    from sockeye_lite.inference.memory.pairs import TranslationMemory
     from sockeye_lite.inference.text.pipeline import Pipeline
 
 logger = logging.getLogger(__name__)
 
 FACTOR_SEPARATOR = "|"
+_SPELLED = ("words", "symbols")  # the units of text that are either right or wrong
 # Gets a function that decodes the segments with some numbers, and each segment's length. Returns all results in order.
 Turns = Callable[[Callable[[np.ndarray], list[Any]], np.ndarray], list[Any]]
 T = TypeVar("T", bound="Translator")
@@ -60,7 +65,7 @@ class Translator:
     def __init__(self, models: Sequence[ModelBundle], **options: Any) -> None:
         if not models:
             raise InputError("Give at least one model.")
-        values = parse_values(options, options_by_name(loading_groups()))
+        values, is_one_model = parse_values(options, options_by_name(loading_groups())), len(models) == 1
         units = UnitOptions.pick(values).set_units
         models = [member for model in models for member in model.members]
         models = [prompted(model, PromptOptions.pick(values)).with_units_set(units) for model in models]
@@ -71,6 +76,8 @@ class Translator:
                 "and the same prefix and languages."
             )
         self._stored, self._given = parse_generation(models[0].generation, models[0].generation_origin), values
+        if not is_one_model:  # each was calibrated by itself
+            self._stored.pop("calibration", None)
         if self.num_source_factors:  # they belong to the words as they are written
             self._stored["text_handling"] = False
         self._options = SearchOptions.pick(override(self._stored, values))
@@ -84,6 +91,9 @@ class Translator:
         self._engine = create_engine(models, DeviceOptions.pick(values), DtypeOptions.pick(values).dtype)
         self._rows = RowReader(self.tokenizers.source, self._stored.get("source_column"))
         self._pipeline(override(self._stored, values))  # a bad glossary is refused before any output
+        self.memory: TranslationMemory | None = None
+        if (wanted := MemoryOptions.pick(values)).memory:
+            self._open_memory().read(wanted)
 
     @property
     def options(self) -> SearchOptions:
@@ -104,7 +114,34 @@ class Translator:
     def translates_words(self) -> bool:
         """Whether the model takes words, as one that has learned from a lexicon does, rather than sentences."""
         pipeline = self._pipeline(override(self._stored, self._given))
-        return bool(pipeline and pipeline.habits.text_unit in ("words", "symbols"))
+        return bool(pipeline and pipeline.habits.text_unit in _SPELLED)
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether its outputs have a confidence."""
+        return bool(self._stored.get("calibration"))
+
+    @property
+    def judges_words(self) -> bool:
+        """Whether a confidence is the chance of being right. The training pairs decide that, and no flag does."""
+        return self._stored.get("text_unit") in _SPELLED
+
+    def learn(self, source: str, target: str) -> None:
+        """Adds an approved pair to the memory. It holds from the next call on, and until the process ends."""
+        from sockeye_lite.inference.memory.pairs import Entry
+
+        if not (source.strip() and target.strip()):
+            raise InputError("A pair for the memory needs both a source and a target.")
+        source = self._source_columns([source], (), 1)[0][0] if self.reads_rows else source
+        self._open_memory().add([Entry(source, target)])
+
+    def _open_memory(self) -> "TranslationMemory":
+        from sockeye_lite.inference.memory.pairs import TranslationMemory  # its patterns would slow down --help
+
+        if self.num_source_factors:
+            raise InputError("A translation memory has no source factors, which this model needs.")
+        self.memory = self.memory or TranslationMemory(self.tokenizers, is_searched=not self.judges_words)
+        return self.memory
 
     @property
     def reads_rows(self) -> bool:
@@ -128,6 +165,10 @@ class Translator:
         models = [load_model(*each) for each in zip(folders, chosen, strict=True)]
         return cls(models, **options)
 
+    def remembers_whole(self, text: str) -> bool:
+        """Says whether the memory has a text of several lines, which may then be given as if it were one."""
+        return bool("\n" in text and self.memory and self.memory.exact(text))
+
     def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
         """Returns one translation for each line. `options` override the search flags for this call."""
         return [translations[0].text for translations in self.translate_nbest(lines, **options)]
@@ -140,37 +181,46 @@ class Translator:
         attention: bool = False,
         first_line: int = 1,
         turns: Turns | None = None,
+        context: str | None = None,
         **options: Any,
     ) -> list[list[Translation]]:
         """Returns up to `nbest_size` translations of each line, the best first.
 
         Each of `factors` has lines with one value per word. Without them, words that have factors are written as
         word|factor. `first_line` numbers the lines, for messages and for sampling. `turns` lets a server decode a
-        long text in parts, and stop between them.
+        long text in parts, and stop between them. A `context` rules out the memory's pairs for other ones.
         """
         columns = self._source_columns(lines, factors, first_line)
         values, search, processors = self._prepare(options)
+
+        def recall(text: str) -> Translation | None:
+            if not self.memory or (target := self.memory.exact(text, context)) is None:
+                return None
+            weights = np.zeros((0, 0), np.float32) if attention else None
+            return Translation(target, 0.0, [], [], weights, confidence=1.0, origin="memory", match=1.0)
 
         def decode(texts: Sequence[str], keys: Sequence[Key], attention: bool, whole_beam: bool) -> Results:
             numbers = [line for line, _ in keys]
             sources = [each.encode_source(texts, *columns[1:], line_numbers=numbers) for each in self._tokenizers]
             self._warn_of_cuts(sources[0], numbers, search)
             wanted = dataclasses.replace(search, nbest_size=search.beam_size) if whole_beam else search
-            results = self._decode(sources, keys, wanted, processors, attention, turns)
+            results = self._decode(sources, keys, wanted, processors, attention, turns, self._guides(texts))
             return self._lost_capitals.restore(texts, results, self._first_scores) if pipeline else results
 
         pipeline, texts = self._pipeline(values), dict(enumerate(columns[0], first_line))
+        results = {number: [known] for number, text in texts.items() if (known := recall(text))}
+        texts = {number: text for number, text in texts.items() if number not in results}
         if pipeline and (problem := self.tokenizers.missing_tag_warning(columns[0])):
             raise InputError(problem)
         whole = {number: text for number, text in texts.items() if not pipeline or pipeline.passes_on(text)}
         if "characters" not in self._warned and whole and not self._engine.copies:
             self._warn_once("characters", self._alphabet.loss_warning(whole))
         keys = [(number, 0) for number in whole]
-        results = dict(zip(whole, decode(list(whole.values()), keys, attention, False) if whole else [], strict=True))
+        results |= dict(zip(whole, decode(list(whole.values()), keys, attention, False) if whole else [], strict=True))
         if pipeline and (others := {number: text for number, text in texts.items() if number not in whole}):
-            results |= zip(others, pipeline.translate(others, decode, search, attention), strict=True)
+            results |= zip(others, pipeline.translate(others, decode, search, attention, recall), strict=True)
             self._warn_of_unreadable_words(results)
-        return [results[number] for number in texts]
+        return [results[number] for number in sorted(results)]
 
     def translate_encoded(
         self, *sources: Sentences, attention: bool = False, first_line: int = 1, **options: Any
@@ -217,6 +267,29 @@ class Translator:
         pairs = Pairs(self.tokenizers.encode_source(sources), self.tokenizers.encode_target(targets))
         return [float(each.sum()) for each in self._engine.token_nll(0, pairs, BatchOptions(512))]
 
+    def _guides(self, texts: Sequence[str]) -> list[tuple[np.ndarray, float]]:
+        """With a memory, returns for each text what its near matches reward, and how similar the nearest is."""
+        if not self.memory:
+            return []
+        found, tokenizers = [self.memory.near(text, MATCHES, LEAST_RELEVANCE) for text in texts], self.tokenizers
+        distinct = list(dict.fromkeys(match[:2] for matches in found for match in matches))
+        pairs = Pairs(
+            tokenizers.encode_source([each[0] for each in distinct]),
+            tokenizers.encode_target([each[1] for each in distinct]),
+        )
+        limits = self.configs[0].data.max_seq_len
+        (fitting,) = ((pairs.source.lengths <= limits[0]) & (pairs.target.lengths <= limits[1])).nonzero()
+        surprises = self._engine.token_nll(0, pairs.take(fitting), BatchOptions(512))
+        scored = {
+            distinct[number]: ((ids := pairs.target.words(number)), nll[-len(ids) - 1 :])
+            for number, nll in zip(fitting, surprises, strict=True)
+        }
+        results = []
+        for matches in ([match for match in each if match[:2] in scored] for each in found):
+            rows = [guide_of(*scored[match[:2]], match.relevance, tokenizers.target.special) for match in matches]
+            results.append((np.concatenate(rows), matches[0].similarity) if rows else (NO_GUIDE, 0))
+        return results
+
     def _excluded(self, search: SearchOptions) -> tuple[int, ...]:
         return search.excluded_from_softmax if len(self._tokenizers) == 1 else ()
 
@@ -228,13 +301,17 @@ class Translator:
         processors: Sequence[ScoreProcessor],
         attention: bool,
         turns: Turns | None = None,
+        guides: Sequence[tuple[np.ndarray, float]] = (),
     ) -> Results:
         """Returns the n-best list of each source. `sources` holds them once for each model."""
+        guides, words = guides or [(NO_GUIDE, 0)] * len(keys), self.judges_words
         segments = Segments(sources[0], self._tokenizers[0], search.max_input_len or self._max_input_length)
-        has_spares = search.nbest_size > 1 and search.is_beam_search  # they move up when two texts are equal
+        # Spare hypotheses move up when two texts are equal, and a word's rivals tell its confidence.
+        has_spares = (search.nbest_size > 1 or words) and search.is_beam_search
         wanted = dataclasses.replace(search, nbest_size=search.beam_size) if has_spares else search
         cut = list(map(segments.cut, sources))
         places = [(*key, part) for key, parts in zip(keys, segments.lengths, strict=True) for part in range(len(parts))]
+        segment_guides = [guide for (guide, _), parts in zip(guides, segments.lengths, strict=True) for _ in parts]
 
         def decode(numbers: np.ndarray) -> list[list[Hypothesis]]:
             own = [places[number] for number in numbers]
@@ -244,6 +321,7 @@ class Translator:
                 processors,
                 excluded=self._excluded(search),
                 aligned=attention,
+                guides=[segment_guides[number] for number in numbers],
                 keys=[f"{line}.{part}" + f".{sentence}" * (sentence > 0) for line, sentence, part in own],
             )
             if first := min((line for line, _, _ in itertools.compress(own, are_cut)), default=None):
@@ -261,7 +339,12 @@ class Translator:
                 join_segments(self.tokenizers.target, parts, line, markers + prefix, source_tokens, search, attention)
                 for parts in ranks
             ]
-            results.append(ranked(joined, search))
+            if similarity := guides[number][1]:  # only an exact match has 100%
+                joined = [
+                    dataclasses.replace(each, origin="guided", match=round(min(similarity, 0.99), 2)) for each in joined
+                ]
+            nbest = judged(ranked(joined, wanted), self._stored.get("calibration", ()), words, search.is_beam_search)
+            results.append(nbest[: search.nbest_size])
         return results
 
     def _require_positions(self, given: Mapping[str, Any]) -> None:

@@ -11,8 +11,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.seeds import fixed_sample
+from sockeye_lite.core.workers import usable_cores
 from sockeye_lite.tokenization.sentences import Sentences
 from sockeye_lite.tokenization.tokenizer import TOKENIZERS, Subwords, Tokenizer
 from sockeye_lite.tokenization.vocab import CountingVocab, Vocab
@@ -24,6 +27,7 @@ NO_BREAK_SPACES = "\u00a0\u2007\u202f"
 _LAST_RESORT = -1000.0  # the score of a piece that a unigram model is to use only where no other fits
 
 SAMPLE_LINES = 400_000
+_FEWEST_LINES, _LINES_PER_PIECE = 100_000, 8
 # A merge is worth an embedding only if training will see it often enough.
 _WORDS_PER_PIECE = 20
 # A no-break space in fewer of the lines is an accident of typing, and would only split its words' statistics.
@@ -32,6 +36,8 @@ _BYTE_PIECES = tuple(f"<0x{byte:02X}>" for byte in range(256))
 _BYTES = {piece: bytes([byte]) for byte, piece in enumerate(_BYTE_PIECES)}
 _TAG = re.compile(r"(?<!\S)(?:<[^\s<>]{1,21}>|>>[\w-]{1,20}<<)(?!\S)")  # a word such as <2de> or <PST>
 _MAX_TAGS = 1000
+_LINES_OF_A_CORPUS, _MOST_THREADS = 2500, 4
+_FEW_LINES = 16  # are encoded faster one by one
 
 
 def fit_model(model: bytes, vocab: Vocab) -> bytes:
@@ -87,6 +93,24 @@ class _Splitter:
             return [each for known, group in groups for each in (group if known else self._join(list(group)))]
         return list(map(self._replacements.get, pieces, pieces)) if self._replacements else pieces
 
+    def encode(self, lines: Sequence[str], vocab: Vocab) -> Sentences:
+        """Returns the ids of what a call gives for each line, without making a Python string of each piece."""
+        texts = [_single_spaced(line, self.kept_spaces) for line in lines]
+        threads = min(_MOST_THREADS, usable_cores()) if len(lines) >= _LINES_OF_A_CORPUS else 1
+        pieces = Sentences.from_lists(self._processor.encode(texts, num_threads=threads))
+        used, places = np.unique(pieces.ids[:, 0], return_inverse=True)
+        names = self._processor.id_to_piece(used.tolist())
+        is_plain = np.array([name not in _BYTES for name in names], bool) & (used != self._unk)
+        table = np.zeros(len(used), np.int32)
+        plain = list(itertools.compress(names, is_plain))
+        table[is_plain] = vocab.encode(map(self._replacements.get, plain, plain) if self._replacements else plain)
+        encoded = Sentences(table[places][:, None], pieces.lengths)
+        if not len(odd := np.unique(pieces.row_sentences[~is_plain[places]])):
+            return encoded
+        order = np.arange(len(lines))
+        order[odd] = len(lines) + np.arange(len(odd))
+        return Sentences.join([encoded, Sentences.from_lists([vocab.encode(self(lines[n])) for n in odd])]).take(order)
+
     def _join(self, pieces: list[str]) -> str:
         return _decode_bytes(pieces) if self._has_bytes else "".join(pieces)
 
@@ -110,7 +134,9 @@ class SentencePieceTokenizer(Tokenizer):
         cls, subwords: Subwords, lines: Iterable[str], *, byte_fallback: bool = False, verbatim: bool = False
     ) -> Tokenizer:
         """`byte_fallback` also keeps tags whole. With `verbatim`, even a rare no-break space is kept."""
-        tokenizer = cls(model=_train(subwords, _without_rare_spaces(_sample(lines), verbatim), byte_fallback))
+        tokenizer = cls(
+            model=_train(subwords, _without_rare_spaces(_sample(lines, subwords.size), verbatim), byte_fallback)
+        )
         pieces = len(tokenizer.processor)
         note = f", which suits this text better than {subwords.size}" if pieces < subwords.size else ""
         logger.info("Subwords: %d pieces%s.", pieces, note)
@@ -129,10 +155,7 @@ class SentencePieceTokenizer(Tokenizer):
         return self._split(line)
 
     def encode(self, lines: Sequence[str]) -> Sentences:
-        """Pieces without whitespace can take the path of words, which is faster for a corpus."""
-        if self._kept_spaces:
-            return super().encode(lines)
-        return self.vocab.encode_words([" ".join(self.tokenize(line)) for line in lines])
+        return self._split.encode(lines, self.vocab) if len(lines) > _FEW_LINES else super().encode(lines)
 
     def detokenize(self, tokens: Sequence[str]) -> str:
         text = _decode_bytes(tokens) if self.has_bytes else "".join(tokens)
@@ -153,7 +176,7 @@ class SentencePieceTokenizer(Tokenizer):
     def with_vocab(self, vocab: Vocab) -> Tokenizer:
         """A vocabulary that is still being counted leaves the splitting as it is. Any other gets its own."""
         if not isinstance(vocab, CountingVocab):
-            return type(self)(vocab, self.model)
+            return type(self)(vocab, self.model).with_tags(self.tags)
         other = self._splitting_with(self._split)
         other.vocab = vocab
         return other
@@ -223,9 +246,10 @@ def _train(subwords: Subwords, sample: list[str], byte_fallback: bool) -> bytes:
     return model.getvalue()
 
 
-def _sample(lines: Iterable[str]) -> list[str]:
+def _sample(lines: Iterable[str], pieces: int) -> list[str]:
     """Returns a fixed, uniform sample of the lines, so that memory does not follow the size of the corpus."""
-    return fixed_sample((line[:1000] for line in lines), SAMPLE_LINES, "subwords")
+    count = min(SAMPLE_LINES, max(_FEWEST_LINES, _LINES_PER_PIECE * pieces))
+    return fixed_sample((line[:1000] for line in lines), count, "subwords")
 
 
 def _without_rare_spaces(sample: list[str], keep_all: bool) -> list[str]:

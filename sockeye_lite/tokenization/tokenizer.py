@@ -4,11 +4,17 @@ import copy
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
 from sockeye_lite.core.plugins import Registry
 from sockeye_lite.tokenization.sentences import Sentences
 from sockeye_lite.tokenization.vocab import SpecialIds, Vocab
+
+
+def tag_of(code: str) -> str:
+    """Returns the tag that asks one of our own models for this language."""
+    return f"<2{code}>"
 
 
 class Frame(NamedTuple):
@@ -32,6 +38,7 @@ class Tokenizer(ABC):
     pretrained: ClassVar[bool] = False
     knows_all_text: ClassVar[bool] = False  # no character is ever unknown to it
     max_tokens: int | None = None  # the longest text that its model has positions for
+    _tags: Mapping[str, str] = MappingProxyType({})
 
     def __init__(self, vocab: Vocab | None = None, model: bytes | None = None) -> None:
         """`model` is whatever else the tokenizer needs. It is stored with the vocabulary, and given back on loading."""
@@ -73,12 +80,18 @@ class Tokenizer(ABC):
     @property
     def language_tokens(self) -> Mapping[str, str]:
         """The tokens, by language code, that tell a multilingual model a language."""
-        return {}
+        return self._tags
 
     @property
     def tags(self) -> Mapping[str, str]:
         """The tokens, by language code, with which a source may begin to choose the language of its translation."""
-        return {}
+        return self._tags
+
+    def with_tags(self, tags: Mapping[str, str]) -> "Tokenizer":
+        """Returns a copy that knows these `tags`. It splits them as it does any other word."""
+        other = copy.copy(self)
+        other._tags = dict(tags)
+        return other
 
     @property
     def feature_ids(self) -> Sequence[int]:
@@ -87,7 +100,8 @@ class Tokenizer(ABC):
 
     def split_tag(self, line: str) -> tuple[str, str]:
         """Returns the language tag that a line begins with, if any, and the rest."""
-        return "", line
+        tag, _, rest = line.partition(" ") if self._tags else ("", "", "")
+        return (tag, rest) if tag in self._tags.values() else ("", line)
 
     def prefix_length(self, prefix: str) -> int:
         """Returns how many tokens come before a text that follows this prefix and a space."""

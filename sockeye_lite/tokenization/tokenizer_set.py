@@ -20,11 +20,12 @@ from sockeye_lite.tokenization.languages import (
     find_language,
     language_name,
     language_of_title,
+    language_tag,
     same_language,
 )
 from sockeye_lite.tokenization.pretrained import PretrainedTokenizer, new_language
 from sockeye_lite.tokenization.sentences import Sentences, normalize
-from sockeye_lite.tokenization.tokenizer import TOKENIZERS, Frame, Tokenizer, WordTokenizer
+from sockeye_lite.tokenization.tokenizer import TOKENIZERS, Frame, Tokenizer, WordTokenizer, tag_of
 from sockeye_lite.tokenization.vocab import CountingVocab, SpecialIds, Vocab
 from sockeye_lite.upgrades import upgrade_tokenizer_files
 
@@ -108,12 +109,19 @@ class TokenizerSet:
         source_lang, target_lang = (code if language_of_title(code) else None for code in (source, target * has_tag))
         return self.with_prompt(PromptOptions(source_lang=source_lang, target_lang=target_lang))
 
+    def with_tags(self, tags: Mapping[str, str]) -> "TokenizerSet":
+        """Returns a copy whose sources may also begin with these tags, by the codes of their languages."""
+        new = {code: tag for code, tag in tags.items() if not closest_codes(code, self.source.tags)}
+        return dataclasses.replace(self, source=self.source.with_tags({**self.source.tags, **new})) if new else self
+
     def with_new_languages(self) -> "TokenizerSet":
         """Returns a copy that has a token for each language of the prompt, if the model tells languages by tokens."""
         lacking, source, target = self._languages_without_code(), self.source, self.target
         if not lacking:
             return self
-        assert isinstance(source, PretrainedTokenizer) and isinstance(target, PretrainedTokenizer)
+        if not (isinstance(source, PretrainedTokenizer) and isinstance(target, PretrainedTokenizer)):
+            code = language_tag(self.prompt.target_lang or "")
+            return self.with_tags({code: tag_of(code)})
         code, token = new_language(getattr(self.prompt, lacking[0]), source.language_tokens, flag_of(lacking[0]))
         logger.info("The model lacks %s, so it gets the new code %s.", language_name(code), code)
         target = target.with_language(code, token) if source.vocab == target.vocab else target
@@ -175,6 +183,10 @@ class TokenizerSet:
             filled = sources.lengths > 0
             firsts = self.source_vocab.decode(sources.ids[sources.starts[filled], 0].tolist())
             lengths[filled] += np.array([bool(self.source.split_tag(token)[0]) for token in firsts], int)
+        elif self.source.tags:
+            tags = [self.source_vocab.encode(self.source.tokenize(tag)) for tag in self.source.tags.values()]
+            lines = map(sources.words, range(len(sources)))
+            lengths += np.array([max(len(tag) * (ids[: len(tag)] == tag) for tag in tags) for ids in lines], int)
         return np.minimum(lengths, sources.lengths)
 
     @property
@@ -266,6 +278,7 @@ def _describe(tokenizer: Tokenizer) -> dict[str, Any]:
         "has_model": tokenizer.model is not None,
         "special_ids": tokenizer.special._asdict(),
         **({"settings": tokenizer.settings} if tokenizer.settings else {}),
+        **({"tags": dict(tokenizer.tags)} if tokenizer.tags and not tokenizer.pretrained else {}),
     }
 
 
@@ -275,6 +288,7 @@ def _read_side(side: str, files: Mapping[str, bytes], folder: Path) -> Tokenizer
         stored = json.loads(files[C.TOKENIZERS_NAME])[side]
         kind, has_model = str(stored["type"]), stored["has_model"]
         settings = [dict(stored["settings"])] if "settings" in stored else []
+        tags = {code: str(tag) for code, tag in stored.get("tags", {}).items()}
         special = SpecialIds(**{name: int(number) for name, number in stored["special_ids"].items()})
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise InputError(f"{folder / C.TOKENIZERS_NAME} is damaged.") from None
@@ -283,7 +297,7 @@ def _read_side(side: str, files: Mapping[str, bytes], folder: Path) -> Tokenizer
             raise InputError(f"{folder / name} is missing.")
     tokenizer, vocab = TOKENIZERS[kind], Vocab.from_json(files[vocab_name], str(folder / vocab_name), special)
     try:
-        return tokenizer(vocab, files[model_name] if has_model else None, *settings)
+        return tokenizer(vocab, files[model_name] if has_model else None, *settings).with_tags(tags)
     except InputError as error:
         raise InputError(f"{folder / (model_name if has_model else C.TOKENIZERS_NAME)}: {error}") from None
 

@@ -54,6 +54,12 @@ class TrainerState(Stateful):
     def finished(self) -> bool:
         return self.stop_reason is not None and self._has_checkpoint()
 
+    @property
+    def has_decayed(self) -> bool:
+        """Whether the run has reached the end of a schedule that lowers the learning rate to zero."""
+        schedule = self.model.lr_scheduler
+        return schedule.needs_total and schedule.length.total == self.progress.updates
+
     def _has_checkpoint(self) -> bool:
         return any(last.values["updates"] == self.progress.updates for last in self.history.checkpoints[-1:])
 

@@ -1,6 +1,7 @@
 """How far a run has come, and the criteria that stop it. They have no state, so they may change on any resume."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import Options, flag_of, option
@@ -18,6 +19,13 @@ class Progress:
     tokens: int = 0  # of the target
     samples: int = 0
     seconds: float = 0.0
+
+
+class _PlannedLength(str):
+    def __init__(self, text: str) -> None:
+        if not (match := re.fullmatch(r"(\d{1,12}):(\d{1,12})", text)):
+            raise ValueError("UPDATE:TOTAL")
+        self.start, self.total = int(match[1]), int(match[2])
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,11 @@ class Limits(Options):
     min_samples: int | None = option(
         None, "Do not stop early before this many sentences.", minimum=0, unless="max_num_checkpoint_not_improved -1"
     )
+    length_history: tuple[_PlannedLength, ...] = option(
+        (),
+        "UPDATE:TOTAL for each length that a time budget chose. They apply if the last total is --max-updates.",
+        config_only=True,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -48,6 +61,18 @@ class Limits(Options):
             least, most = getattr(self, f"min_{name}", None), getattr(self, f"max_{name}")
             if least is not None and most is not None and least > most:
                 raise InputError(f"{flag_of('min_' + name)} {least} exceeds {flag_of('max_' + name)} {most}.")
+
+    @property
+    def planned_lengths(self) -> tuple[tuple[int, int], ...]:
+        """The `RunLength.history` that led to `max_updates`."""
+        history = tuple((each.start, each.total) for each in self.length_history)
+        return history if history and history[-1][1] == self.max_updates else ()
+
+    def replanned(self, update: int, total: int) -> "Limits":
+        """Returns the limits of a run whose length changes to `total` after this update."""
+        history = [*(self.planned_lengths or [(0, self.max_updates or update)]), (update, total)]
+        steps = tuple(_PlannedLength(f"{start}:{planned}") for start, planned in history)
+        return replace(self, max_updates=total, max_num_epochs=None, length_history=steps)
 
     def reason(self, progress: Progress, history: History) -> str | None:
         """Returns why the run is over, or None if it is not."""

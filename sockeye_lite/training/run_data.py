@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,12 +12,12 @@ from typing import Any
 from sockeye_lite.cleaning.rules import warn_of_noise
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.core.options import flag_of, option
-from sockeye_lite.core.seeds import fixed_sample
+from sockeye_lite.core.seeds import derive_seed, fixed_sample
 from sockeye_lite.data_io.batching import BatchOptions
 from sockeye_lite.data_io.corpus import Corpus
 from sockeye_lite.data_io.corpus_builder import CorpusOptions, corpus_in_memory, has_language_codes
 from sockeye_lite.data_io.files.pipes import Pipes
-from sockeye_lite.data_io.files.sides import UNKNOWN, common_code
+from sockeye_lite.data_io.files.sides import UNKNOWN, Languages, common_code, direction
 from sockeye_lite.data_io.files.text import TextChunk, in_chunks
 from sockeye_lite.data_io.iterator import ParallelSampleIter
 from sockeye_lite.data_io.parallel_text import ParallelText, corpus_paths, languages_of, warn_of_idle_table_flags
@@ -43,6 +44,8 @@ _EPOCHS = 32  # the sample lasts this long without a repeat
 
 _SUBWORD_FLAGS = {"--subwords", "--byte-fallback"}
 _VOCABULARY_FLAGS = {*_SUBWORD_FLAGS, "--num-words", "--word-min-count"}
+_MISSED_SHARE, _HELD_OUT_WEIGHT = 0.04, 5
+_MOST_REPEATS = 8  # of a small language in an epoch
 _MAX_RECORDED_PAIRS = 100_000  # a split with more copies is searched for again on resuming
 # How the subwords of a run split its training text: into any of their pieces and new characters, into those of
 # a given vocabulary, or, in a run of format 1, into any pieces even when validating.
@@ -91,7 +94,11 @@ class RunDataOptions(ComparableOptions, CorpusOptions):
         (), "Folders from sockeye-lite-prepare-data, in place of text.", aliases=("-d",), path=True
     )
     data_weights: tuple[float, ...] = option(
-        (), "How often a pair of each folder is seen per epoch. Default: once.", above=0, maximum=1000, fixed=True
+        (),
+        "How often a pair of each folder, or of each language, is seen per epoch.",
+        above=0,
+        maximum=1000,
+        fixed=True,
     )
     validation_source: tuple[str, ...] = option(
         (), "Text to measure progress on. Default: a few training pairs are held out.", aliases=("-vs",), path=True
@@ -145,6 +152,7 @@ class RunData:
     validation_sets: dict[str, ValidationSet]  # `val` first
     recipe: dict[str, Any]  # what a resumed run needs to make the same data, as JSON values
     comparable: ComparableText | None = None
+    has_own_validation: bool = False  # it was split off the training data
 
     @property
     def tokenizers(self) -> TokenizerSet:
@@ -165,6 +173,21 @@ class RunData:
             "training data": "; ".join([*(corpus.fingerprint for corpus in self.corpora), *comparable]),
             "validation data": self.validation_sets["val"].pairs.fingerprint,
         }
+
+    @property
+    def misses_held_out(self) -> bool:
+        """Whether the validation pairs came from a corpus so small that they are a fair share of it."""
+        is_small = any(len(corpus.held_out) >= _MISSED_SHARE * len(corpus) for corpus in self.corpora)
+        return is_small and self.has_own_validation and not self.comparable
+
+    def iterator_with_held_out(self, batches: BatchOptions, seed: int) -> ParallelSampleIter:
+        """Returns batches of all pairs. Those that were held out come more often, as they must catch up."""
+        weighted = list(zip(self.corpora, self.weights, strict=True))
+        weighted += [
+            (each.only_held_out(), _HELD_OUT_WEIGHT * weight) for each, weight in weighted if len(each.held_out)
+        ]
+        corpora, weights = zip(*weighted, strict=True)
+        return ParallelSampleIter(corpora, batches, seed=derive_seed(seed, "held out"), weights=weights)
 
     def iterator(self, batches: BatchOptions, seed: int) -> ParallelSampleIter:
         if self.comparable:
@@ -195,6 +218,7 @@ def load_run_data(
             "subwords": _FITTED if parent and not extend else _EXTENSIBLE,
             "split": None,
             "legacy": options.legacy,
+            "by_direction": True,
         }
     pipes = pipes or Pipes()
     validation_text = options.validation_text(pipes)
@@ -203,7 +227,8 @@ def load_run_data(
     unaligned = options.comparable_files(pipes)
     text = None if options.prepared_data else options.text(pipes)
     warn_of_idle_table_flags(options, [each for each in (text, replay, validation_text, *monitored.values()) if each])
-    if text and len(options.data_weights) > 1:
+    directions = list(text.by_direction()) if text and recipe.get("by_direction") else []
+    if text and len(options.data_weights) > 1 and not directions:
         raise InputError(
             "Text files add up to one corpus, so --data-weights cannot tell them apart. Prepare each with "
             "sockeye-lite-prepare-data, the later ones --like the first, and give the folders to --prepared-data."
@@ -215,13 +240,20 @@ def load_run_data(
     elif resumed:
         source, target = recipe.get("direction") or languages_of(resumed)
         splitting = _splitting(resumed, recipe["subwords"])
-        corpora = [corpus_in_memory(text.expecting((source, target)), options, splitting, again=True)]
+        text = text.for_model(resumed).expecting((source, target))
+        corpora = (
+            _read_directions(text, options, splitting)
+            if directions
+            else [corpus_in_memory(text, options, splitting, again=True)]
+        )
     else:
         if parent:
             _warn_of_idle_vocabulary_flags(options, extend=extend)
             text, parent = text.for_fine_tuning(parent)
         recipe["direction"] = list(languages_of(parent) if parent else UNKNOWN)
         corpora = [corpus_in_memory(text, options, parent, extend=extend)]
+        if directions:  # the whole text has given them one vocabulary
+            corpora = _read_directions(text, options, _splitting(corpora[0].tokenizers, recipe["subwords"]))
     if options.data_weights and len(options.data_weights) != len(corpora):
         raise InputError(f"--data-weights needs one weight for each of the {len(corpora)} corpora.")
     for each in () if resumed else corpora:
@@ -233,17 +265,29 @@ def load_run_data(
     def as_trained(other: ParallelText) -> ParallelText:
         return other.for_model(tokenizers).in_words_if(options.word_by_word)
 
+    parts: dict[Languages, ValidationSet] = {}
     if validation_text:
-        validation = read_validation_set(as_trained(validation_text), tokenizers)
+        texts = as_trained(validation_text).by_direction() if directions else {}
+        parts = {languages: read_validation_set(each, tokenizers) for languages, each in texts.items()}
+        validation = _joined(parts) if parts else read_validation_set(as_trained(validation_text), tokenizers)
         may_overlap = options.legacy or options.word_by_word  # any two texts share words
         split = Split() if may_overlap else split or find_overlap(str(validation_text), validation.pairs, corpora)
         corpora = without_copies(corpora, split)
+    elif directions:
+        share = math.ceil((options.validation_split or 1000) / len(directions))
+        for number, (languages, corpus) in enumerate(zip(directions, corpora, strict=True)):
+            own = share if options.validation_split else max(1, min(share, len(corpus) // 20))
+            (corpora[number],), parts[languages], _ = split_off([corpus], own, None, copying=copying, legacy=False)
+        validation, split = _joined(parts), Split()
     else:
         count = options.validation_split
         corpora, validation, split = split_off(corpora, count, split, copying=copying, legacy=options.legacy)
     recipe["split"] = list(split) if sum(map(len, split.copies)) <= _MAX_RECORDED_PAIRS else None
     monitors = {name: read_validation_set(as_trained(text), tokenizers) for name, text in monitored.items()}
-    weights = list(options.data_weights or [1] * len(corpora))
+    monitors |= {re.sub(r"\W", "_", "_".join(filter(None, languages))): each for languages, each in parts.items()}
+    weights = list(options.data_weights or (_balanced(corpora) if directions else [1] * len(corpora)))
+    for languages, weight in () if resumed else zip(directions, weights, strict=False):
+        logger.info("A pair from %s is seen %.2g times in an epoch.", direction(languages), weight)
     if replay:
         replay = replay if options.legacy else replay.for_model(tokenizers).with_variants()
         replayed, weight = read_replay(replay, options, corpora, options.replay_share)
@@ -251,7 +295,27 @@ def load_run_data(
             replayed = replayed.without(find_copies(replayed, validation.pairs)[0][: len(replayed) - 1])
         corpora, weights = [*corpora, replayed], [*weights, weight]
     comparable = unaligned.read(tokenizers, corpora[0].max_lengths) if unaligned else None
-    return RunData(corpora, weights, {"val": validation, **monitors}, recipe, comparable)
+    return RunData(
+        corpora, weights, {"val": validation, **monitors}, recipe, comparable, has_own_validation=not validation_text
+    )
+
+
+def _read_directions(text: ParallelText, options: RunDataOptions, tokenizers: TokenizerSet) -> list[Corpus]:
+    """Returns a corpus for each pair of languages. All have the ratio of lengths that leaves outputs the most room."""
+    options = dataclasses.replace(options, source_vocab=None, target_vocab=None)
+    corpora = [corpus_in_memory(each, options, tokenizers, again=True) for each in text.by_direction().values()]
+    ratio = max((each.length_ratio for each in corpora), key=sum)
+    return [dataclasses.replace(each, length_ratio=ratio) for each in corpora]
+
+
+def _balanced(corpora: list[Corpus]) -> list[float]:
+    """Gives each corpus a share that follows the root of its size, so that a large one does not drown the others."""
+    largest = max(each.target_tokens for each in corpora)
+    return [round(min(_MOST_REPEATS, math.sqrt(largest / each.target_tokens)), 1) for each in corpora]
+
+
+def _joined(parts: Mapping[Languages, ValidationSet]) -> ValidationSet:
+    return ValidationSet.join({direction(languages): each for languages, each in parts.items()})
 
 
 def _warn_of_idle_vocabulary_flags(options: RunDataOptions, *, extend: bool) -> None:

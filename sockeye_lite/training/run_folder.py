@@ -97,6 +97,7 @@ class RunFolder:
         self.path = path
         self.states = StateStore(path)
         self.best: Checkpoint | None = None  # the one that `params.best` holds
+        self.has_final_weights = False  # `params.best` holds what the end of the run made of its checkpoints instead
         self._overwrite = overwrite
         self._begun = False
         self._holds_a_run = model_folder.is_ours(path) or (self.states.current / "checksums").exists()
@@ -122,8 +123,9 @@ class RunFolder:
 
     def withhold(self, permissions: int) -> None:
         """Takes these permissions from the run's files, and from the folder unless it holds other files too."""
-        is_own = {_LOCK_NAME, *self._own_names()}.issuperset(self._names())
-        withhold([*[self.path] * is_own, self.path / _LOCK_NAME, *self.own_files()], permissions)
+        if permissions:
+            is_own = {_LOCK_NAME, *self._own_names()}.issuperset(self._names())
+            withhold([*[self.path] * is_own, self.path / _LOCK_NAME, *self.own_files()], permissions)
 
     def load_state(self) -> SavedState | None:
         if self._overwrite:
@@ -172,13 +174,13 @@ class RunFolder:
 
     def write_checkpoint(self, checkpoint: Checkpoint, weights: Mapping[str, np.ndarray]) -> None:
         content = params_file.encode_weights(weights)
-        files.write_atomically(self._params(checkpoint), content)
+        files.write_atomically(self.params_of(checkpoint), content)
         checkpoint.checksum = files.checksum(content)
 
     def publish(self, history: History, keep: KeepOptions) -> None:
         """Brings `metrics`, `params.best` and the set of params files in line with a history that has been saved."""
         if history.checkpoints:
-            self.best = self._publish_best(history)
+            self.best = history.best_first()[0] if self.has_final_weights else self._publish_best(history)
         files.write_if_changed(self.path / C.METRICS_NAME, history.to_metrics())
         kept = keep.kept(history) | ({self.best.number} if self.best else set())
         for match in filter(None, map(_NUMBERED_PARAMS.fullmatch, self._names())):
@@ -188,7 +190,7 @@ class RunFolder:
     def _publish_best(self, history: History) -> Checkpoint | None:
         """Copies the best whole checkpoint to `params.best` and returns it. Either of the two repairs the other."""
         for checkpoint in history.best_first():
-            copies = (self._params(checkpoint), self.path / C.PARAMS_BEST_NAME)
+            copies = (self.params_of(checkpoint), self.path / C.PARAMS_BEST_NAME)
             present = (path for path in copies if path.is_file())
             if whole := [path for path in present if files.checksum(files.read_blocks(path)) == checkpoint.checksum]:
                 for path in set(copies).difference(whole):
@@ -211,7 +213,7 @@ class RunFolder:
         reserved = [name for name in final if _RESERVED.fullmatch(final[name])]
         return [*(name for name in final if final[name] in further and name not in reserved), *reserved]
 
-    def _params(self, checkpoint: Checkpoint) -> Path:
+    def params_of(self, checkpoint: Checkpoint) -> Path:
         return self.path / C.PARAMS_NAME.format(checkpoint.number)
 
     def _names(self) -> list[str]:

@@ -22,6 +22,7 @@ from sockeye_lite.upgrades import FORMAT, upgrade_state
 logger = logging.getLogger(__name__)
 
 _VALUES_NAME, _ARRAYS_NAME, _CHECKSUMS_NAME = "state.json", "arrays", "checksums"
+_LARGE_WEIGHTS_BYTES = 100_000_000
 _ARRAY_KEY = "$array"
 _COPIED_BYTES = 1 << 16  # a part may keep a small array, which must not keep the whole file mapped
 
@@ -111,6 +112,22 @@ class StateStore:
         files.write_flushed(self._next / _CHECKSUMS_NAME, _checksums(state.files))
         files.flush_folder(self._next)
         self._rotate()
+
+    def shrink(self) -> None:
+        """Drops a large state's fallback, and its optimizer's moments, which are two thirds of it.
+
+        It is for a run whose learning rate has decayed. If that goes on, it warms up again in any case.
+        """
+        weights = self.current / C.TRAINING_STATE_PARAMS_NAME
+        if weights.stat().st_size < _LARGE_WEIGHTS_BYTES or not (state := self.load()):
+            return
+        model = (values := state.values())["trainer"]["model"]
+        if used := [each["optimizer"] for each in model.get("members", [model]) if each["optimizer"]["count"]]:
+            for optimizer in used:
+                optimizer |= {"count": 0, "slots": {}}
+            others = {name: each for name, each in state.files.items() if name not in (_VALUES_NAME, _ARRAYS_NAME)}
+            self.save(SavedState.of(values, params_file.load_weights(weights), others))
+        files.remove(self._previous)
 
     def _rotate(self) -> None:
         if self.current.exists():

@@ -1,17 +1,14 @@
-"""`--config auto` and `--time-budget`, through the commands."""
+"""`--config auto`, through the commands."""
 
 import random
 import subprocess
-import time
 
 import pytest
 
 from sockeye_lite import train
-from sockeye_lite.config.plan import Duration
 from sockeye_lite.core import safe_yaml
-from sockeye_lite.data_io import ParallelSampleIter
 from sockeye_lite.inference import Translator
-from tests.toy import call, command_line, metrics_of, outcome, refusal, write_lines
+from tests.toy import call, command_line, outcome, refusal, write_lines
 
 SOUNDS = dict(zip("abcdefgh", ["æ", "p", "t͡s", "t", "ɛ", "f", "k", "x"], strict=True))
 
@@ -32,20 +29,6 @@ def sentences(tmp_path_factory):
     lines = [(" ".join(word for word, _ in entries(7, seed)), entries(7, 1000 + seed)) for seed in range(1, 120)]
     rows = [f"{source}\t{' '.join(word.upper() for word, _ in target)}" for source, target in lines]
     return write_lines(tmp_path_factory.mktemp("sentences") / "pairs.tsv", rows)
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    """A machine on which an update takes a second and all else no time. It returns the seconds that have passed."""
-    seconds, next_batch = [0], ParallelSampleIter.next_batch
-
-    def slow_batch(batches):
-        seconds[0] += 1
-        return next_batch(batches)
-
-    monkeypatch.setattr(time, "perf_counter", lambda: seconds[0])
-    monkeypatch.setattr(ParallelSampleIter, "next_batch", slow_batch)
-    return lambda: seconds[0]
 
 
 def auto(data, output, *flags):
@@ -103,56 +86,6 @@ def test_with_a_parent_it_is_adapt(toy, reverser, tmp_path):
         options = {"config": name, "params": reverser, "source": toy.val_source, "target": toy.val_target}
         train.run({**options, "output": tmp_path / name, "threads": 1, "max_updates": 3})
     assert outcome(tmp_path / "auto") == outcome(tmp_path / "adapt")
-
-
-@pytest.mark.parametrize("config", ["auto", "quick", "adapt"])
-def test_a_budget_is_kept_and_a_resumed_run_does_not_choose_again(lexicon, reverser, toy, tmp_path, clock, config):
-    data = {"params": reverser, "source": toy.source, "target": toy.target} if config == "adapt" else {}
-    options = {"config": config, "time_budget": "40s", "threads": 1, **(data or {"parallel": lexicon})}
-    options |= {"ensemble_size": 1, "batch_size": 64, "validation_split": 5, "checkpoint_interval": 1000}
-    trainer = train.run({**options, "output": tmp_path / "whole"})
-    assert 34 <= clock() <= 40 and trainer.model.lr_scheduler.length.total == trainer.progress.updates
-
-    def stop(trainer):
-        if trainer.progress.updates == 20:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        train.run({**options, "output": tmp_path / "broken", "save_interval": 5}, extensions=[stop])
-    before = clock()
-    train.run({**options, "output": tmp_path / "broken"})
-    assert clock() - before == trainer.progress.updates - 15
-    assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
-
-
-def test_a_budget_overrides_the_length_in_a_config_file_also_in_each_fold(lexicon, tmp_path, clock):
-    config = write_lines(tmp_path / "mine.yaml", ["max-updates: 500", "ensemble-size: 1"])
-    flags = ["--config", config, "--time-budget", "12s", "--validation-split", 2]
-    assert 4 < int(auto(lexicon, tmp_path / "run", *flags)[1]["max-updates"]) < 12
-    folds = ["--config", "auto", *flags, "--parallel", lexicon, "--folds", 2, "--threads", 1, "-o", tmp_path / "folds"]
-    assert "no effect" not in call("cross-validate", *folds).stderr
-    assert 4 < metrics_of(tmp_path / "folds" / "fold-2" / "model")[-1]["updates"] < 12
-    assert (tmp_path / "folds" / "fold-2" / "result.json").exists()
-
-
-def test_a_budget_that_cannot_act_says_so(toy, tmp_path):
-    assert "--max-updates sets the length" in call("train", *toy.flags(tmp_path, time_budget="1m")).stderr
-    assert "chose its length at its start" in call("train", "-o", tmp_path, "--time-budget", "2m").stderr
-    assert "was not begun with --config auto" in refusal(call("train", "-o", tmp_path, "--config", "auto"))
-    short = call("train", *toy.flags(tmp_path / "short", time_budget="0.01s", max_updates=None))
-    assert "is short" in short.stderr and metrics_of(tmp_path / "short")[-1]["updates"] == 1
-
-
-@pytest.mark.parametrize(
-    ("text", "seconds"), [("90", 90), ("90s", 90), ("1.5h", 5400), ("1h30m", 5400), ("10 MIN", 600)]
-)
-def test_durations(text, seconds):
-    assert Duration(text).seconds == seconds
-
-
-@pytest.mark.parametrize("text", ["0", "-5m", "soon", "1h30", "10:00", "999d"])
-def test_what_is_no_duration_is_refused(toy, tmp_path, text):
-    assert "90s, 10m or 2h" in refusal(call("train", *toy.flags(tmp_path), f"--time-budget={text}"))
 
 
 def test_an_empty_corpus_is_refused_as_under_any_preset(tmp_path):

@@ -69,6 +69,7 @@ def root(tmp_path_factory, toy, reverser):
     write_lines(folder / "quoted.tsv", ['"a b"\t"b a"'] * 30)
     write_lines(folder / "titled.tsv", ["en\tde", "a b\tb a"])
     write_lines(folder / "typed", ["a b, b a"] * 30)
+    write_lines(folder / "a.po", ['msgid "a b c"', 'msgstr ""'])
     write_lines(folder / "one", ["a b"])
     write_lines(folder / "a.tmx", ['<tmx version="1.4"/>'])
     write_lines(folder / "many", (f"{number} x{number}" for number in range(200)))

@@ -58,6 +58,28 @@ def test_typing_shows_the_translation_and_its_alternatives_as_text(browser, reve
         assert [each for each in complaints if "403" not in each] == []
 
 
+def test_a_person_corrects_an_output_and_sees_where_the_next_one_comes_from(browser, reverser, tmp_path):
+    flags = ("--api-key-file", write_lines(tmp_path / "keys", ["key"]), "--suggestions", tmp_path / "saved.jsonl")
+    with serving("-m", reverser, *flags) as client, browser.new_page() as page:
+        page.goto(client.url)
+        correction, translation = page.get_by_label("Your correction"), page.get_by_role("status")
+        page.get_by_label("API key").fill("key")
+        expect(correction).to_be_hidden()
+        page.get_by_label("Text").fill("a b c")
+        expect(correction).to_have_value("c b a")
+        expect(page.locator("#provenance")).to_have_text(re.compile(r"From the model\. Confidence: \d+%"))
+        correction.fill(MARKUP)
+        page.get_by_role("button", name="Approve").click()
+        expect(translation).to_have_text(MARKUP)
+        expect(page.locator("#provenance")).to_contain_text("from the memory")
+        assert page.locator("img").count() == 0 and "onerror" in (tmp_path / "saved.jsonl").read_text()
+
+        answer = {"translatedText": "x", "origin": "guided", "match": 0.87, "confidence": None}
+        page.route("**/translate", lambda route: route.fulfill(json=answer))
+        page.get_by_label("Text").fill("a b d")
+        expect(page.locator("#provenance")).to_contain_text("guided by a match of 87%")
+
+
 def test_an_old_answer_never_looks_current(browser, reverser):
     with serving("-m", reverser) as client, browser.new_page() as page:
         page.goto(client.url)

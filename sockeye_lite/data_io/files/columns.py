@@ -119,10 +119,14 @@ def find_header(
     A caption above it fills only the first cell. Fuller rows are passed only for the titles "source" and "target".
     `columns` and the `wanted` languages are those that flags chose.
     """
-    rows = [[cell.strip().strip('"').strip().lower() for cell in line.split("\t")] for line in lines]
-    first = next((number for number, row in enumerate(rows) if any(row[1:])), None)
+
+    def cells(line: str) -> list[str]:
+        return [cell.strip().strip('"').strip().lower() for cell in line.split("\t")]
+
+    first = next((number for number, line in enumerate(lines) if any(cells(line)[1:])), None)
     if first is None:
         return None
+    rows = list(map(cells, lines[: first + 1 + SEARCHED_ROWS]))
     titles, below = rows[first], rows[first + 1 : first + 1 + SEARCHED_ROWS]
     if not legacy:  # text_en and "German sentence" name languages too
         titles = [bare if language_of_title(bare := _TEXT_AFFIX.sub("", title)) else title for title in titles]

@@ -6,7 +6,7 @@ import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, AnyStr
+from typing import Any, AnyStr, NamedTuple, Protocol
 
 import regex
 
@@ -27,6 +27,49 @@ _PAUSE_BONUS = 8  # a cut after one of these is worth so many characters of imba
 MAX_TEXT_CHARACTERS = 100_000  # of one cue, message, segment or paragraph
 
 Translations = Mapping[str, str]  # by their sources, without those that the model failed at
+
+
+class Provenance(NamedTuple):
+    """Where a translation came from, and whether a person must read it."""
+
+    origin: str = "model"
+    match: float | None = None
+    confidence: float | None = None
+    is_doubtful: bool = False
+
+    @classmethod
+    def of_all(cls, parts: Sequence["Provenance"]) -> "Provenance":
+        """An entry is as good as its weakest part."""
+        origins = {part.origin for part in parts} or {"model"}
+        confidences = [part.confidence for part in parts if part.confidence is not None]
+        return cls(
+            origins.pop() if len(origins) == 1 else "guided",
+            min((part.match for part in parts if part.match is not None), default=None),
+            min(confidences, default=None) if len(confidences) == len(parts) else None,
+            any(part.is_doubtful for part in parts),
+        )
+
+    @property
+    def says_more(self) -> bool:
+        """Whether it tells anything but that a model has translated."""
+        return self != Provenance()
+
+    def __str__(self) -> str:
+        facts = [f"Origin: {self.origin}"]
+        facts += [] if self.match is None else [f"match {self.match:.0%}"]
+        facts += [] if self.confidence is None else [f"confidence {self.confidence:.2f}"]
+        return ", ".join(facts + ["doubtful"] * self.is_doubtful)
+
+
+APPROVED = Provenance("memory", 1.0, 1.0)
+
+
+class Memory(Protocol):
+    """Approved translations, as `inference.memory.pairs.TranslationMemory` has them."""
+
+    def exact(self, text: str, context: str | None = None) -> str | None: ...
+
+    def exact_forms(self, singular: str, plural: str, context: str) -> list[str]: ...
 
 
 class Passage:
@@ -108,6 +151,8 @@ class Document(ABC):
         self.language = ""  # the target language, if the file names one
         self.passages: list[Passage] = []
         self.kept = 0  # how many entries have a translation already, or must get none
+        self.provenances: dict[str, Provenance] = {}  # by source, as far as whoever translates has told them
+        self.recalled = 0  # how many entries the memory has filled as a whole
         self.parse()
 
     @abstractmethod
@@ -117,6 +162,14 @@ class Document(ABC):
     @abstractmethod
     def render(self, translations: Translations) -> str:
         """Returns `text` with the translations of the passages in it."""
+
+    def recall(self, memory: Memory) -> None:
+        """Takes from the memory the entries that are more than their passages, as those with a context are."""
+        return
+
+    def provenance_of(self, passages: Iterable[Passage]) -> Provenance:
+        sources = (source for passage in passages for source in passage.sources)
+        return Provenance.of_all([self.provenances.get(source, Provenance()) for source in sources])
 
     def merged_into(self, old: Any) -> str:
         """Returns the text of `old` with the entries that only this file has. Only bilingual formats can do that."""

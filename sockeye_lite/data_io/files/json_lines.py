@@ -4,7 +4,7 @@ import contextlib
 import functools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sockeye_lite.core.errors import InputError, name_some
@@ -51,6 +51,12 @@ class JsonLinesReader(UnitReader):
                 self.declared = english[0], codes[1 - codes.index(english[0])]
         elif len(codes) == 2 and language_keys(tuple(record)):
             self.declared = codes[0], codes[1]
+
+
+def json_line(record: Mapping[str, object]) -> str:
+    """Returns a record as JSON, without the characters at which some readers break a line."""
+    text = json.dumps(record, ensure_ascii=False)
+    return text.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
 
 
 def holds_pairs(head: str) -> bool:

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.data_io.files.detection import MO_MAGIC, extension_of
-from sockeye_lite.data_io.files.document import MAX_TEXT_CHARACTERS, Document, Passage, Translations
-from sockeye_lite.data_io.files.reader import READERS, UNREVIEWED, Unit, UnitReader
+from sockeye_lite.data_io.files.document import APPROVED, MAX_TEXT_CHARACTERS, Document, Memory, Passage, Translations
+from sockeye_lite.data_io.files.reader import FORM_SEPARATOR, READERS, UNREVIEWED, Unit, UnitReader
 from sockeye_lite.tokenization.languages import language_tag, same_language
 from sockeye_lite.tokenization.masking import Code
 from sockeye_lite.tokenization.sentences import normalize
@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 MAX_ENTRY_LINES = 100_000
 MACHINE_COMMENT = re.compile(r"# Machine translation(?: \(checksum \w+\))?\s*")
+_OUR_COMMENT = re.compile(rf"{MACHINE_COMMENT.pattern}|# Origin: (?:memory|guided|model)(?:, .*)?")
 _MAX_PLURAL_FORMS = 20
 _MANY = 5  # a count that takes the ordinary plural, also in languages with a dual
 
@@ -179,14 +180,19 @@ def _message(file_name: str, first: int, lines: list[str], charset: str) -> Mess
         raise InputError(f"{file_name}, line {first}: this is no valid PO entry.")
     texts = {keyword: unescape("".join(strings), charset) for keyword, strings in fields}
     forms = {int(keyword[7:-1] or 0): text for keyword, text in texts.items() if keyword.startswith("msgstr")}
+    flags = [flag.strip() for line in lines if line.startswith("#,") for flag in line[2:].split(",")]
+    # Whoever clears the flag of a doubtful translation has read it.
+    is_approved = "fuzzy" not in flags and any(
+        line.endswith(", doubtful") for line in filter(_OUR_COMMENT.fullmatch, lines)
+    )
     return Message(
         texts.get("msgctxt"),
         texts["msgid"],
         texts.get("msgid_plural", ""),
         [forms.get(form, "") for form in range(max(forms) + 1)],
-        [flag.strip() for line in lines if line.startswith("#,") for flag in line[2:].split(",")],
+        flags,
         obsolete,
-        next(filter(MACHINE_COMMENT.fullmatch, lines), ""),
+        "" if is_approved else next(filter(MACHINE_COMMENT.fullmatch, lines), ""),
     )
 
 
@@ -264,9 +270,11 @@ class _CatalogueReader(UnitReader):
                 continue
             forms, unfit = dict(enumerate(message.translations)), self._flaw(message)
             first = forms.get(singular if len(forms) > 1 else 0, "")
-            yield Unit(entry.line, self.declared, (message.singular, first), unfit)
+            context = message.context or ""
+            plurals = FORM_SEPARATOR.join([message.plural, *message.translations]) if message.plural else ""
+            yield Unit(entry.line, self.declared, (message.singular, first), unfit, context, plurals)
             if message.plural:
-                yield Unit(entry.line, self.declared, (message.plural, forms.get(plural, "")), unfit)
+                yield Unit(entry.line, self.declared, (message.plural, forms.get(plural, "")), unfit, context)
 
     def _flaw(self, message: Message) -> str:
         if message.obsolete or "fuzzy" in message.flags:
@@ -304,7 +312,7 @@ class MoReader(_CatalogueReader):
 
 
 class Catalogue(Document):
-    """New translations get a comment and are not fuzzy, since msgfmt neither checks nor compiles fuzzy ones."""
+    """New translations get a comment. Only the doubtful ones are fuzzy, which msgfmt neither checks nor compiles."""
 
     def parse(self) -> None:
         self.lead = self.lead.lstrip("\ufeff")  # msgfmt refuses a byte order mark
@@ -318,9 +326,25 @@ class Catalogue(Document):
         self.kept = sum(any(message.translations) for _, message in current)
         header = dataclasses.replace(header, language=self.language)
         self._header = _completed(header, self.model_languages[1], is_template=not (self.language or self.kept))
+        self._open = [(entry, message) for entry, message in current if not any(message.translations)]
+        self._approved: dict[int, list[str]] = {}  # the texts from a memory, by the line of their entry
+        self._find_passages()
+
+    def recall(self, memory: Memory) -> None:
+        for entry, message in self._open:
+            if message.plural:
+                forms = memory.exact_forms(message.singular, message.plural, message.context or "")
+            else:
+                forms = list(filter(None, [memory.exact(message.singular, message.context or "")]))
+            if len(forms) == len(_sources(message, self._header)):
+                self._approved[entry.line] = forms
+        self.recalled = len(self._approved)
+        self._find_passages()
+
+    def _find_passages(self) -> None:
         self._passages: dict[str, Passage] = {}
-        for entry, message in current:
-            if any(message.translations):
+        for entry, message in self._open:
+            if entry.line in self._approved:
                 continue
             if max(len(message.singular), len(message.plural)) > MAX_TEXT_CHARACTERS:
                 raise self.too_long(entry.line)
@@ -351,7 +375,7 @@ class Catalogue(Document):
             if message and ours and ours.message:
                 if not _is_by_a_person(message):
                     comments = [line for line in lines if _TRANSLATOR_COMMENT.match(line) and line not in ours.lines]
-                    lines = [line for line in comments if not MACHINE_COMMENT.fullmatch(line)] + self._in_utf8(ours)
+                    lines = [line for line in comments if not _OUR_COMMENT.fullmatch(line)] + self._in_utf8(ours)
                 elif _is_by_a_person(ours.message) and ours.message.translations != message.translations:
                     raise self.merge_error(old, f"its line {entry.line} has another translation than line {ours.line}")
                 elif message.obsolete:
@@ -376,21 +400,32 @@ class Catalogue(Document):
 
     def _translated_lines(self, entry: Entry, message: Message, translations: Translations) -> list[str]:
         lines, sources = self._in_utf8(entry), _sources(message, self._header)
-        if not all(self._passages[source].is_translated(translations) for source in sources):
+        if texts := self._approved.get(entry.line, []):
+            provenance = APPROVED
+        elif all(self._passages[source].is_translated(translations) for source in sources):
+            texts = [self._translation(message, *each, translations) for each in enumerate(sources)]
+            counted = (self._counted(message, *each)[0] for each in enumerate(sources))
+            provenance = self.provenance_of(self._passages[source] for source in counted)
+            if "fuzzy" not in message.flags and any(map(_breaks_format, [message] * len(texts), sources, texts)):
+                logger.warning(
+                    "%s: %r is marked fuzzy, as a placeholder may be damaged.", self.name, message.singular[:60]
+                )
+                provenance = provenance._replace(is_doubtful=True)
+        else:
             return lines
-        texts = [self._translation(message, *each, translations) for each in enumerate(sources)]
-        lines = [line for line in lines if not MACHINE_COMMENT.fullmatch(line)]
+        lines = [line for line in lines if not _OUR_COMMENT.fullmatch(line)]
         start = next(index for index, line in enumerate(lines) if re.match(r"\s*(#[.:,|]|msg)", line))
         body = next(index for index, line in enumerate(lines) if line.lstrip().startswith("msgstr"))
         end = max(index for index, line in enumerate(lines) if line.strip()) + 1
-        before = lines[start:body]
-        if "fuzzy" not in message.flags and any(map(_breaks_format, [message] * len(texts), sources, texts)):
-            logger.warning("%s: %r is marked fuzzy, as a placeholder may be damaged.", self.name, message.singular[:60])
-            flags = max(index for index, line in enumerate(before) if line.lstrip().startswith("#,"))
-            before[flags] = before[flags].replace("#,", "#, fuzzy,", 1)
+        before = (
+            _with_fuzzy(lines[start:body])
+            if provenance.is_doubtful and "fuzzy" not in message.flags
+            else lines[start:body]
+        )
         keywords = [f"msgstr[{form}]" for form in range(len(texts))] if message.plural else ["msgstr"]
         fields = [line for keyword, text in zip(keywords, texts, strict=True) for line in _field(keyword, text)]
-        return [*lines[:start], machine_comment(texts), *before, *fields, *lines[end:]]
+        origin = [f"# {provenance}"] * provenance.says_more
+        return [*lines[:start], *origin, machine_comment(texts), *before, *fields, *lines[end:]]
 
     def _translation(self, message: Message, form: int, source: str, translations: Translations) -> str:
         counted, number, placeholder = self._counted(message, form, source)
@@ -412,6 +447,14 @@ class Catalogue(Document):
             if number := next((each for each in numbers if str(each) not in source), 0):
                 return source.replace(placeholders[0], str(number)), number, placeholders[0]
         return source, 0, ""
+
+
+def _with_fuzzy(lines: list[str]) -> list[str]:
+    """Takes an entry's lines up to its msgstr."""
+    place = next(index for index, line in enumerate(lines) if re.match(r"\s*(#[,|]|msg)", line))
+    if lines[place].lstrip().startswith("#,"):
+        return [*lines[:place], lines[place].replace("#,", "#, fuzzy,", 1), *lines[place + 1 :]]
+    return [*lines[:place], "#, fuzzy", *lines[place:]]
 
 
 def _passage(text: str) -> Passage:

@@ -22,6 +22,7 @@ from sockeye_lite.tokenization.sentences import normalize
 Row = tuple[int, Sequence[str]]
 
 UNREVIEWED = "machine-translated and not approved"
+FORM_SEPARATOR = "\0"
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class CorpusReader(ABC):
     # Before reading, the languages that a model or an earlier corpus has. Afterwards, those that were read.
     languages: Languages = UNKNOWN
     source_column: int | None = None  # of a table, after reading
+    keeps_entries = False  # texts keep their line breaks, and `Unit.context` and `Unit.plurals` are further columns
 
     def __init__(self, files: Sequence[TextFile], options: ParallelOptions) -> None:
         self.files = files
@@ -95,6 +97,8 @@ class Unit(NamedTuple):
     codes: Codes = ()
     texts: Sequence[str] = ()
     unfit: str = ""  # why it is skipped, such as "fuzzy"
+    context: str = ""  # which tells equal sources apart
+    plurals: str = ""  # the source's plural and each form of the target, with FORM_SEPARATOR between them
 
 
 class UnitReader(CorpusReader):
@@ -120,7 +124,9 @@ class UnitReader(CorpusReader):
         self.languages = sides.languages
         kept: Counter[tuple[str, str]] = Counter()
         skipped: dict[str, list[int]] = {}  # for each reason, the first line and the count
-        for line, codes, texts, unfit in itertools.chain(first, itertools.chain.from_iterable(groups)):
+        for line, codes, texts, unfit, context, plurals in itertools.chain(
+            first, itertools.chain.from_iterable(groups)
+        ):
             if not unfit and (indices := sides.choose(codes)):
                 pair = [one_line(texts[index]) for index in indices]
                 if max(map(len, pair)) > MAX_LINE_CHARACTERS:
@@ -131,7 +137,8 @@ class UnitReader(CorpusReader):
                     unfit = "with a control character"
                 elif all(pair):
                     kept[codes[indices[0]], codes[indices[1]]] += 1
-                    yield line, pair
+                    whole = [texts[indices[0]], texts[indices[1]], context, plurals * (indices == (0, 1))]
+                    yield line, whole if self.keeps_entries else pair
                     continue
                 else:
                     unfit = "untranslated" if pair[0] else "without a source"

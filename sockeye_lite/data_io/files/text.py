@@ -57,6 +57,7 @@ class TextChunk:
     line_numbers: Sequence[int]
     columns: list[list[str]]  # source, target, then the source's factors
     is_line_aligned: bool = False  # its sides come from two files
+    languages: tuple[str, str] = ("", "")  # as far as its files name them
 
     @contextlib.contextmanager
     def naming_origin(self) -> Iterator[None]:

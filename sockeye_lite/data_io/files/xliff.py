@@ -10,9 +10,12 @@ from xml.sax.saxutils import escape, quoteattr
 
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.data_io.files.document import (
+    APPROVED,
     MAX_TEXT_CHARACTERS,
     Document,
+    Memory,
     Passage,
+    Provenance,
     Translations,
     edited,
     with_utf8_declared,
@@ -75,7 +78,7 @@ class Segment:
         """True if the target is marked as a model's, and nobody has moved its state on. Tools may leave the mark."""
         marks = self.holder.attributes if self.holder else {}
         if self.is_version_2:
-            return marks.get("subState") == MACHINE_SUBSTATE and self._state == "translated"
+            return marks.get("subState") == MACHINE_SUBSTATE and self._state in ("initial", "translated")
         return marks.get("state-qualifier") == MACHINE_QUALIFIER and (not self._state or self._needs_review)
 
     @property
@@ -192,13 +195,21 @@ class Xliff(Document):
                     self._passages[source] = Passage(parts, gaps)
         self.passages = list(self._passages.values())
         self.kept = sum(map(len, self._units)) - len(self.passages)
+        self._approved: dict[Element, str] = {}  # the texts from a memory, by their sources
+
+    def recall(self, memory: Memory) -> None:
+        for source in [each for each in self._passages if not any(isinstance(part, Element) for part in each.content)]:
+            if (text := memory.exact(source.plain_text())) is not None:
+                self._approved[source] = text
+                del self._passages[source]
+        self.passages, self.recalled = list(self._passages.values()), len(self._approved)
 
     def render(self, translations: Translations) -> str:
         texts = {
-            source: passage.render(translations, lambda text: escape(_NOT_XML.sub("", text)))
+            source: passage.render(translations, _as_xml)
             for source, passage in self._passages.items()
             if passage.is_translated(translations)
-        }
+        } | {source: _as_xml(text) for source, text in self._approved.items()}
         units = [unit for unit in self._units if any(each.source in texts for each in unit)]
         edits = [*(edit for unit in units for edit in self._unit_edits(unit, texts)), *self._language_edits(units)]
         return with_utf8_declared(edited(self._data, edits).decode())
@@ -238,10 +249,16 @@ class Xliff(Document):
         done = [each for each in unit if each.source in texts]
         yield from (self._retagged(each.trados, _TRADOS_MARKS) for each in done if each.trados)
         first = done[0]
+        provenances = [
+            APPROVED if each.source in self._approved else self.provenance_of([self._passages[each.source]])
+            for each in done
+        ]
         if first.is_version_2:
-            for each in done:
+            for each, provenance in zip(done, provenances, strict=True):
                 assert each.holder
-                yield self._retagged(each.holder, _VERSION_2_MARKS)
+                yield self._retagged(
+                    each.holder, _VERSION_2_MARKS | ({"state": "initial"} if provenance.is_doubtful else {})
+                )
                 yield self._target(each.source, each.target, texts[each.source], {})
         elif first.source.name != "mrk":
             yield self._target(first.source, first.target, texts[first.source], _VERSION_1_MARKS)
@@ -255,6 +272,23 @@ class Xliff(Document):
             edits = [(mark.start - start, self._end(mark) - start, new) for mark, new in marks]
             mirror = edited(self._data[start : source.closing], edits).decode()
             yield self._target(source, first.holder, mirror, _VERSION_1_MARKS)
+        if (whole := Provenance.of_all(provenances)).says_more:
+            yield self._note(first.unit, whole)
+
+    def _note(self, unit: Element, provenance: Provenance) -> _Edit:
+        """In version 1.2, notes follow the target. In version 2, they stand together before the data and segments."""
+        parts, name = [each for each in unit.content if isinstance(each, Element)], self._sibling_name(unit, "note")
+        note = _element(name, f' {"category" if unit.name == "unit" else "from"}="sockeye-lite"', provenance)
+        notes = [each for holder in unit.children("notes") for each in holder.children("note")]
+        if before := notes if unit.name == "unit" else parts:
+            return self._end(before[-1]), self._end(before[-1]), (self._indent(before[-1]) + note).encode()
+        first = next(each for each in parts if each.name in ("originalData", "segment", "ignorable"))
+        markup = _element(self._sibling_name(unit, "notes"), "", note) + self._indent(first)
+        return first.start, first.start, markup.encode()
+
+    def _sibling_name(self, element: Element, name: str) -> str:
+        """Returns a name with the prefix that an element has for its namespace."""
+        return self._tag_name(element).removesuffix(element.name) + name
 
     def _segment_edits(self, unit: _Unit, texts: Mapping[Element, str]) -> Iterator[_Edit]:
         """Fills the segments that a partly translated target leaves open. One that it lacks joins its neighbour."""
@@ -345,6 +379,14 @@ class Xliff(Document):
         tag = _TAG.match(self._data, start)
         assert tag
         return tag.end()
+
+
+def _as_xml(text: str) -> str:
+    return escape(_NOT_XML.sub("", text))
+
+
+def _element(name: str, attributes: str, content: object) -> str:
+    return f"<{name}{attributes}>{content}</{name}>"
 
 
 def _sources(unit: _Unit) -> list[tuple[Element, Segment | None]]:

@@ -7,8 +7,9 @@ import numpy as np
 import regex
 
 from sockeye_lite.core.errors import InputError
+from sockeye_lite.inference.confidence import judged_by_parts
 from sockeye_lite.inference.hypotheses import Key, Results, Translation, ranked
-from sockeye_lite.inference.options import HandlingOptions, SearchOptions
+from sockeye_lite.inference.options import Habits, HandlingOptions, SearchOptions
 from sockeye_lite.inference.prompting import TRANSLATION_PROMPT
 from sockeye_lite.inference.segments import split_language_tag
 from sockeye_lite.inference.text.alphabet import Alphabet
@@ -45,8 +46,18 @@ class Pipeline:
         """Says whether the model is to get a line as it is, as one that summarises does."""
         return self.habits.text_unit == "texts" and not TRANSLATION_PROMPT.match(text) and not MASK.search(text)
 
-    def translate(self, texts: Mapping[int, str], decode: Decode, search: SearchOptions, attention: bool) -> Results:
-        """Returns the n-best list of each of these lines, which come by their numbers."""
+    def translate(
+        self,
+        texts: Mapping[int, str],
+        decode: Decode,
+        search: SearchOptions,
+        attention: bool,
+        recall: Callable[[str], Translation | None] = lambda _: None,
+    ) -> Results:
+        """Returns the n-best list of each of these lines, which come by their numbers.
+
+        `recall` gives the approved translation of a sentence, if there is one.
+        """
         tags, lines = {}, {}
         for number, text in texts.items():
             tags[number], rest = self._split_tag(text)
@@ -56,6 +67,10 @@ class Pipeline:
         sentences = {
             (number, part): each for number, line in lines.items() for part, each in enumerate(line.all_sentences())
         }
+        approved = {
+            each: [known] for (number, _), each in sentences.items() if (known := recall(tags[number] + each.text))
+        }
+        sentences = {key: each for key, each in sentences.items() if each not in approved}
         outputs: dict[Key, list[Translation]] = {}
 
         def run(keys: Sequence[Key], attention: bool, whole_beam: bool = False) -> None:
@@ -77,7 +92,8 @@ class Pipeline:
         run(faulty, attention=True, whole_beam=True)
 
         finished = {each: _finish(each, outputs[key], search) for key, each in sentences.items()}
-        return [_join(line, finished, search, attention) for line in lines.values()]
+        finished |= approved
+        return [_join(line, finished, search, attention, self.habits) for line in lines.values()]
 
     def _split_tag(self, line: str) -> tuple[str, str]:
         """Returns what tells the model its task, and so goes before each sentence, and the rest of the line."""
@@ -105,7 +121,11 @@ def _finish(sentence: Sentence, outputs: Sequence[Translation], search: SearchOp
 
 
 def _join(
-    line: Line, finished: Mapping[Sentence, Sequence[Translation]], search: SearchOptions, attention: bool
+    line: Line,
+    finished: Mapping[Sentence, Sequence[Translation]],
+    search: SearchOptions,
+    attention: bool,
+    habits: Habits,
 ) -> list[Translation]:
     """Returns the n-best list of a line. Its entry n has entry n of each sentence, or the last of a shorter list."""
     translations, lists = [], {each: finished[each] for each in line.all_sentences()}
@@ -122,5 +142,6 @@ def _join(
             if weights is not None:
                 weights[row : row + len(part.tokens), column : column + len(part.source_tokens)] = part.attention
             row, column = row + len(part.tokens), column + len(part.source_tokens)
-        translations.append(Translation(text, score, tokens, source_tokens, weights, unreadable=tuple(line.unreadable)))
+        whole = Translation(text, score, tokens, source_tokens, weights, unreadable=tuple(line.unreadable))
+        translations.append(judged_by_parts(whole, parts, habits))
     return ranked(translations, search)

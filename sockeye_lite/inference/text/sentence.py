@@ -140,6 +140,11 @@ class Sentence:
         self._is_single_word = bool(self._tokens) and is_single_word(self.source, self._tokens)
 
     @property
+    def text(self) -> str:
+        """As the line has it."""
+        return self._text
+
+    @property
     def needs_attention(self) -> bool:
         """Whether `faults` or `finish` needs it even for an output that is right."""
         may_be_word = self._model.spells_numbers and any(span.kind == "small-numbers" for span in self._spans)

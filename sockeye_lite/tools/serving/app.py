@@ -22,33 +22,50 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from sockeye_lite import __version__
+from sockeye_lite.data_io.files.document import Provenance
+from sockeye_lite.inference import Translator
 from sockeye_lite.tools.serving.batching import Batcher, NBestLists, Task, as_refusal
 from sockeye_lite.tools.serving.models import AUTO, ServedModel, choose_model, list_languages
 from sockeye_lite.tools.serving.options import ABANDONED, MAX_LINE_CHARACTERS, Refusal, ServerOptions
-from sockeye_lite.tools.serving.query import FORMATS, HtmlText, PlainText, Query, read_parameters, require_key
+from sockeye_lite.tools.serving.query import HtmlText, PlainText, Query, parse_suggestion, read_parameters, require_key
+from sockeye_lite.tools.serving.suggestions import Suggestions
 
 _OVERLOADED = 529  # Weblate gets this for a full queue: after a 429 or 503, it would stay away for half an hour
 _SECONDS_BETWEEN_CHECKS = 0.1  # of whether a waiting client is still there
 
 
-def create_app(models: Sequence[ServedModel], options: ServerOptions, keys: Sequence[str], cores: int) -> Starlette:
-    service = _Service(models, options, keys, cores)
+def create_app(
+    models: Sequence[ServedModel],
+    options: ServerOptions,
+    keys: Sequence[str],
+    cores: int,
+    suggestions: Suggestions | None = None,
+) -> Starlette:
+    service = _Service(models, options, keys, cores, suggestions)
     description = yaml.safe_load(_resource("openapi.yaml"))
     description["info"]["version"] = __version__
     routes = [
         Route("/translate", service.translate, methods=["GET", "POST"]),  # OmegaT's plugin sends GET
+        Route("/suggest", service.suggest, methods=["POST"]),
         Route("/languages", _always(JSONResponse(list_languages(models)))),
         Route("/health", _always(JSONResponse({"status": "ok"}))),
         Route("/metrics", service.metrics),
         Route("/openapi.json", _always(JSONResponse(description))),
-        Route("/", _always(_page(models, needs_key=bool(keys)))),
+        Route("/", _always(_page(models, needs_key=bool(keys), takes_suggestions=bool(suggestions)))),
     ]
     return Starlette(routes=routes, exception_handlers={HTTPException: _routing_error})
 
 
 class _Service:
-    def __init__(self, models: Sequence[ServedModel], options: ServerOptions, keys: Sequence[str], cores: int) -> None:
-        self._models, self._options, self._keys = models, options, keys
+    def __init__(
+        self,
+        models: Sequence[ServedModel],
+        options: ServerOptions,
+        keys: Sequence[str],
+        cores: int,
+        suggestions: Suggestions | None,
+    ) -> None:
+        self._models, self._options, self._keys, self._suggestions = models, options, keys, suggestions
         self._registry = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=self._registry)
         ours: dict[str, Any] = {"namespace": "sockeye_lite", "registry": self._registry}
@@ -76,6 +93,21 @@ class _Service:
         self._requests.labels(response.status_code).inc()
         return response
 
+    async def suggest(self, request: Request) -> Response:
+        try:
+            values = await read_parameters(request, self._options.max_request_size)
+            if not self._suggestions:
+                raise Refusal(403, "Suggestions are disabled on this server.")
+            require_key(values, self._keys)
+            query, correction = parse_suggestion(values)
+            model = choose_model(self._models, query.source, query.target)
+            await asyncio.to_thread(self._suggestions.add, model, query.texts[0], correction)
+            return JSONResponse({"success": True})
+        except ClientDisconnect:
+            return Response(status_code=ABANDONED)
+        except Exception as error:
+            return _Refused(as_refusal(error))
+
     async def _answer(self, request: Request) -> dict[str, Any]:
         values = await read_parameters(request, self._options.max_request_size)
         require_key(values, self._keys)
@@ -89,13 +121,18 @@ class _Service:
         is_html = query.format == "html"
         task = Task(model.translator, alternatives=query.alternatives > 0)
         with self._batcher.place():
-            texts = await _work(is_html, _split, query)
+            texts = await _work(is_html, _split, query, model.translator)
             lines = [line for text in texts for line in text.lines]
             results = await _unless_abandoned(request, self._batcher.submit(task, lines)) if lines else []
             remaining = iter(results)
             lists = [list(itertools.islice(remaining, len(text.lines))) for text in texts]
             versions = await _work(is_html, _join, texts, lists, 1 + query.alternatives)
         answer: dict[str, list[Any]] = {"translatedText": [each[0] for each in versions]}
+        wholes = (
+            Provenance.of_all([Provenance(best.origin, best.match, best.confidence) for best, *_ in each])
+            for each in lists
+        )
+        answer["origin"], answer["match"], answer["confidence"], _ = map(list, zip(*wholes, strict=True))
         if query.alternatives:
             answer["alternatives"] = [each[1:] for each in versions]
         if any(unreadable := list(map(_unreadable, lists))):
@@ -106,8 +143,11 @@ class _Service:
         return answer if query.is_list else {name: value for name, (value,) in answer.items()}
 
 
-def _split(query: Query) -> list[PlainText | HtmlText]:
-    texts = [FORMATS[query.format](text) for text in query.texts]
+def _split(query: Query, translator: Translator) -> list[PlainText | HtmlText]:
+    texts = [
+        HtmlText(text) if query.format == "html" else PlainText(text, translator.remembers_whole(text))
+        for text in query.texts
+    ]
     if any(len(line) > MAX_LINE_CHARACTERS for text in texts for line in text.lines):
         raise Refusal(413, f"A line or paragraph has more than {MAX_LINE_CHARACTERS} characters. Split it.")
     return texts
@@ -174,7 +214,7 @@ def _always(response: Response) -> Callable[[Request], Awaitable[Response]]:
     return endpoint
 
 
-def _page(models: Sequence[ServedModel], needs_key: bool) -> Response:
+def _page(models: Sequence[ServedModel], needs_key: bool, takes_suggestions: bool) -> Response:
     """Returns the page. Its policy lets a browser run its one script and style, and talk to this server only."""
     choices = (
         f'<option data-source="{html.escape(each.source or AUTO)}" data-target="{html.escape(each.target or "und")}" '
@@ -186,6 +226,7 @@ def _page(models: Sequence[ServedModel], needs_key: bool) -> Response:
         models="".join(choices),
         models_hidden="" if models[0].target else "hidden",
         key_hidden="" if needs_key else "hidden",
+        correction_hidden="" if takes_suggestions else "hidden",
     )
     policy = ["default-src 'none'", "connect-src 'self'", "img-src data:", "frame-ancestors 'none'"]
     for tag, content in re.findall(r"<(script|style)>(.*?)</\1>", page, re.DOTALL):

@@ -51,18 +51,20 @@ def load_models(paths: Sequence[str], pairs: Sequence[LanguagePair], options: Ma
     languages = [{"source_lang": pair.source, "target_lang": pair.target} for pair in pairs] or [{}] * len(paths)
     paths = list(paths) * (len(languages) // len(paths))
     models: list[ServedModel] = []
+    options = {**options, "shares_memory": len(paths) > 1}
     for path, settings, chosen in zip(paths, _for_each_model(options, len(paths)), languages, strict=True):
         try:
-            model = _load(path, settings | chosen)
+            loaded = _load(path, settings | chosen)
         except InputError as error:
             if not chosen:
                 raise
             raise InputError(f"{path}, for {':'.join(chosen.values())} of --language-pairs: {error}") from None
-        if len(paths) > 1 and not (model.source and model.target):
-            raise InputError(f"{path} does not know its languages. Give --language-pairs, with one for each model.")
-        for other in models:
-            _require_distinct(model, other)
-        models.append(model)
+        for model in loaded:
+            if len(paths) > 1 and not (model.source and model.target):
+                raise InputError(f"{path} does not know its languages. Give --language-pairs, with one for each model.")
+            for other in models:
+                _require_distinct(model, other)
+            models.append(model)
     return models
 
 
@@ -97,7 +99,9 @@ def _require_distinct(model: ServedModel, other: ServedModel) -> None:
         )
 
 
-def _load(path: str, options: Mapping[str, Any]) -> ServedModel:
+def _load(path: str, options: Mapping[str, Any]) -> list[ServedModel]:
+    """One of our own models serves each of its target languages, unless `options` name one."""
+
     def is_news(record: logging.LogRecord) -> bool:
         return "has no language codes" not in record.getMessage()  # here, languages also choose the model
 
@@ -108,12 +112,15 @@ def _load(path: str, options: Mapping[str, Any]) -> ServedModel:
         prompting.removeFilter(is_news)
     tokenizers = translator.tokenizers
     if tokenizers.missing_tag_warning(["text"]):
+        if not tokenizers.source.pretrained:
+            own = ({**options, "target_lang": code, "shares_memory": True} for code in tokenizers.source.tags)
+            return [model for each in own for model in _load(path, each)]
         codes = ", ".join(sorted(tokenizers.source.tags))
         raise InputError(f"{path} writes several languages: {codes}. Choose among them with --language-pairs.")
     # This builds the graphs before the first request, and gives the warnings that only a call can give.
     translator.translate([] if translator.num_source_factors else ["a"])
     source, target = tokenizers.prompt.source_lang, tokenizers.prompt.target_lang
-    return ServedModel(path, translator, source and language_tag(source), target and language_tag(target))
+    return [ServedModel(path, translator, source and language_tag(source), target and language_tag(target))]
 
 
 def choose_model(models: Sequence[ServedModel], source: str, target: str) -> ServedModel:

@@ -1,7 +1,7 @@
 openapi: 3.1.0
 info:
   title: sockeye-lite
-  description: Translates text. The routes /translate, /languages and /health follow LibreTranslate's API.
+  description: Translates text. The routes /translate, /suggest, /languages and /health follow LibreTranslate's API.
 paths:
   /translate:
     post:
@@ -35,6 +35,26 @@ paths:
       parameters:
         - {name: query, in: query, required: true, explode: true, schema: {$ref: "#/components/schemas/Query"}}
       responses: *translated
+  /suggest:
+    post:
+      summary: Saves the right translation of a text, which the server gives from then on.
+      requestBody:
+        required: true
+        content:
+          application/json: &suggestion
+            schema: {$ref: "#/components/schemas/Suggestion"}
+          application/x-www-form-urlencoded: *suggestion
+          multipart/form-data: *suggestion
+      responses:
+        "200":
+          description: The pair is on the disk.
+          content:
+            application/json:
+              schema: {type: object, required: [success], properties: {success: {const: true}}}
+        "400": {description: "A parameter is missing or wrong, or no model has these languages.", content: *error}
+        "403": {description: "The server takes no suggestions, or the API key is wrong.", content: *error}
+        "413": {description: The request or one of its texts is too large., content: *error}
+        "500": {description: The pair could not be saved., content: *error}
   /languages:
     get:
       summary: Lists the languages, each with those that it can be translated into.
@@ -72,12 +92,30 @@ components:
         format: {enum: [text, html], default: text}
         alternatives: {type: integer, default: 0, description: The most other translations to give.}
         api_key: {type: string, description: Needed only if the server has keys.}
+    Suggestion:
+      type: object
+      required: [q, s, source, target, api_key]
+      properties:
+        q: {type: string, description: The text.}
+        s: {type: string, description: Its right translation.}
+        source: {type: string}
+        target: {type: string}
+        api_key: {type: string}
     Answer:
       type: object
       required: [translatedText]
       properties:
         translatedText:
           oneOf: [{type: string}, &texts {type: array, items: {type: string}}]
+        origin:
+          description: Whether the translation is approved, was guided by a near match, or is the model's alone.
+          oneOf: [&origin {enum: [memory, guided, model]}, {type: array, items: *origin}]
+        match:
+          description: How near the match in the memory is, or null.
+          oneOf: [&share {type: [number, "null"], minimum: 0, maximum: 1}, {type: array, items: *share}]
+        confidence:
+          description: That of the text's weakest line, or null if the model is not calibrated.
+          oneOf: [*share, {type: array, items: *share}]
         alternatives:
           description: Present if they were asked for.
           anyOf: [*texts, {type: array, items: *texts}]

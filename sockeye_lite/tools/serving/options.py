@@ -23,6 +23,9 @@ class ServerOptions(Options):
         None, f"A file with an accepted key on each line. Default: the key in ${API_KEY_VARIABLE}, if any.", path=True
     )
     no_api_key: bool = option(False, "Ask for no key, even if other machines can connect.")
+    suggestions: str | None = option(
+        None, "Accept corrections at /suggest, and keep them in this file of JSON lines. It needs a key.", path=True
+    )
     max_request_size: int = option(200_000, "In bytes. A larger request gets the status 413.", minimum=1)
     max_queue: int = option(256, "Requests that may await their translation. Any more get the status 429.", minimum=1)
     client_timeout: float = option(

@@ -1,4 +1,4 @@
-"""Reads a request to /translate: its parameters, from JSON, a form or the URL, and the lines of its texts."""
+"""Reads a request: its parameters, from JSON, a form or the URL, and the lines of its texts."""
 
 import hmac
 import json
@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect, Request
 from sockeye_lite.data_io.files.document import accepted
 from sockeye_lite.data_io.files.html import Page
 from sockeye_lite.tools.serving.models import LANGUAGE_CODE
-from sockeye_lite.tools.serving.options import Refusal
+from sockeye_lite.tools.serving.options import MAX_LINE_CHARACTERS, Refusal
 
 _LINE_END = re.compile(r"(\r\n|\r|\n)")
 
@@ -25,8 +25,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can spell half of a character
 class PlainText:
     """Each line is translated as the command translates it. Line ends and blank lines are copied."""
 
-    def __init__(self, text: str) -> None:
-        self._pieces = _LINE_END.split(text)
+    def __init__(self, text: str, is_whole: bool = False) -> None:
+        self._pieces = [text] if is_whole else _LINE_END.split(text)
         self.lines = [piece for piece in self._pieces if piece.strip()]
 
     def render(self, translations: Sequence[str]) -> str:
@@ -47,7 +47,7 @@ class HtmlText:
         return self._page.render(accepted(self._page.passages, dict(zip(self.lines, translations, strict=True))))
 
 
-FORMATS: dict[str, type[PlainText | HtmlText]] = {"text": PlainText, "html": HtmlText}
+FORMATS = ("text", "html")
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Query:
             if not (isinstance(values[name], str) and LANGUAGE_CODE.fullmatch(values[name])):
                 raise _invalid(f"{name} must be a language code, such as en")
         text_format, alternatives = values.get("format") or "text", str(values.get("alternatives") or 0)
-        if text_format not in list(FORMATS):
+        if text_format not in FORMATS:
             raise _invalid(f"format must be {' or '.join(FORMATS)}")
         if not re.fullmatch("-?[0-9]{1,9}", alternatives):
             raise _invalid("alternatives must be a whole number")
@@ -86,6 +86,18 @@ class Query:
     def is_weblates_test(self) -> bool:
         """Whether this is what Weblate asks before it saves a service, whichever languages that has."""
         return (self.texts, self.source, self.target) == (["test"], "en", "de")
+
+
+def parse_suggestion(values: Mapping[str, Any]) -> tuple[Query, str]:
+    """Returns a request to /suggest as the query for its one text, and the right translation."""
+    query, correction = Query.parse(values), values.get("s")
+    if query.is_list or not (isinstance(correction, str) and correction.strip() and query.texts[0].strip()):
+        raise _invalid("q must be one text, and s its translation")
+    if _SURROGATE.search(correction):
+        raise _invalid("s is not valid Unicode")
+    if max(len(correction), len(query.texts[0])) > MAX_LINE_CHARACTERS:
+        raise Refusal(413, f"A suggestion may have {MAX_LINE_CHARACTERS} characters. Split it.")
+    return query, correction
 
 
 def require_key(values: Mapping[str, Any], keys: Sequence[str]) -> None:

@@ -5,9 +5,10 @@ import logging
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from sockeye_lite import constants as C
-from sockeye_lite.core import files
+from sockeye_lite.core import files, safe_yaml
 from sockeye_lite.core.options import option
 from sockeye_lite.core.stateful import State
 from sockeye_lite.training.extension import Extension, Priority, TrainerState, Trigger
@@ -24,6 +25,10 @@ class SaveOptions(KeepOptions):
     save_interval: float = option(
         300.0, "Write the training state every so many seconds, without validating.", minimum=0
     )
+
+
+def args_file(options: Mapping[str, Any]) -> bytes:
+    return safe_yaml.dump({name.replace("_", "-"): value for name, value in options.items()})
 
 
 class Saving(Extension):
@@ -76,10 +81,13 @@ class Saving(Extension):
         logger.info("Saved the state of update %d in %.3f s.", trainer.progress.updates, time.perf_counter() - started)
 
     def _save_state(self, trainer: TrainerState) -> None:
-        state = {**self._identity, "trainer": trainer.state_dict()}  # all ranks take part in this
+        options = self._identity["options"] | trainer.limits.plain()  # a time budget corrects those
+        state = {**self._identity, "options": options, "trainer": trainer.state_dict()}  # all ranks take part in this
         self._saved_at = trainer.progress.seconds
         if self._folder:
             self._folder.states.save(SavedState.of(state, trainer.model.checkpoint_params, self._tokenizer_files))
+            if options != self._identity["options"]:
+                files.write_if_changed(self._folder.path / C.ARGS_NAME, args_file(options))
 
     def _publish(self, trainer: TrainerState) -> None:
         if self._folder:

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,24 +13,15 @@ from sockeye_lite.core.errors import InputError, RunError
 from sockeye_lite.core.options import Options, option
 from sockeye_lite.core.seeds import generator
 from sockeye_lite.data_io.validation_set import ValidationSet
-from sockeye_lite.inference import Translator
+from sockeye_lite.inference import Translation, Translator
 from sockeye_lite.inference.options import MAX_ALPHA, MAX_BEAM_SIZE
 from sockeye_lite.metrics import BLEU_TOKENIZERS, METRICS, ROUGE_TYPES, reference_columns, rouge_scorer, text_scores
-from sockeye_lite.training.extension import Extension, Interval, Priority, TrainerState, Trigger, at_checkpoint
+from sockeye_lite.training.extension import Extension, Interval, TrainerState, Trigger, at_checkpoint
 
 logger = logging.getLogger(__name__)
 
 _SAMPLES = 3
 _METRICS = ("bleu", "chrf", "exact-match")
-
-# Where checkpoints translate nothing, one line for so many trained pairs keeps the cost near one percent of the run.
-_PAIRS_PER_LINE = 200
-_FEWEST_LINES, _MOST_LINES = 20, 500
-_FAR = 25  # points by which a score must fall short to need an explanation
-_TRIALS: dict[str, dict[str, Any]] = {
-    "Text handling changes what the model writes: with --text-handling no": {"text_handling": False},
-    "The beam search prefers wrong outputs: with --beam-size 1": {"beam_size": 1},
-}
 
 
 @dataclass(frozen=True)
@@ -101,7 +92,6 @@ class Validation(Extension):
         self._search: dict[str, Any] = {"batch_size": 1} if one_by_one else {}
         self._name, self._translator, self._parts = name, translator, parts
         self.decoded = self.draw(len(data.pairs) if options.decode_and_evaluate < 0 else options.decode_and_evaluate)
-        self.outputs: list[str] = []  # for those pairs, at the latest checkpoint of this process
         self._metrics = list(_METRICS)
         if options.optimized_metric in ROUGE_TYPES:
             rouge_scorer(options.optimized_metric)  # a missing extra is refused before the run begins
@@ -119,10 +109,10 @@ class Validation(Extension):
                 raise RunError("Training diverged: the validation loss is not finite. Lower --initial-learning-rate.")
             values = {"perplexity": result.perplexity, "accuracy": result.accuracy}
             if len(self.decoded):
-                self.outputs = self._translate_on_all_ranks(trainer)
-                values |= self.scores(self.decoded, self.outputs)
+                outputs = self._translate_on_all_ranks(trainer)
+                values |= self.scores(self.decoded, outputs)
                 if self._name == "val":
-                    trainer.samples = self.samples(self.decoded, self.outputs)
+                    trainer.samples = self.samples(self.decoded, outputs)
                     for sample in trainer.samples:
                         logger.info("Sample: %s => %s", sample["source"][:200], sample["output"][:200])
         trainer.report({f"{metric}-{self._name}": value for metric, value in values.items()})
@@ -131,7 +121,7 @@ class Validation(Extension):
         communicator, translator = trainer.model.communicator, self.live_translator(trainer)
         parts = np.array_split(self.decoded, self._parts or communicator.size)
         own = np.array_split(range(len(parts)), communicator.size)[communicator.rank]
-        outputs = [line for number in own for line in self.translate(translator, parts[number])]
+        outputs = [each.text for number in own for each in self.translate(translator, parts[number])]
         return [line for part in communicator.gather_json(outputs) for line in part]
 
     def draw(self, count: int) -> np.ndarray:
@@ -144,7 +134,7 @@ class Validation(Extension):
         translator.set_weights(trainer.model.checkpoint_params)
         return translator
 
-    def translate(self, translator: Translator, numbers: np.ndarray, **options: Any) -> list[str]:
+    def translate(self, translator: Translator, numbers: np.ndarray, **options: Any) -> list[Translation]:
         return translate_pairs(translator, self.data, numbers, **options, **self._search)
 
     def scores(self, numbers: np.ndarray, outputs: Sequence[str]) -> dict[str, float]:
@@ -157,12 +147,14 @@ class Validation(Extension):
         ]
 
 
-def translate_pairs(translator: Translator, data: ValidationSet, numbers: np.ndarray, **options: Any) -> list[str]:
-    """Returns what sockeye-lite-translate writes for the sources of these pairs."""
+def translate_pairs(
+    translator: Translator, data: ValidationSet, numbers: np.ndarray, **options: Any
+) -> list[Translation]:
+    """Returns what sockeye-lite-translate gives for the sources of these pairs."""
     with _without_warnings():  # they would number lines that nobody has seen
         if translator.num_source_factors:  # such a model gets no text handling, and only the factors' ids are kept
-            return [best.text for best, *_ in translator.translate_encoded(data.pairs.source.take(numbers), **options)]
-        return translator.translate([data.sources[number] for number in numbers], **options)
+            return [best for best, *_ in translator.translate_encoded(data.pairs.source.take(numbers), **options)]
+        return [best for best, *_ in translator.translate_nbest([data.sources[each] for each in numbers], **options)]
 
 
 def score_outputs(
@@ -189,74 +181,3 @@ def _without_warnings() -> Iterator[None]:
         yield
     finally:
         source.removeFilter(is_shown)
-
-
-class FinalScore(Extension):
-    """Prints the task's own score for the best checkpoint, with a few samples."""
-
-    priority = Priority.SAVE - 1  # a kill meanwhile loses nothing
-
-    def __init__(self, validation: Validation, devices: Mapping[str, Any]) -> None:
-        self._validation, self._devices = validation, devices
-
-    @property
-    def trigger(self) -> Trigger:
-        return lambda trainer: bool(trainer.finished and trainer.output and not trainer.signal)
-
-    def __call__(self, trainer: TrainerState) -> None:
-        assert trainer.output
-        best = trainer.history.best_first()[0]
-        if best is trainer.history.checkpoints[-1]:  # which spares a second copy of the weights
-            with trainer.model.averaged():
-                translator = self._validation.live_translator(trainer)
-                self._report(trainer, translator, self._validation.outputs, best.values["accuracy-val"])
-        else:
-            self._report(trainer, Translator.load(trainer.output, **self._devices), [], best.values["accuracy-val"])
-
-    def _report(self, trainer: TrainerState, translator: Translator, outputs: Sequence[str], accuracy: float) -> None:
-        """`outputs` are those of the validation, if it has just translated with these weights."""
-        validation, numbers = self._validation, self._validation.decoded
-        if not len(numbers):
-            numbers = validation.draw(min(_MOST_LINES, max(_FEWEST_LINES, trainer.progress.samples // _PAIRS_PER_LINE)))
-        outputs = outputs or validation.translate(translator, numbers)
-        scores = validation.scores(numbers, outputs)
-        shown = f"chrF {scores['chrf']:.1f}, BLEU {scores['bleu']:.1f}"
-        if translator.translates_words:
-            shown = f"word accuracy {scores['exact-match']:.1f}%"
-        logger.info("On %d validation pairs, translate gives %s. For example:", len(numbers), shown)
-        for sample in validation.samples(numbers, outputs):
-            for name in ("source", "output", "reference"):
-                logger.info("  %-10s %s", f"{name}:", sample[name][:200])
-
-        # A model whose mistakes were independent would get so many outputs right, and any other gets more.
-        tokens = float(validation.data.pairs.target.lengths[numbers].mean()) + 1
-        implied = {"exact-match": 100 * math.pow(accuracy, tokens), "chrf": 100 * accuracy**2}
-        for metric in [metric for metric, value in implied.items() if scores[metric] < value - _FAR][:1]:
-            logger.warning(
-                "That is far below what a token accuracy of %.1f%% implies: %s is %.1f, not about %.0f. %s",
-                *(100 * accuracy, metric, scores[metric], implied[metric]),
-                self._cause(translator, numbers, metric, outputs),
-            )
-
-    def _cause(self, translator: Translator, numbers: np.ndarray, name: str, outputs: Sequence[str]) -> str:
-        """Returns why the outputs score so low on the metric `name`, as far as other ways to translate show it."""
-        validation = self._validation
-        own = validation.scores(numbers, outputs)[name]
-        for cause, options in _TRIALS.items():
-            score = validation.scores(numbers, validation.translate(translator, numbers, **options))[name]
-            if score > own + _FAR / 2:
-                return f"{cause}, translate gives {score:.1f}."
-        target = validation.data.pairs.target.take(numbers)
-        is_unknown = target.ids[:, 0] == translator.tokenizers.target.special.unk
-        if (share := len(set(target.row_sentences[is_unknown])) / len(numbers)) > 0.1:
-            return (
-                f"{share:.0%} of the references have tokens that the vocabulary lacks, and the accuracy counts <unk> "
-                "as right for them. --subwords lets the model spell them."
-            )
-        ratio = sum(map(len, outputs)) / sum(len(validation.data.references[number]) for number in numbers)
-        if not 0.8 < ratio < 1.25:
-            return f"The outputs have {ratio:.0%} of the references' length: the model has not learned when to end."
-        return (
-            "The accuracy is for the next token after a right beginning, and the model does not recover from its "
-            "own mistakes. It needs more training or more data."
-        )

@@ -65,8 +65,10 @@ const char* sl_ensemble_new(Ensemble** made, const Member* members, int count, c
 }
 
 const char* sl_search_new(Search** made, const Ensemble* ensemble, const char* settings, const int32_t* max_lengths,
-                          int count) {
-  return guarded([&] { *made = new Search(*ensemble, Settings(settings), {max_lengths, max_lengths + count}); });
+                          int count, const GuideRow* guides, const int32_t* guide_starts) {
+  return guarded([&] {
+    *made = new Search(*ensemble, Settings(settings), {max_lengths, max_lengths + count}, {guides, guide_starts});
+  });
 }
 
 const char* sl_search_run(Search* search, int batch_size) {

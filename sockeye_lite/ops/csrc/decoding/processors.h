@@ -13,6 +13,8 @@ class Processors {
   // Turns the logits that follow `last` into processed log-probabilities. Returns the model's own score of </s>.
   float operator()(const Token& last, float* scores, int size) const;
 
+  int forced_count() const { return forced_.size(); }
+
  private:
   void penalize_repetition(std::vector<int> ids, float* scores) const;
   void ban_repeated_ngrams(const std::vector<int>& ids, float* scores) const;

@@ -5,12 +5,13 @@
 
 namespace sl::decoding {
 
-Search::Search(const Ensemble& ensemble, const Settings& settings, std::vector<int> max_lengths)
+Search::Search(const Ensemble& ensemble, const Settings& settings, std::vector<int> max_lengths, Guidance guidance)
     : results(max_lengths.size()),
       ensemble_(ensemble),
       settings_(settings),
       processors_(settings),
-      max_lengths_(std::move(max_lengths)) {}
+      max_lengths_(std::move(max_lengths)),
+      guidance_(guidance) {}
 
 void Search::run(int batch_size) {
   std::list<Beam> batch;
@@ -42,6 +43,7 @@ void Search::step(std::list<Beam>& batch) const {
   std::vector<Candidate> candidates(rows.size() * count, {-INFINITY, 0});
   ensemble_.step(rows, [&](int row, float* scores) {
     const Token& last = *rows[row];
+    guidance_(last, processors_.forced_count(), scores);
     const float eos_score = processors_(last, scores, vocab_size);
     if (!std::isfinite(eos_score))
       throw std::runtime_error("The model's output is not finite, so it cannot be decoded.");

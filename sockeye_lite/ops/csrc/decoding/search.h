@@ -6,6 +6,7 @@
 
 #include "beam.h"
 #include "ensemble.h"
+#include "guidance.h"
 #include "processors.h"
 
 namespace sl::decoding {
@@ -13,7 +14,7 @@ namespace sl::decoding {
 // The search of all sources of a call. Several threads may run it at once, and each takes sentences in their order.
 class Search {
  public:
-  Search(const Ensemble&, const Settings&, std::vector<int> max_lengths);
+  Search(const Ensemble&, const Settings&, std::vector<int> max_lengths, Guidance);
 
   // Decodes up to `batch_size` sentences at a time, until none is left.
   void run(int batch_size);
@@ -31,6 +32,7 @@ class Search {
   const BeamSettings settings_;
   const Processors processors_;
   const std::vector<int> max_lengths_;
+  const Guidance guidance_;
   std::atomic<size_t> next_{0};
   std::atomic<bool> cancelled_{false};
 };

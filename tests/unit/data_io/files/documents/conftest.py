@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from sockeye_lite.cli.translate import DOCUMENTS
+from sockeye_lite.cli.documents import DOCUMENTS
 from sockeye_lite.data_io.files.detection import detect_format
 from sockeye_lite.data_io.files.text import TextFile
 
