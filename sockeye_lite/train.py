@@ -214,6 +214,7 @@ class _Run:
         self._habits = self._stored.get("habits") or self._learn_habits()
         self._edits: dict[str, Any] = {}  # of the search settings, by hand
         self._bundle = self._bundle_of(model, parent)
+        self._base = base_checksum(self._bundle.weights)  # before training rounds it
         self.trainer, validation = self._create_trainer(model, extensions)
         batches = functools.partial(self.data.iterator_with_held_out, self.plan.batches, self.plan.seeds.of("data"))
         self.ending = Ending(
@@ -351,7 +352,7 @@ class _Run:
             "data": self.data.fingerprints,
             "data_recipe": self.data.recipe,
             "habits": self._habits,
-            "base": base_checksum(self._bundle.weights),
+            "base": self._base,
             **self._placement.record(),
             **self._layers.record(),
         }
@@ -359,9 +360,11 @@ class _Run:
     def describing_files(self) -> dict[str, bytes]:
         """Returns the files that describe the model, with what the end of the run has found for it."""
         if not (outcome := self.ending.outcome):
-            return describing_files(self._bundle)
+            return describing_files(self._bundle, self._base)
         generation = {**self._bundle.generation, **outcome.decoding, **self._edits}
-        return describing_files(replace(self._bundle, generation=generation), **{OUTCOME_KEY: asdict(outcome)})
+        return describing_files(
+            replace(self._bundle, generation=generation), self._base, **{OUTCOME_KEY: asdict(outcome)}
+        )
 
     def files(self) -> dict[str, bytes]:
         """Returns the files that the model folder holds from the start."""

@@ -204,7 +204,7 @@ class ModelFolder(ModelFormat):
         return replace(first, others=rest)
 
     def write(self, model: ModelBundle, folder: Path) -> None:
-        for name, content in describing_files(model).items():
+        for name, content in describing_files(model, base_checksum(model.weights)).items():
             files.write_flushed(folder / name, content)
         joined = join_members([member.weights for member in model.members])
         for name, weights in zip((C.PARAMS_BASE_NAME, C.PARAMS_BEST_NAME), split_base(joined), strict=True):
@@ -228,11 +228,11 @@ def _saved_updates(state: Path) -> int:
     return 0
 
 
-def describing_files(model: ModelBundle, **more: Any) -> dict[str, bytes]:
+def describing_files(model: ModelBundle, base: str | None = None, **more: Any) -> dict[str, bytes]:
     """Returns all files of a model folder but the params, in the order in which to write them.
 
     `version` comes first, as it marks the folder as ours. `config` comes after the files that it lists, and
-    has `more` entries.
+    has `more` entries. `base` is the `base_checksum` of the weights as they were stored.
     """
     listed = model.small_files()
     config = {
@@ -244,7 +244,7 @@ def describing_files(model: ModelBundle, **more: Any) -> dict[str, bytes]:
     }
     if model.others:
         config[_ENSEMBLE_KEY] = [other.config.to_values() for other in model.others]
-    if base := base_checksum(model.weights):
+    if base:
         config[_BASE_KEY] = base
     return {
         C.VERSION_NAME: safe_yaml.dump({_MAKER_KEY: __version__, "format": FORMAT}),

@@ -6,14 +6,20 @@ ops/csrc/decoding/guidance.h is the twin of `Guidance`.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from sockeye_lite.data_io.batching import Pairs
 from sockeye_lite.inference.hypotheses import ActiveHypotheses
 from sockeye_lite.inference.options import SearchOptions
 from sockeye_lite.inference.processors import ScoreProcessor
+from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 from sockeye_lite.tokenization.vocab import SpecialIds
+
+if TYPE_CHECKING:
+    from sockeye_lite.inference.memory.pairs import Match
 
 # These were chosen on the catalogues of Geany, Kdenlive and Pidgin. Each match costs a third of a line's time.
 MATCHES, LEAST_RELEVANCE = 2, 0.42
@@ -27,13 +33,40 @@ GUIDE = np.dtype([("id", np.int32), ("count", np.int32), ("rewards", np.float32,
 NO_GUIDE = np.zeros(0, GUIDE)
 
 
-def guide_of(target: Sequence[int], nll: np.ndarray, relevance: float, special: SpecialIds) -> np.ndarray:
+class Guide(NamedTuple):
+    rows: np.ndarray = NO_GUIDE
+    similarity: float = 0  # of its nearest match
+
+
+def guides_of(
+    found: Sequence[Sequence["Match"]],
+    tokenizers: TokenizerSet,
+    limits: tuple[int, int],
+    token_nll: Callable[[Pairs], list[np.ndarray]],
+) -> list[Guide]:
+    """Returns a guide for each list of matches. A match beyond the model's `limits` on lengths is left out."""
+    distinct = list(dict.fromkeys(match[:2] for matches in found for match in matches))
+    sources, targets = [source for source, _ in distinct], [target for _, target in distinct]
+    pairs = Pairs(tokenizers.encode_source(sources), tokenizers.encode_target(targets))
+    (fitting,) = ((pairs.source.lengths <= limits[0]) & (pairs.target.lengths <= limits[1])).nonzero()
+    scored = {
+        distinct[number]: (pairs.target.words(number), nll)
+        for number, nll in zip(fitting, token_nll(pairs.take(fitting)), strict=True)
+    }
+    guides = []
+    for matches in ([match for match in each if match[:2] in scored] for each in found):
+        rows = [_rows(*scored[match[:2]], match.relevance, tokenizers.target.special) for match in matches]
+        guides.append(Guide(np.concatenate(rows), max(each.similarity for each in matches)) if rows else Guide())
+    return guides
+
+
+def _rows(target: Sequence[int], nll: np.ndarray, relevance: float, special: SpecialIds) -> np.ndarray:
     """Returns the rows for one match. `nll` is the model's -ln p of each token of its `target`, and of </s>."""
     ids, counts = [*target, special.eos], Counter([*target, special.eos])
     weight = min(1, (relevance - _NO_RELEVANCE) / (_FULL_RELEVANCE - _NO_RELEVANCE))
     guide = np.zeros(1 + len(ids), GUIDE)
     guide["id"], guide["count"][1:] = [_START, *ids], [counts[each] * (each != special.unk) for each in ids]
-    guide["rewards"][1:] = np.outer(weight * (_BASE_REWARD + nll.clip(0, _MOST_SURPRISE)), _CONTEXT_SHARES)
+    guide["rewards"][1:] = np.outer(weight * (_BASE_REWARD + nll[-len(ids) :].clip(0, _MOST_SURPRISE)), _CONTEXT_SHARES)
     guide["rewards"][-1, 0] = 0  # or any hypothesis would be paid to end
     return guide
 

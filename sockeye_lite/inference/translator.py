@@ -19,7 +19,7 @@ from sockeye_lite.data_io.batching import BatchOptions, Pairs
 from sockeye_lite.data_io.validation_set import encode_pairs
 from sockeye_lite.formats import load_model
 from sockeye_lite.inference.confidence import judged
-from sockeye_lite.inference.guidance import LEAST_RELEVANCE, MATCHES, NO_GUIDE, guide_of
+from sockeye_lite.inference.guidance import LEAST_RELEVANCE, MATCHES, Guide, guides_of
 from sockeye_lite.inference.hypotheses import Hypothesis, Key, Results, Translation, ranked
 from sockeye_lite.inference.native_engine import create_engine
 from sockeye_lite.inference.options import (
@@ -267,28 +267,12 @@ class Translator:
         pairs = Pairs(self.tokenizers.encode_source(sources), self.tokenizers.encode_target(targets))
         return [float(each.sum()) for each in self._engine.token_nll(0, pairs, BatchOptions(512))]
 
-    def _guides(self, texts: Sequence[str]) -> list[tuple[np.ndarray, float]]:
-        """With a memory, returns for each text what its near matches reward, and how similar the nearest is."""
+    def _guides(self, texts: Sequence[str]) -> list[Guide]:
         if not self.memory:
             return []
-        found, tokenizers = [self.memory.near(text, MATCHES, LEAST_RELEVANCE) for text in texts], self.tokenizers
-        distinct = list(dict.fromkeys(match[:2] for matches in found for match in matches))
-        pairs = Pairs(
-            tokenizers.encode_source([each[0] for each in distinct]),
-            tokenizers.encode_target([each[1] for each in distinct]),
-        )
-        limits = self.configs[0].data.max_seq_len
-        (fitting,) = ((pairs.source.lengths <= limits[0]) & (pairs.target.lengths <= limits[1])).nonzero()
-        surprises = self._engine.token_nll(0, pairs.take(fitting), BatchOptions(512))
-        scored = {
-            distinct[number]: ((ids := pairs.target.words(number)), nll[-len(ids) - 1 :])
-            for number, nll in zip(fitting, surprises, strict=True)
-        }
-        results = []
-        for matches in ([match for match in each if match[:2] in scored] for each in found):
-            rows = [guide_of(*scored[match[:2]], match.relevance, tokenizers.target.special) for match in matches]
-            results.append((np.concatenate(rows), matches[0].similarity) if rows else (NO_GUIDE, 0))
-        return results
+        found = [self.memory.near(text, MATCHES, LEAST_RELEVANCE) for text in texts]
+        score = functools.partial(self._engine.token_nll, 0, batching=BatchOptions(512))
+        return guides_of(found, self.tokenizers, self.configs[0].data.max_seq_len, score)
 
     def _excluded(self, search: SearchOptions) -> tuple[int, ...]:
         return search.excluded_from_softmax if len(self._tokenizers) == 1 else ()
@@ -301,17 +285,17 @@ class Translator:
         processors: Sequence[ScoreProcessor],
         attention: bool,
         turns: Turns | None = None,
-        guides: Sequence[tuple[np.ndarray, float]] = (),
+        guides: Sequence[Guide] = (),
     ) -> Results:
         """Returns the n-best list of each source. `sources` holds them once for each model."""
-        guides, words = guides or [(NO_GUIDE, 0)] * len(keys), self.judges_words
+        guides, words = guides or [Guide()] * len(keys), self.judges_words
         segments = Segments(sources[0], self._tokenizers[0], search.max_input_len or self._max_input_length)
         # Spare hypotheses move up when two texts are equal, and a word's rivals tell its confidence.
         has_spares = (search.nbest_size > 1 or words) and search.is_beam_search
         wanted = dataclasses.replace(search, nbest_size=search.beam_size) if has_spares else search
         cut = list(map(segments.cut, sources))
         places = [(*key, part) for key, parts in zip(keys, segments.lengths, strict=True) for part in range(len(parts))]
-        segment_guides = [guide for (guide, _), parts in zip(guides, segments.lengths, strict=True) for _ in parts]
+        segment_guides = [guide.rows for guide, parts in zip(guides, segments.lengths, strict=True) for _ in parts]
 
         def decode(numbers: np.ndarray) -> list[list[Hypothesis]]:
             own = [places[number] for number in numbers]
@@ -339,7 +323,7 @@ class Translator:
                 join_segments(self.tokenizers.target, parts, line, markers + prefix, source_tokens, search, attention)
                 for parts in ranks
             ]
-            if similarity := guides[number][1]:  # only an exact match has 100%
+            if similarity := guides[number].similarity:  # only an exact match has 100%
                 joined = [
                     dataclasses.replace(each, origin="guided", match=round(min(similarity, 0.99), 2)) for each in joined
                 ]

@@ -1,20 +1,18 @@
-"""Message catalogues of gettext. It reads the pairs of PO and MO files, and fills in the empty entries of PO files."""
+"""Message catalogues of gettext. It reads the pairs of PO files, and fills in their empty entries."""
 
 import contextlib
 import dataclasses
 import functools
 import gettext
-import itertools
 import logging
 import re
-import struct
 import zlib
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.data_io.files.detection import MO_MAGIC, extension_of
+from sockeye_lite.data_io.files.detection import extension_of
 from sockeye_lite.data_io.files.document import APPROVED, MAX_TEXT_CHARACTERS, Document, Memory, Passage, Translations
 from sockeye_lite.data_io.files.reader import FORM_SEPARATOR, READERS, UNREVIEWED, Unit, UnitReader
 from sockeye_lite.tokenization.languages import language_tag, same_language
@@ -139,7 +137,7 @@ def read_entries(file_name: str, lines: Iterable[str]) -> Iterator[Entry]:
     """Yields entries that together hold all `lines` of a PO file."""
     header = Header()
     for first, group in _grouped(file_name, lines):
-        entry = _entry(first, group, _message(file_name, first, group, header.charset))
+        entry = entry_of(first, group, _message(file_name, first, group, header.charset))
         header = entry.header or header
         yield entry
 
@@ -196,67 +194,13 @@ def _message(file_name: str, first: int, lines: list[str], charset: str) -> Mess
     )
 
 
-def _entry(line: int, lines: list[str], message: Message | None) -> Entry:
+def entry_of(line: int, lines: list[str], message: Message | None) -> Entry:
     if message and message.key == (None, ""):
         return Entry(line, lines, header=None if message.obsolete else Header.parse(message.translations[0]))
     return Entry(line, lines, message)
 
 
-class _MoFile:
-    """Babel would ignore the charset, refuse odd dates, and miss the strings with macros such as <PRIu64>."""
-
-    def __init__(self, data: bytes) -> None:
-        self._data, self._order = data, "<" if data.startswith(MO_MAGIC[0]) else ">"
-        self._unread = 4 * len(data)  # strings that overlap could add up to any size
-
-    def pairs(self) -> Iterator[list[bytes]]:
-        """Yields each source with its translation. A NUL stands between plural forms."""
-        revision, count, *tables = self._numbers(4, 4)
-        yield from ([self._string(table + 8 * index) for table in tables] for index in range(count))
-        if revision & 0xFFFF:
-            macros, count, *tables = self._numbers(32, 4)
-            yield from ([self._with_macros(table + 4 * index, macros) for table in tables] for index in range(count))
-
-    def _with_macros(self, pointer: int, macros: int) -> bytes:
-        (place,) = self._numbers(pointer, 1)
-        (start,), parts = self._numbers(place, 1), []
-        for position in itertools.count(place + 4, 8):
-            length, macro = self._numbers(position, 2)
-            parts.append(self._bytes(start, length))
-            if macro == 0xFFFFFFFF:
-                break
-            name, start = self._string(macros + 8 * macro).rstrip(b"\0"), start + length
-            parts.append(name if name == b"I" else b"<%s>" % name)
-        return b"".join(parts).removesuffix(b"\0")
-
-    def _string(self, pointer: int) -> bytes:
-        length, start = self._numbers(pointer, 2)
-        return self._bytes(start, length)
-
-    def _numbers(self, start: int, count: int) -> tuple[int, ...]:
-        return struct.unpack(f"{self._order}{count}I", self._bytes(start, 4 * count))
-
-    def _bytes(self, start: int, length: int) -> bytes:
-        self._unread -= length
-        if start + length > len(self._data) or self._unread < 0:
-            raise EOFError
-        return self._data[start : start + length]
-
-
-def _mo_entries(data: bytes) -> Iterator[Entry]:
-    """Yields the entries of an MO file, with their numbers in place of lines."""
-    header = Header()
-    for number, strings in enumerate(_MoFile(data).pairs(), 1):
-        errors = "strict" if strings[0] else "replace"  # the header's own charset is not known yet
-        source, target = (each.decode(header.charset, errors) for each in strings)
-        context, _, source = source.rpartition("\x04")
-        singular, _, plural = source.partition("\0")
-        entry = _entry(number, [], Message(context or None, singular, plural, target.split("\0")))
-        header = entry.header or header
-        yield entry
-
-
-class _CatalogueReader(UnitReader):
+class CatalogueReader(UnitReader):
     @abstractmethod
     def entries(self) -> Iterator[Entry]: ...
 
@@ -283,7 +227,7 @@ class _CatalogueReader(UnitReader):
 
 
 @READERS.register("po")
-class PoReader(_CatalogueReader):
+class PoReader(CatalogueReader):
     format = "po"
 
     def entries(self) -> Iterator[Entry]:
@@ -293,22 +237,6 @@ class PoReader(_CatalogueReader):
                 re.sub(r'\\([\\ntrvbf"])?', lambda found: found[0] if found[1] else "\\\\", line) for line in lines
             )
         return read_entries(self.name, lines)
-
-
-@READERS.register("mo")
-class MoReader(_CatalogueReader):
-    format = "mo"
-
-    def entries(self) -> Iterator[Entry]:
-        data = self.files[0].read_bytes()
-        if not data.startswith(MO_MAGIC):
-            raise InputError(f"{self.name} is no MO file.")
-        try:
-            yield from _mo_entries(data)
-        except EOFError:
-            raise InputError(f"{self.name} is cut off or damaged.") from None
-        except UnicodeError as error:
-            raise InputError(f"{self.name} has text that is not in the charset of its header ({error}).") from None
 
 
 class Catalogue(Document):
