@@ -41,7 +41,7 @@ peers: .venv-peers/installed
 
 .venv-peers/installed:
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet torch==2.13.0 "transformers>=5.27,<6" peft ctranslate2 pymarian \
+	.venv-peers/bin/pip install --quiet torch==2.13.0 "transformers>=5.27,<6" peft ctranslate2 pymarian eflomal \
 		numpy packaging protobuf pyyaml sacrebleu sentencepiece
 	.venv-peers/bin/pip install --quiet --no-deps sockeye==3.1.34
 	touch $@

@@ -164,14 +164,14 @@ def run(
             log.open(output / C.LOG_NAME)
         already_finished = trainer.finished
         trainer.run()
-        if folder:
-            log_outcome(trainer, folder.best, already_finished)
         if trainer.finished:
             built.ending.run()
-            if folder:
+        if folder:
+            if built.ending.outcome:
                 write_if_changed(output / C.CONFIG_NAME, built.describing_files()[C.CONFIG_NAME])
-            if folder and trainer.has_decayed:
+            if trainer.finished and trainer.has_decayed:
                 folder.states.shrink()
+            log_outcome(trainer, folder.best, already_finished, folder.has_final_weights)
         return trainer
 
 

@@ -158,7 +158,7 @@ CASES = {
     "bleu_tokenizer": ("none", {**DECODING, **PUNCTUATED}),
     "max_num_epochs": (1, {"max_updates": 20}),
     "time_budget": ("0.01s", {"max_updates": None, "max_checkpoints": 3}),
-    "length_history": (["0:2", "1:3"], LINEAR),
+    "length_history": (["0:9", "2:3"], LINEAR),
     "held_out_training": (1, {**NO_VALIDATION, **LINEAR}),
     "memory": ("../in/b.tsv", {}),
     "review_below": (1, {"input": "../in/a.po", "output_type": None}),

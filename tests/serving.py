@@ -17,6 +17,7 @@ from sockeye_lite.tools.serving.server import MUTED_LOGGERS
 from tests.toy import call
 
 PAIR = {"source": "en", "target": "de"}
+PROVENANCE = ("origin", "match", "confidence")
 
 
 @dataclass
@@ -28,14 +29,15 @@ class Client:
     def url(self):
         return f"http://127.0.0.1:{self.port}/"
 
-    def request(self, method, path, body=None, headers=None):
-        """Returns the status and the body, parsed if it is JSON."""
+    def request(self, method, path, body=None, headers=None, whole=False):
+        """Returns the status and the body, parsed if it is JSON. Only a `whole` one has the keys in `PROVENANCE`."""
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
             connection.request(method, path, body, headers or {})
-            return _read(connection.getresponse())
+            return _read(connection.getresponse(), whole)
 
-    def post(self, **values):
-        return self.request("POST", "/translate", json.dumps(PAIR | values), {"Content-Type": "application/json"})
+    def post(self, whole=False, **values):
+        headers = {"Content-Type": "application/json"}
+        return self.request("POST", "/translate", json.dumps(PAIR | values), headers, whole)
 
     def translate(self, q, **values):
         status, answer = self.post(q=q, **values)
@@ -75,9 +77,12 @@ def answer_on(connection):
         return _read(response)
 
 
-def _read(response):
+def _read(response, whole=False):
     text = response.read().decode()
-    return response.status, json.loads(text) if "json" in response.getheader("content-type", "") else text
+    body = json.loads(text) if "json" in response.getheader("content-type", "") else text
+    if "translatedText" in body and isinstance(body, dict) and not whole:
+        body = {key: value for key, value in body.items() if key not in PROVENANCE}
+    return response.status, body
 
 
 @contextlib.contextmanager

@@ -130,7 +130,7 @@ class Ending:
             if folder and outcome and (updates or not weights.are_the_best):
                 content = params_file.encode_weights(model.checkpoint_params)
                 files.write_atomically(folder.path / C.PARAMS_BEST_NAME, content)
-                outcome = replace(outcome, params=_checksum(content))
+                outcome, folder.has_final_weights = replace(outcome, params=_checksum(content)), True
         self.outcome = outcome
 
     def _measure(self, weights: "_Weights", folder: RunFolder) -> Outcome:

@@ -133,8 +133,8 @@ class RecordCheckpoint(Extension):
         )
 
 
-def log_outcome(trainer: TrainerState, best: Checkpoint | None, already_finished: bool) -> None:
-    """Says why a run has ended, and which checkpoint is its model."""
+def log_outcome(trainer: TrainerState, best: Checkpoint | None, already_finished: bool, has_final_weights: bool) -> None:
+    """Says why a run has ended, and which checkpoint is its model, unless its end has made other weights."""
     if not trainer.finished:
         logger.info(
             "Stopped by a signal after update %d. The same command goes on from there.", trainer.progress.updates
@@ -143,7 +143,7 @@ def log_outcome(trainer: TrainerState, best: Checkpoint | None, already_finished
     key, last, kept = trainer.history.metric.key, trainer.history.checkpoints[-1], "No checkpoint is left"
     if best:
         kept = f"The best checkpoint is {best.number}, with {key} {best.values.get(key, math.nan):.4g}"
-    if best and best is not last:
+    if best and best is not last and not has_final_weights:
         logger.info(
             "The model stays that of update %d, because the %d later updates did no better on the validation data: "
             "checkpoint %d has %s %.4g. To translate with that one anyway, give --checkpoints %d.",

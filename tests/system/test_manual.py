@@ -14,8 +14,8 @@ from tests.toy import ROOT, call, isolate_plugins
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
-# Those of pip, of the benchmarks' runner, and the placeholder in options.md.
-OTHER_FLAGS = {"--no-deps", "--smoke", "--peers", "--only", "--against", "--flag"}
+# Those of pip and msgmerge, of the benchmarks' runner, and the placeholder in options.md.
+OTHER_FLAGS = {"--no-deps", "--no-fuzzy-matching", "--smoke", "--peers", "--only", "--against", "--flag"}
 
 
 def by_name(value):

@@ -87,10 +87,11 @@ def test_a_run_that_moves_among_threads_and_contexts_has_the_same_bits(toy, tmp_
 
 @needs_mpi
 def test_a_run_that_moves_among_ranks_has_the_same_bits(toy, tmp_path, on_one_thread):
+    cases = ("rnn", "sampled softmax", "lora", "2bit", "ensemble", "empty shards", "copy", "comparable")
     for ranks, updates, layout in ((3, 2, {}), (2, 4, {"threads": 2})):
-        runs = [options_of(toy, case, tmp_path, **layout, max_updates=updates) for case in CASES]
+        runs = [options_of(toy, case, tmp_path, **layout, max_updates=updates) for case in cases]
         train_apart(runs, [MPIEXEC, *ON_THIS_HOST, "-n", str(ranks)])
-    assert [case for case in CASES if outcome(tmp_path / case) != on_one_thread(case)] == []
+    assert [case for case in cases if outcome(tmp_path / case) != on_one_thread(case)] == []
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -54,7 +54,7 @@ def test_a_users_own_process_neither_hangs_nor_differs(toy, tmp_path, mxnet_firs
         "batch_size": 700,
         "max_updates": 2,
         "transformer_model_size": 128,
-        "num_layers": "1:8",
+        "num_layers": "1:3",
     }
     toy.train(tmp_path / "plain", **options)
     script = f"""

@@ -58,9 +58,7 @@ def test_every_way_to_send_the_parameters(server):
         ("POST", {"data": iter([urlencode(values).encode()])}),  # in chunks
         ("GET", {"params": values}),  # as OmegaT's plugin does
     ):
-        assert session.request(method, server.url + "translate", **how, timeout=60).json() == {
-            "translatedText": "c b a"
-        }
+        assert session.request(method, server.url + "translate", **how, timeout=60).json()["translatedText"] == "c b a"
     repeated = urlencode({**values, "q": ["a b c", "d e f"]}, doseq=True)
     assert server.request("POST", "/translate", repeated)[1] == {"translatedText": ["c b a", "f e d"]}
 

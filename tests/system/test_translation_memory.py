@@ -221,7 +221,8 @@ def test_a_suggestion_holds_at_once_and_after_a_kill(flags, reverser):
                 == (200, {"success": True})
             )
             assert suggest(client, q="a b", s="=Dann")[0] == 200
-            answer = client.post(q=["a b", "c d"], api_key="key")[1]
+            answer = client.post(q=["a b", "c d"], api_key="key", whole=True)[1]
+            assert 0.5 < answer["confidence"][1] < answer["confidence"][0] == 1
             assert (answer["translatedText"], answer["origin"], answer["match"]) == (
                 ["=Dann", "d c"],
                 ["memory", "model"],

@@ -50,7 +50,8 @@ _ADDRESS = regex.compile(
 )
 _PATH = regex.compile(
     r"""(?<![\p{L}\d_.\\/<-])(?:
-        (?:[A-Za-z]:|\\\\[\w.$-]++)\\(?:[\w.$()-]++(?:\ [A-Z(][\w.$()-]*+){0,3}\\)*+[\w.$*-]*  # C:\Program Files\a
+        (?:[A-Za-z]:|\\\\[\w.$-]++)\\  # C:\Program Files\a, or with two words in lower case
+        (?:[\w.$()-]++(?:(?:\ [A-Z(][\w.$()-]*+){0,3}|\ \w++(?:\ \(\w++\))?)\\)*+[\w.$*-]*
       | (?:~|\.\.?)?/(?:[\w.*-]++/)*+[\w.*-]+ | (?:[\w.*-]++/)*+[\w.*-]+\.(?P<extension>[A-Za-z]\w{0,4})\b
     )(?<!\.)""",
     regex.VERBOSE,

@@ -51,7 +51,7 @@ def load_models(paths: Sequence[str], pairs: Sequence[LanguagePair], options: Ma
     languages = [{"source_lang": pair.source, "target_lang": pair.target} for pair in pairs] or [{}] * len(paths)
     paths = list(paths) * (len(languages) // len(paths))
     models: list[ServedModel] = []
-    options = {**options, "shares_memory": len(paths) > 1}
+    options = {**options, "shares_memory": True} if len(paths) > 1 else options
     for path, settings, chosen in zip(paths, _for_each_model(options, len(paths)), languages, strict=True):
         try:
             loaded = _load(path, settings | chosen)
