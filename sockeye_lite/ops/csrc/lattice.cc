@@ -136,8 +136,9 @@ void lattice_loss(const Lattice& lattice, const Span* targets, int sentences, fl
                                 (lattice.matches[t][i] > 0) * inverse * next_later, from_next};
         float counts[kEditActions], here = 0;
         for (int kind = 0; kind < kEditActions; ++kind) {
-          here += actions[kind] * onward[kind];
-          counts[kind] = moves.reach * actions[kind] * onward[kind];
+          const float bounded = std::min(onward[kind], 1 / kLeastTotal);  // or an action of no chance would give NaN
+          here += actions[kind] * bounded;
+          counts[kind] = moves.reach * actions[kind] * bounded;
         }
         next_later = later[i];
         later[i] = from_next = std::min(here, 1 / kLeastTotal);  // a place that was hardly reached may be the right one

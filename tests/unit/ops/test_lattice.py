@@ -36,18 +36,14 @@ def by_enumeration(logits, source, copyable, target, row=0, place=0):
     )
 
 
-@pytest.mark.parametrize("kernels", ["native", "reference"])
-@pytest.mark.parametrize("features", [0, 2])
-def test_the_loss_sums_over_all_edits(kernels, features):
-    letters, copyable, target = np.array([0, 1, 2, 1, END]), np.float32([1, 1, 0, 1, 1]), np.int32([1, 2, 3, 1, END])
+def loss_of(logits, letters, copyable, target, kernels, features=0):
     source = Packing(np.array([features + len(letters)]), features=np.array([features]))
     rows = Packing(np.array([len(target)]))
-    logits = normal(logits=(len(target) * len(letters), WORDS + 4))["logits"]
     choices = Choices(mx.sym.var("logits"), Rows("cells", training=True).input("by_cell"), mx.sym.var("copyable"))
     written = Written(*map(mx.sym.var, Written._fields))
     sides = Rows("target", training=True, longest=len(target)), Rows("source", training=True)
     total = choose_operators(kernels, mx.cpu()).lattice_loss(choices, written, *sides, WORDS, 0)[0]
-    found = run(
+    return run(
         total,
         {"logits": logits},
         **{"source": source, "target": rows, "cells": Cells(source, rows), "labels": target},
@@ -55,5 +51,22 @@ def test_the_loss_sums_over_all_edits(kernels, features):
         generable=np.ones((len(target), 1), np.float32),
         matches=np.pad(target[:, None] == letters, ((0, 0), (features, 0))).astype(np.float32),
     )
+
+
+@pytest.mark.parametrize("kernels", ["native", "reference"])
+@pytest.mark.parametrize("features", [0, 2])
+def test_the_loss_sums_over_all_edits(kernels, features):
+    letters, copyable, target = np.array([0, 1, 2, 1, END]), np.float32([1, 1, 0, 1, 1]), np.int32([1, 2, 3, 1, END])
+    logits = normal(logits=(len(target) * len(letters), WORDS + 4))["logits"]
+    found = loss_of(logits, letters, copyable, target, kernels, features)
     expected = by_enumeration(logits.reshape(len(target), len(letters), -1), letters, copyable, target)
     assert found["output"] == pytest.approx(-np.log(expected), rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_model_that_is_sure_and_wrong_has_a_finite_gradient(seed):
+    chance = np.random.default_rng(seed)
+    letters, target = (np.int32([*chance.integers(END, size=30), END]) for _ in range(2))
+    logits = 30 * chance.standard_normal((len(target) * len(letters), WORDS + 4), np.float32)
+    found = loss_of(logits, letters, np.ones(len(letters), np.float32), target, "native")
+    assert np.isfinite(found["output"]) and np.isfinite(found["logits"]).all()

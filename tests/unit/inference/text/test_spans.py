@@ -35,6 +35,7 @@ def marked(text):
         "The «3»rd «4»-year-old has «B12», «4x4», «F-16», «v1.2.3», «ISO-8859-1» and «3D»-printed «AB-123-XY».",
         "It is «-5» or «+3» - «7» degrees, «$250» or «1 250 000», «5»km and «6»pm in the «1980»s, pages «10-12»",
         "Open «C:\\new\\table.txt», «C:\\Program Files\\a.exe» or «\\\\host\\new» now.«\\n»Then «/usr/bin» or «~/a».",
+        "Run «c:\\program files\\viewer\\a.exe» or «C:\\temp» and «D:\\b»",
         "See «docs/park.md» and «setup.py», but and/or it.Then e.g. stays",
         "«:folder» and «$t(common.settings)» in «%PRODUCTNAME» or «$(ARG1)» for «$1» at «[X12X]», note:this",
         "«{n, plural, one {# a} other {# {b}}}» and «{0,choice,0#a|1<b}» on «{d, date, ::yMMM}»",
