@@ -55,7 +55,7 @@ def inflector(tmp_path_factory):
 
 
 def test_a_table_of_inflections_needs_no_flag_and_long_stems_are_kept(inflector, tmp_path):
-    rows = nouns(40, 2, longest=6)
+    rows = nouns(200, 2, longest=6)
     outputs = translated(inflector, write_table(tmp_path / "test.tsv", rows))
     assert np.mean([output == form for output, (_, form, _) in zip(outputs, rows, strict=True)]) >= 0.9
     scored = call("evaluate", "-r", tmp_path / "test.tsv", "-i", write_lines(tmp_path / "out", outputs), "--json")
