@@ -15,7 +15,7 @@ from sockeye_lite.metrics import exact_match, sacrebleu_metric
 
 _FEWEST_PAIRS = 20
 # The weights of a typical model, and how many times more than a pair each is believed. They steady a fit on few pairs.
-_WORD_PRIOR = np.array([(0.0, 0.5), (0.8, 8.0)]).T
+_WORD_PRIOR = np.array([(-0.3, 0.5), (0.7, 8.0)]).T
 _SENTENCE_PRIOR = np.array([(0.0, 0.01), (-1.0, 0.1), (0.0, 0.5)]).T
 
 
