@@ -30,6 +30,7 @@ EXTRAS = {
     "export": ["ctranslate2>=4.5"],
     "mine": ["faiss-cpu>=1.9"],
     "mpi": ["mpi4py>=4.1", "mpich"],
+    "onnx": ["onnx>=1.16"],
     "report": ["matplotlib>=3.8"],
     "rouge": ["rouge-score>=0.1.2"],
     "serve": [
@@ -170,7 +171,7 @@ setup(
         "system-mpi": ["mpi4py>=4.1"],  # without the mpich wheel, which would hide a cluster's own library
         "test": [
             *("pytest", "pytest-xdist", "hypothesis", "setuptools"),
-            *("tensorboard", "libretranslatepy", "playwright", "polib", "pandas"),
+            *("tensorboard", "libretranslatepy", "playwright", "polib", "pandas", "onnxruntime"),
         ],
         "lint": ["ruff>=0.17,<0.18", "mypy>=2.5,<2.6", "import-linter>=2.6", "types-PyYAML"],
     },

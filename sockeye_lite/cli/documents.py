@@ -107,12 +107,15 @@ class DocumentTranslator:
             stream.write(document.translate(lambda lines: self._translate(translator, document, lines)))
         doubtful = sum(each.is_doubtful for each in document.provenances.values()) * is_bilingual
         counts = {
-            "From the memory": document.recalled + sum(each.origin == "memory" for each in document.provenances.values()),
+            "From the memory": document.recalled
+            + sum(each.origin == "memory" for each in document.provenances.values()),
             "Doubtful": doubtful,
             "Entries left as they were": document.kept,
         }
         more = "".join(f" {name}: {count:,}." for name, count in counts.items() if count)
-        logger.info("%s: texts translated: %s.%s", document.name, f"{len(document.passages) + document.recalled:,}", more)
+        logger.info(
+            "%s: texts translated: %s.%s", document.name, f"{len(document.passages) + document.recalled:,}", more
+        )
 
     def _open(self, path: str | Path) -> TextFile:
         return TextFile(path, self.given.get("encoding"))

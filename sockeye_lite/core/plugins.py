@@ -60,7 +60,7 @@ class Registry(Mapping[str, T]):
         return getattr(self[name], "options_type", Options)
 
     def options_types(self) -> list[type[Options]]:
-        return [self.options_type(name) for name in self]
+        return list(dict.fromkeys(map(self.options_type, self)))
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ import logging
 import re
 import struct
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from sockeye_lite.core.errors import InputError
-from sockeye_lite.core.options import Option
+from sockeye_lite.core.options import Option, Options, option
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.network import Network
@@ -29,12 +29,19 @@ _HARMLESS = {
     *("weight_tying", "weight_tying_type", "embed_dropout", "transformer_drop_output"),
     *("transformer_dropout_attention", "transformer_dropout_act", "transformer_dropout_prepost"),
 }
-_REMEDY = "Train a model of that shape, or choose another --format: sockeye-lite takes any model."
+_REMEDY = "Train a model of that shape, or choose another --format: onnx and sockeye-lite take any model."
 _STEPS = ("transformer_preprocess", "transformer_postprocess")
 
 Weights = dict[str, np.ndarray]
 
 UNKNOWN_PENALTY = 10  # SentencePiece scores an unknown character by this much below its worst piece
+
+
+@dataclass(frozen=True)
+class QuantizationOptions(Options):
+    """Export"""
+
+    quantization: str = option("float32", "How ctranslate2 and onnx store the matrices.", choices=("float32", "int8"))
 
 
 def require_transformer(config: ModelConfig, tool: str) -> None:

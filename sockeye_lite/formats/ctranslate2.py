@@ -1,6 +1,5 @@
 """Writes a Transformer in CTranslate2's format, which runs without MXNet."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,10 @@ import numpy as np
 from sockeye_lite import constants as C
 from sockeye_lite.core import files
 from sockeye_lite.core.errors import InputError, import_extra
-from sockeye_lite.core.options import Options, option
 from sockeye_lite.formats.conversion import (
     POST_NORM,
     PRE_NORM,
+    QuantizationOptions,
     position_table,
     preprocessing_script,
     require_settings,
@@ -68,16 +67,9 @@ _BANNED_LOGIT = -1e9
 _INT8_LIMIT = 64
 
 
-@dataclass(frozen=True)
-class CTranslate2Options(Options):
-    """Export"""
-
-    quantization: str = option("float32", "How ctranslate2 stores the matrices.", choices=("float32", "int8"))
-
-
 @FORMATS.register("ctranslate2")
 class CTranslate2Format(ModelFormat):
-    options_type = CTranslate2Options
+    options_type = QuantizationOptions
     main_file = "model.bin"
     kept_search = (*_SEARCH, "forced_tokens", "suppress_tokens", "bad_words_ids")
 

@@ -27,7 +27,8 @@ class ModelFormat:
     keeps_adapters: ClassVar[bool] = False  # `write` gets a model's adapters unmerged
     keeps_languages: ClassVar[bool] = False  # it names the languages even of a model without language codes
     kept_search: ClassVar[Collection[str]] = ()  # the settings of the search that it writes
-    is_lossless: ClassVar[bool] = False  # it also holds ensembles, the pointer of --copy, and all of `generation`
+    is_self_contained: ClassVar[bool] = False  # it holds ensembles and any output head, and adds the prefix itself
+    is_lossless: ClassVar[bool] = False  # it does that, and also holds all of `generation`
     source: Path | None = None  # where sockeye-lite-export read the model that it writes
 
     def __init__(self, options: Any = None) -> None:
@@ -67,7 +68,7 @@ WRITABLE_FORMATS = _WritableFormats()
 
 def export_model(model: ModelBundle, output: Path, writer: ModelFormat) -> None:
     """Writes a model with `writer`. `output` is a new or empty folder, or a new file with the format's suffix."""
-    if not writer.is_lossless:
+    if not (writer.is_lossless or writer.is_self_contained):
         _require_plain(model, FORMATS.name_of(type(writer)))
     _require_free(output)
     # A folder that exists may be mounted, or the working directory, so that one is filled and not replaced.
@@ -89,16 +90,19 @@ def export_model(model: ModelBundle, output: Path, writer: ModelFormat) -> None:
 
 def _require_plain(model: ModelBundle, name: str) -> None:
     if model.config.options.transducer:
-        raise InputError(f"The format {name} has no place for a transducer. Deploy it with --format sockeye-lite.")
+        raise InputError(
+            f"The format {name} has no place for a transducer. Deploy it with --format onnx or --format sockeye-lite."
+        )
     if model.config.options.copy:
         raise InputError(
             f"The format {name} has no place for the pointer of a --copy model. "
-            "Deploy it with --format sockeye-lite, or train again with --copy no."
+            "Deploy it with --format onnx or --format sockeye-lite, or train again with --copy no."
         )
     if model.others:
         raise InputError(
             f"The format {name} holds one model, and this is an ensemble of {len(model.members)}. Choose one with "
-            "--member 1, which alone translates less well, or keep them all with --format sockeye-lite."
+            "--member 1, which alone translates less well, or keep them all with --format onnx or "
+            "--format sockeye-lite."
         )
 
 

@@ -21,6 +21,7 @@ from sockeye_lite.inference.processors import ScoreProcessor
 from sockeye_lite.inference.search import StepDecoder, search
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.collator import Collator
+from sockeye_lite.model.config import DataShape
 from sockeye_lite.model.heads import Feed
 from sockeye_lite.tokenization.sentences import Sentences
 
@@ -154,20 +155,7 @@ class Engine(ABC):
         return [each.source(source.take(numbers)) for each, source in zip(self._collators, sources, strict=True)]
 
     def _max_output_lengths(self, lengths: np.ndarray, options: SearchOptions) -> np.ndarray:
-        """Returns the most tokens that each output may have, for sources of these lengths."""
-        if options.max_output_length is not None:
-            return np.full(len(lengths), min(options.max_output_length, self._max_output_length))
-        data = self._data
-        marked, width = lengths + data.source_with_eos, min(options.bucket_width or UNLIMITED, UNLIMITED)
-        if options.max_output_length_factor is not None:
-            limits = np.ceil(options.max_output_length_factor * marked)
-        else:
-            ratio = data.length_ratio[0] + options.max_output_length_num_stds * data.length_ratio[1]
-            rounded = np.minimum(-(-marked // width) * width, np.maximum(marked, data.max_seq_len[0] + 1))
-            limits = np.ceil(ratio * rounded) + 1
-        return np.clip(limits + len(options.forced_tokens), options.min_output_length, self._max_output_length).astype(
-            int
-        )
+        return max_output_lengths(lengths, options, self._data, self._max_output_length)
 
     def token_nll(self, member: int, pairs: Pairs, batching: BatchOptions) -> list[np.ndarray]:
         """Returns for each pair the negative log-likelihood of each target token and </s>, under one of the models."""
@@ -187,6 +175,20 @@ class Engine(ABC):
         """Runs batches of sentence numbers, and sorts their results by these numbers."""
         results = [each for batch in self._map(work, batches) for each in batch]
         return [results[place] for place in np.argsort(np.concatenate(batches))] if batches else []
+
+
+def max_output_lengths(lengths: np.ndarray, options: SearchOptions, data: DataShape, most: int) -> np.ndarray:
+    """Returns the most tokens that each output may have, for sources of these lengths. None exceeds `most`."""
+    if options.max_output_length is not None:
+        return np.full(len(lengths), min(options.max_output_length, most))
+    marked, width = lengths + data.source_with_eos, min(options.bucket_width or UNLIMITED, UNLIMITED)
+    if options.max_output_length_factor is not None:
+        limits = np.ceil(options.max_output_length_factor * marked)
+    else:
+        ratio = data.length_ratio[0] + options.max_output_length_num_stds * data.length_ratio[1]
+        rounded = np.minimum(-(-marked // width) * width, np.maximum(marked, data.max_seq_len[0] + 1))
+        limits = np.ceil(ratio * rounded) + 1
+    return np.clip(limits + len(options.forced_tokens), options.min_output_length, most).astype(int)
 
 
 def decoder_settings(options: SearchOptions, aligned: bool, excluded: Sequence[int]) -> dict[str, Any]:

@@ -62,20 +62,13 @@ class Member:
         }
 
     def _build_start(self) -> Sequence[list[Symbol]]:
-        source = Rows("source", longest=self._longest)
-        memory = self._network.encode(source)
-        return *self._network.decoder.start(memory, source), *self._network.head.start(memory, source)
+        return self._network.start(Rows("source", longest=self._longest))
 
     def _build_step(self, top_k: int | None) -> Sequence[list[Symbol]]:
         var, network = mx.sym.var, self._network
         step = Step(Rows("source"), Rows("hypotheses"), var("parents"), var("position"), self._aligned)
-        constants, state, head_constants, head_state = (
-            [var(f"{name}.{number}") for number in range(len(arrays))] for name, arrays in self._arrays.items()
-        )
-        embedded = network.embed_target(var("last_ids"), step.hypotheses)
-        output, scores, head_state = network.head.step(
-            lambda read: network.decoder.step(read, constants, state, step), embedded, head_constants, head_state, step
-        )
+        groups = ([var(f"{name}.{number}") for number in range(len(arrays))] for name, arrays in self._arrays.items())
+        output, scores, head_state = network.step(step, *groups)
         logits = network.head(output.hidden)
         if self._offsets is not None:
             logits = dataclasses.replace(logits, bias=logits.bias + var("logit_offsets"))

@@ -98,7 +98,7 @@ class Positions:
     """Adds position embeddings: embedding x `embedding_scale` + position x `position_scale`.
 
     `kind` is fixed (sinusoids), learned or none. The first token has the position `offset`. A learned table has
-    `table_size` rows, and later positions repeat its last one. `endpoint` is that of `position_tables.sinusoids`.
+    `table_size` rows, and later positions repeat its last one. `endpoint` is that of `rows.wavelengths`.
     """
 
     def __init__(

@@ -7,8 +7,8 @@ from sockeye_lite.core.backend import Symbol, mx
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.model.config import ModelConfig
 from sockeye_lite.model.copying import CopyHead
-from sockeye_lite.model.heads import Feed, OutputHead, Prediction
-from sockeye_lite.model.interfaces import DECODERS, ENCODERS
+from sockeye_lite.model.heads import Feed, HeadStep, OutputHead, Prediction
+from sockeye_lite.model.interfaces import DECODERS, ENCODERS, Step
 from sockeye_lite.model.parameters import Parameter, Scope
 from sockeye_lite.model.probes import require_settable
 from sockeye_lite.model.sparse_gradient import rows_input
@@ -85,6 +85,19 @@ class Network:
         """Runs the whole network with teacher forcing, on the inputs of `Collator.pairs`."""
         embedded, memory = self.embed_target(mx.sym.var("previous_ids"), target), self.encode(source)
         return self.head.predict(self.decoder, embedded, target, memory, source)
+
+    def start(self, source: Rows) -> tuple[list[Symbol], ...]:
+        """Begins a search. Returns the decoder's constants and first state, and then the head's."""
+        memory = self.encode(source)
+        return *self.decoder.start(memory, source), *self.head.start(memory, source)
+
+    def step(self, step: Step, *groups: list[Symbol]) -> HeadStep:
+        """Decodes the token after the graph input `last_ids`. `groups` are those of `start`, with the latest state."""
+        constants, state, head_constants, head_state = groups
+        embedded = self.embed_target(mx.sym.var("last_ids"), step.hypotheses)
+        return self.head.step(
+            lambda read: self.decoder.step(read, constants, state, step), embedded, head_constants, head_state, step
+        )
 
     def unrolled_lengths(self, feed: Feed) -> tuple[int | None, int | None]:
         """Returns the longest source and target of a feed, or None for a side whose graph does not depend on it."""

@@ -19,12 +19,14 @@ from sockeye_lite.core.seeds import derive_seed
 SINUSOID_BASE = 10000
 
 
-def sinusoids(positions: np.ndarray, width: int, base: int = SINUSOID_BASE, endpoint: bool = False) -> np.ndarray:
-    """Returns the sinusoids (N, width) of `positions` (N,): all the sines, then all the cosines.
+def wavelengths(width: int, base: int, endpoint: bool) -> np.ndarray:
+    """Returns the positions per radian (width / 2,), from 1 towards `base`. With `endpoint` the last one reaches it."""
+    return np.asarray(base ** (np.arange(width // 2) * 2 / (width - 2 if endpoint else width)))
 
-    Their frequencies fall from 1 towards 1 / `base`. With `endpoint` the last one reaches it.
-    """
-    angles = positions[:, None] / base ** (np.arange(width // 2) * 2 / (width - 2 if endpoint else width))
+
+def sinusoids(positions: np.ndarray, width: int, base: int = SINUSOID_BASE, endpoint: bool = False) -> np.ndarray:
+    """Returns the sinusoids (N, width) of `positions` (N,) at the `wavelengths`: all sines, then all cosines."""
+    angles = positions[:, None] / wavelengths(width, base, endpoint)
     return np.hstack([np.sin(angles), np.cos(angles)]).astype(np.float32)
 
 

@@ -203,9 +203,11 @@ class ByteTokenizer(PretrainedTokenizer):
     def prefix_length(self, prefix: str) -> int:
         return len(self.tokenize(prefix + " "))
 
+    def bytes_of(self, piece: str) -> bytes:
+        return bytes([ord(piece)]) if len(piece) == 1 and ord(piece) < 256 else piece.encode()
+
     def _join(self, pieces: list[str]) -> str:
-        runs = [bytes([ord(each)]) if len(each) == 1 and ord(each) < 256 else each.encode() for each in pieces]
-        return b"".join(runs).decode(errors="ignore")
+        return b"".join(map(self.bytes_of, pieces)).decode(errors="ignore")
 
 
 @TOKENIZERS.register("pretrained-json")
@@ -234,13 +236,22 @@ class JsonTokenizer(PretrainedTokenizer):
 class ByteLevelBPE(JsonTokenizer):
     knows_all_text = True
 
+    def bytes_of(self, piece: str) -> bytes:
+        if piece in self.conventions.added_tokens:
+            return piece.encode()
+        return b"".join(_BYTES.get(each) or each.encode() for each in piece)
+
     def _join(self, pieces: list[str]) -> str:
-        added = set(self.conventions.added_tokens)
-        runs = [
-            piece.encode() if piece in added else b"".join(_BYTES.get(each) or each.encode() for each in piece)
-            for piece in pieces
-        ]
-        return b"".join(runs).decode(errors="replace")
+        return b"".join(map(self.bytes_of, pieces)).decode(errors="replace")
+
+
+def runnable_description(model: bytes, splits_unknown: bool) -> tuple[str, bool]:
+    """Returns the JSON for the library, and whether it was changed to spell unknown characters as bytes."""
+    description = json.loads(model)
+    spells_unknown = splits_unknown and not description["model"].get("byte_fallback")
+    if spells_unknown:
+        _add_byte_pieces(description["model"])
+    return json.dumps(description), spells_unknown
 
 
 @functools.lru_cache(maxsize=4)  # source and target share one, and a large one takes seconds
@@ -249,11 +260,8 @@ def _compile(model: bytes, splits_unknown: bool) -> tuple[Any, dict[int, str], b
     import tokenizers
 
     try:
-        description = json.loads(model)
-        spells_unknown = splits_unknown and not description["model"].get("byte_fallback")
-        if spells_unknown:
-            _add_byte_pieces(description["model"])
-        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(description))
+        description, spells_unknown = runnable_description(model, splits_unknown)
+        tokenizer = tokenizers.Tokenizer.from_str(description)
         compiled: Any = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from version 1.0 on
     except (KeyboardInterrupt, SystemExit):
         raise

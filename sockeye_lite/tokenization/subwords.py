@@ -125,7 +125,7 @@ class SentencePieceTokenizer(Tokenizer):
         super().__init__(vocab, model)
         self.processor = load_sentencepiece(model)
         self.has_bytes = self.processor.piece_to_id(_BYTE_PIECES[0]) != self.processor.unk_id()
-        self._kept_spaces = "".join(
+        self.kept_spaces = "".join(
             each for each in NO_BREAK_SPACES if self.processor.piece_to_id(each) != self.processor.unk_id()
         )
 
@@ -151,6 +151,11 @@ class SentencePieceTokenizer(Tokenizer):
     def _split(self) -> _Splitter:
         return _Splitter(load_sentencepiece(self.fitted_model), stand_ins(self.vocab))
 
+    @property
+    def fitted_spaces(self) -> str:
+        """Those of the `kept_spaces` that `fitted_model` has."""
+        return self._split.kept_spaces
+
     def tokenize(self, line: str) -> list[str]:
         return self._split(line)
 
@@ -159,7 +164,7 @@ class SentencePieceTokenizer(Tokenizer):
 
     def detokenize(self, tokens: Sequence[str]) -> str:
         text = _decode_bytes(tokens) if self.has_bytes else "".join(tokens)
-        return _single_spaced(text.replace(WORD_START, " "), self._kept_spaces)
+        return _single_spaced(text.replace(WORD_START, " "), self.kept_spaces)
 
     def extensible(self) -> Tokenizer:
         return self._splitting_with(_Splitter(self.processor, spells=True))

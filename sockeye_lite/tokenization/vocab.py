@@ -63,6 +63,11 @@ class Vocab:
         self._ids = {normalize(text): number for number, text in ordinary} | {text: number for number, text in ordinary}
 
     @property
+    def ids(self) -> Mapping[str, int]:
+        """The id of each token that a text can hold."""
+        return self._ids
+
+    @property
     def unk_token(self) -> str:
         return self.entries[self.special.unk]
 

@@ -18,6 +18,7 @@ from sockeye_lite.inference.prompting import prompted
 from sockeye_lite.inference.text.habits import habits_in_use
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.tokenization.tokenizer_set import PromptOptions
+from sockeye_lite.tools.onnx import writer as _  # noqa: F401 (it registers itself)
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +83,7 @@ def _notes(model: ModelBundle, generation: Mapping[str, Any], writer: ModelForma
     if writer.is_lossless:
         return []
     prefix, tags, notes = source_prefix(model), model.tokenizers.source.tags, []
-    if prefix or len(tags) > 1:
+    if (prefix or len(tags) > 1) and not writer.is_self_contained:
         wanted = f"'{prefix}'" if prefix else f"a tag such as {min(tags.values())}"
         notes.append(f"The model expects {wanted} and a space before each source, which your own programs must add.")
     searching = {each.name for each in SearchOptions.declared()} - _SEARCH_DETAILS - set(writer.kept_search)

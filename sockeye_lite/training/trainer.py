@@ -133,7 +133,9 @@ class RecordCheckpoint(Extension):
         )
 
 
-def log_outcome(trainer: TrainerState, best: Checkpoint | None, already_finished: bool, has_final_weights: bool) -> None:
+def log_outcome(
+    trainer: TrainerState, best: Checkpoint | None, already_finished: bool, has_final_weights: bool
+) -> None:
     """Says why a run has ended, and which checkpoint is its model, unless its end has made other weights."""
     if not trainer.finished:
         logger.info(

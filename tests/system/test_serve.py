@@ -16,7 +16,7 @@ from sockeye_lite.cli import serve, translate
 from sockeye_lite.core.options import flags_by_name
 from sockeye_lite.inference import Translator
 from tests.pretrained import FOLDER
-from tests.serving import PAIR, answer_on, raw_post, serving
+from tests.serving import PAIR, PROVENANCE, answer_on, raw_post, serving
 from tests.toy import as_flags, call, read_lines, refusal, write_lines
 from tests.toy_languages import lexicon
 
@@ -127,7 +127,8 @@ def test_other_routes(server):
         for method, operation in methods.items():
             assert str(server.request(method.upper(), path)[0]) in operation["responses"]
     fields = description["components"]["schemas"]["Answer"]["properties"]
-    assert server.post(q="a b", source="auto", alternatives=1)[1].keys() == fields.keys() - {"unreadable", "warning"}
+    answer = server.post(q="a b", source="auto", alternatives=1)[1]
+    assert {*answer, *PROVENANCE} == fields.keys() - {"unreadable", "warning"}
 
 
 def test_metrics_count_requests_and_lines(server):

@@ -240,7 +240,10 @@ def test_a_large_model_in_training_is_not_copied(corpus, monkeypatch):
 
 def test_a_call_can_ask_for_the_graphs(corpus, lines):
     model, devices = random_model(corpus, lora_rank=2), DeviceOptions(threads=1)
-    native, call_ = create_engine([model], devices, "float32"), {"aligned": False, "keys": [], "excluded": (), "guides": [()] * 3}
+    native, call_ = (
+        create_engine([model], devices, "float32"),
+        {"aligned": False, "keys": [], "excluded": (), "guides": [()] * 3},
+    )
     arguments = [corpus.tokenizers.encode_source(lines[:3])], SearchOptions(suppress_special_tokens=False), []
     for (ours,), (theirs,) in zip(
         native.decode(*arguments, **call_), native.with_graphs("This").decode(*arguments, **call_), strict=True

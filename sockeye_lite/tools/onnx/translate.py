@@ -1,0 +1,288 @@
+"""Translates the lines on standard input with the model in this folder: python translate.py < input > output
+
+It needs onnxruntime and numpy. It also needs sentencepiece if the folder has a source.model, and tokenizers if it has
+a tokenizer.json. From Python, call `Translator(folder).translate(line)`.
+"""
+
+import itertools
+import json
+import re
+import sys
+import unicodedata
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnxruntime
+
+WORD_START = "\u2581"
+FEATURE_TAG = re.compile(r"(?<!\S)<([^\s<>]+)>(?!\S)")
+
+
+class Hypothesis(NamedTuple):
+    cost: float  # -ln p, which is divided by the length penalty once it has finished
+    ids: list[int]  # from the start token on
+    parent: int | None  # its row in the decoder's state, or None once it has finished
+
+
+class Translator:
+    def __init__(self, folder: str | Path) -> None:
+        folder = Path(folder)
+        settings = json.loads((folder / "translation.json").read_bytes())
+        self.search, self.source, self.target = (
+            SimpleNamespace(**settings[key]) for key in ("search", "source", "target")
+        )
+        self.encoder, self.decoder = (
+            onnxruntime.InferenceSession(str(folder / f"{name}.onnx"), providers=["CPUExecutionProvider"])
+            for name in ("encoder", "decoder")
+        )
+        self.splitter = Splitter(folder, self.source)
+
+    def translate(self, line: str) -> str:
+        """A line that is longer than any in training is translated in parts."""
+        prefix, tokens = self.splitter(line)
+        room, outputs = self.source.longest - len(prefix), []
+        while tokens:
+            cut = len(tokens) if len(tokens) <= room else max(range(room, 0, -1), key=lambda at: merit(tokens, at))
+            outputs.append(self.translate_tokens(prefix + tokens[:cut]))
+            tokens = tokens[cut:]
+        in_bytes = self.target.tokenizer in ("pretrained-bytes", "pretrained-byte-bpe")
+        return self.join([piece for each in outputs for piece in [b" "] * in_bytes + each][in_bytes:])
+
+    def translate_tokens(self, tokens: list[tuple[str, ...]]) -> list[bytes]:
+        """Takes tokens with their factors. Returns the pieces of the output."""
+        source, target, search = self.source, self.target, self.search
+        columns = list(zip(source.vocabularies, source.unknown_ids, strict=True))
+        rows = [[ids.get(each, unk) for each, (ids, unk) in zip(token, columns, strict=True)] for token in tokens]
+        ids, features = np.array(source.before + rows + source.after), sum(row[0] in source.feature_ids for row in rows)
+        copy_ids, added = [target.copy_ids[each] if target.copy_ids else 0 for each in ids[:, 0]], dict[str, int]()
+        for place, (token, *_) in enumerate(tokens[features:], len(source.before) + features):
+            if target.vocabulary and copy_ids[place] == target.unknown_id:  # a model that copies gets a new id for it
+                known = target.vocabulary.get(token)
+                copy_ids[place] = added.setdefault(token, len(target.pieces) + len(added)) if known is None else known
+        start = run(self.encoder, source_ids=ids, features=features, copy_ids=copy_ids)
+
+        limit, wider, ending = search.limits[len(tokens)], search.wider_limits[len(tokens)], search.eos_at_limit
+        output = self.beam_search(start, limit, "forced" if search.widens_limit and ending == "scored" else ending)
+        if search.widens_limit and len(output) >= limit:
+            output = self.beam_search(start, wider, ending)
+            output = output if len(output) < wider else self.beam_search(start, limit, ending)
+
+        hidden = () if any(token.startswith("<extra_id_") for token, *_ in tokens) else target.sentinel_ids
+        output = [each for each in output[len(search.forced_tokens) :] if each not in hidden]
+        copies = [(f" {each} " if target.tokenizer == "words" else each.replace(WORD_START, " ")) for each in added]
+        return [
+            copies[each - len(target.pieces)].encode()
+            if each >= len(target.pieces)
+            else (" " * (each in target.feature_ids) + target.pieces[each]).encode("latin-1")
+            for each in sorted(output, key=lambda each: each in target.feature_ids)
+        ]
+
+    def join(self, pieces: list[bytes]) -> str:
+        kind = self.target.tokenizer
+        text = b"".join(pieces).decode(errors="ignore" if kind == "pretrained-bytes" else "replace")
+        if not kind.startswith("pretrained"):
+            text = in_form("NFC", text, self.target.turned_marks) if kind in ("letters", "decomposed") else text
+            return single_spaced(text, self.target.kept_spaces)
+        text = {"pretrained-json": text.removeprefix(" "), "pretrained-sentencepiece": text.strip()}.get(kind, text)
+        return re.sub("\r\n|[\r\n]", " ", text)
+
+    def penalty(self, length: int) -> float:
+        alpha, beta = self.search.length_penalty_alpha, self.search.length_penalty_beta
+        return float(((beta + length) / (beta + 1)) ** alpha)
+
+    def beam_search(self, start: dict[str, np.ndarray], limit: int, ending: str) -> list[int]:
+        """Returns at most `limit` ids. `ending` says whether </s> is scored there, forced at no cost, or none."""
+        search, arrays, last_step = self.search, dict(start), limit + (ending != "none")
+        size, sets_aside = search.beam_size, search.beam_rule == "transformers" and search.beam_size > 1
+        active, finished = [Hypothesis(0, [search.start_id], 0)], list[Hypothesis]()
+        for step in range(1, last_step + 1):
+            last_ids, parents = [each.ids[-1] for each in active], [each.parent for each in active]
+            results = run(self.decoder, last_ids=last_ids, parents=parents, position=step - 1, **arrays)
+            logits = results.pop("logits")
+            arrays |= {name.removeprefix("next_"): array for name, array in results.items()}
+            candidates = [] if sets_aside else list(finished)  # under Sockeye's rule they compete for the beam
+            for row, (cost, ids, _) in enumerate(active):
+                scores = self.scores(logits[row], ids, ending if step > limit else None)
+                best = np.argpartition(-scores, min(size, len(scores) - 1))[: size + 1].tolist()
+                candidates += [Hypothesis(cost - float(scores[n]), [*ids, n], row) for n in best if scores[n] > -np.inf]
+            active, finished = [], finished if sets_aside else []
+            for rank, (cost, ids, parent) in enumerate(sorted(candidates)[: None if sets_aside else size]):
+                if parent is None:
+                    finished.append(Hypothesis(cost, ids, None))
+                elif ids[-1] != search.end_id and step < last_step:
+                    active.append(Hypothesis(cost, ids, parent))
+                elif rank < size:
+                    finished.append(Hypothesis(cost / self.penalty(step), ids, None))
+            active, finished = active[:size], sorted(finished)[:size]
+            if not active or self.is_decided(active[0].cost, finished, step, last_step, sets_aside):
+                break
+        return list(itertools.takewhile(lambda each: each != search.end_id, finished[0].ids[1:]))
+
+    def is_decided(self, cost: float, finished: list[Hypothesis], step: int, last_step: int, sets_aside: bool) -> bool:
+        """Says whether the search ends, although a hypothesis with this `cost` could go on."""
+        stopping, largest = self.search.early_stopping, max(self.penalty(step), self.penalty(last_step))
+        if not sets_aside:
+            return bool(finished) and cost / largest > finished[0].cost
+        if len(finished) < self.search.beam_size:
+            return False
+        return (
+            stopping == "true" or cost / (largest if stopping == "never" else self.penalty(step)) >= finished[-1].cost
+        )
+
+    def scores(self, logits: np.ndarray, ids: list[int], ending: str | None) -> np.ndarray:
+        """Returns the log-probability of each token after `ids`, with all bans. An `ending` leaves only </s>."""
+        search, length = self.search, len(ids) - 1
+        if ending or length < len(search.forced_tokens):
+            token = search.end_id if ending else search.forced_tokens[length]
+            only = np.full(len(logits), -np.inf)
+            only[token] = log_softmax(logits)[token] if ending == "scored" else 0
+            return only
+        scores = log_softmax(logits) if search.beam_size > 1 else logits
+        held, factor = ids[not search.has_start_token :], search.repetition_penalty
+        scores[held] = np.where(scores[held] < 0, scores[held] * factor, scores[held] / factor)
+        scores = scores if search.beam_size > 1 else log_softmax(scores)
+        size = search.no_repeat_ngram_size
+        ngrams = [ids[first : first + size] for first in range(len(ids) - size + 1)] if size else []
+        banned = [each[-1] for each in ngrams + search.bad_words_ids if ids[len(ids) + 1 - len(each) :] == each[:-1]]
+        banned += search.suppress_tokens + [search.end_id] * (length < search.min_output_length)
+        scores[banned + search.begin_suppress_tokens * (length == len(search.forced_tokens))] = -np.inf
+        scores = log_softmax(scores) if search.renormalize_logits else scores
+        scores[search.never_generated] = -np.inf
+        return scores
+
+
+class Splitter:
+    """Splits a line into tokens, as the model's training did."""
+
+    def __init__(self, folder: Path, source: SimpleNamespace) -> None:
+        self.source = source
+        self.library: Any = None
+        if (folder / "source.model").exists():
+            import sentencepiece
+
+            self.library = sentencepiece.SentencePieceProcessor(model_proto=(folder / "source.model").read_bytes())
+        elif (folder / "tokenizer.json").exists():
+            import tokenizers
+
+            loaded: Any = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+            self.library = loaded.compile() if hasattr(loaded, "compile") else loaded  # from version 1.0 on
+            self.pieces = {
+                number: piece.removesuffix(" (control)") for piece, number in self.library.get_vocab().items()
+            }
+
+    def __call__(self, line: str) -> tuple[list[tuple[str, ...]], list[tuple[str, ...]]]:
+        """Returns the tokens of the language tag and the prefix, and those of the text. Each has its factors."""
+        source, factors = self.source, len(self.source.vocabularies) - 1
+        line = unicodedata.normalize("NFC", line.replace("\ufeff", "")) if source.normalizes else line
+        if factors:
+            words = [tuple(word.rsplit("|", factors)) for word in line.split()]
+            if any(len(word) <= factors for word in words):
+                raise ValueError(f"Write each word as word{'|factor' * factors}.")
+            return [], words
+        if source.column and not source.feature_ids and line.count("\t") >= max(1, source.column - 1):
+            line = line.split("\t")[source.column - 1]
+        own = next((tag for tag in source.tags if line.startswith(tag + " ")), "")
+        tag, text = own or source.tag, line[len(own) + bool(own) :]
+        if not text.strip():
+            return [], []
+        if len(source.tags) > 1 and not tag:
+            raise ValueError(f"Begin the line with one of the tags {', '.join(source.tags)}.")
+        text = " ".join(filter(None, (tag, source.prefix, text)))
+        if source.tokenizer.startswith("pretrained"):
+            tokens, skipped = [tag] * bool(tag) + self.pretrained(text[len(tag) :]), int(bool(tag))
+        else:
+            tokens, skipped = self.own(text), len(self.own(tag)) if tag else 0
+        skipped += source.prefix_length
+        return [(each,) for each in tokens[:skipped]], [(each,) for each in tokens[skipped:]]
+
+    def own(self, text: str) -> list[str]:
+        source = self.source
+        if source.tokenizer == "words":
+            return text.split()
+        if source.tokenizer == "decomposed":
+            return list("".join(WORD_START + word for word in unicodedata.normalize("NFD", text).split()))
+        if source.tokenizer == "sentencepiece":
+            pieces = self.library.encode(single_spaced(text, source.kept_spaces), out_type=str)
+            return [source.stand_ins.get(piece, piece) for piece in pieces]
+        features, text = " ".join(FEATURE_TAG.findall(text)), FEATURE_TAG.sub("", text)
+        if source.has_features and not features:
+            *cells, features = text.split("\t") if "\t" in text else text.rsplit(maxsplit=1)
+            text = cells[(source.column or 1) - 1 if cells[1:] else 0] if cells else ""
+        tags = {f"<{each}>" for each in re.findall(r"(?:\([^()]*\)|[^\s;|,])+", features)} & source.vocabularies[
+            0
+        ].keys()
+        if source.has_features and not (tags and text.strip()):
+            raise ValueError("Give the word, and then its features, as in: walk V;PST")
+        letters = in_form("NFD", WORD_START.join(text.split()), source.turned_marks)
+        return sorted(tags) + re.findall(f"{WORD_START}@@|.", letters)
+
+    def pretrained(self, text: str) -> list[str]:
+        source, tokens = self.source, list[str]()
+        if hasattr(self, "pieces"):
+            pieces = [self.pieces[each] for each in self.library.encode(text, add_special_tokens=False).ids]
+            for are_bytes, group in itertools.groupby(pieces, lambda each: source.spells_unknown and is_byte(each)):
+                some = list(group)
+                tokens += bytes(int(each[3:5], 16) for each in some).decode() if are_bytes else some
+            return tokens
+        text = text.translate({ord(old[0]): new for old, new in source.replacements.items() if old})
+        if source.blanks_controls:
+            text = "".join(" " if unicodedata.category(each)[0] == "C" else each for each in text)
+        added = "|".join(map(re.escape, sorted(source.added_tokens, key=len, reverse=True))) or "(?!)"
+        for number, part in enumerate(re.split(f"({added})", text)):
+            if number % 2 or not self.library:
+                tokens += [part] if number % 2 else part.encode().decode("latin-1")
+                continue
+            for piece in self.library.encode(part, out_type=str):
+                is_unknown = self.library.piece_to_id(piece) == self.library.unk_id()
+                tokens += piece if source.splits_unknown and is_unknown else [piece]
+        return tokens
+
+
+def run(session: Any, **inputs: Any) -> dict[str, np.ndarray]:
+    feed = {
+        each.name: np.asarray(inputs[each.name], "i8" if "int" in each.type else "f4") for each in session.get_inputs()
+    }
+    return dict(zip((each.name for each in session.get_outputs()), session.run(None, feed), strict=True))
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max()
+    return np.asarray(shifted - np.log(np.exp(shifted).sum()))
+
+
+def merit(tokens: list[tuple[str, ...]], cut: int) -> int:
+    """A long line is best cut after a sentence, or else between words."""
+    between_words = tokens[cut][0].startswith((WORD_START, " ", "\u0120"))
+    return 2 if tokens[cut - 1][0].endswith(("\u3002", *".!?" * between_words)) else between_words
+
+
+def is_byte(piece: str) -> bool:
+    return bool(re.fullmatch("<0x[0-9A-F]{2}>", piece))
+
+
+def single_spaced(text: str, kept: str) -> str:
+    return re.sub(f"[^\\S{kept}]+", " ", text.strip())
+
+
+def in_form(form: Any, text: str, turned_marks: list[str]) -> str:
+    text = unicodedata.normalize(form, text)
+    for pair in turned_marks:  # which the training text wrote against Unicode's order
+        text = text.replace(pair[::-1], pair)
+    return text
+
+
+def main() -> None:
+    translator = Translator(Path(__file__).parent)
+    for number, line in enumerate(sys.stdin.buffer, 1):
+        try:
+            output = translator.translate(line.decode("utf-8-sig").rstrip("\r\n"))
+        except ValueError as error:
+            sys.exit(f"Line {number}: {error}")
+        sys.stdout.buffer.write(output.encode() + b"\n")
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    main()
