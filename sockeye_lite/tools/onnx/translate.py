@@ -19,6 +19,9 @@ import onnxruntime
 WORD_START = "\u2581"
 FEATURE_TAG = re.compile(r"(?<!\S)<([^\s<>]+)>(?!\S)")
 
+Token = tuple[str, ...]  # with its source factors, if the model has any
+Arrays = dict[str, np.ndarray]
+
 
 class Hypothesis(NamedTuple):
     cost: float  # -ln p, which is divided by the length penalty once it has finished
@@ -42,46 +45,57 @@ class Translator:
     def translate(self, line: str) -> str:
         """A line that is longer than any in training is translated in parts."""
         prefix, tokens = self.splitter(line)
-        room, outputs = self.source.longest - len(prefix), []
+        room, parts = self.source.longest - len(prefix), []
         while tokens:
             cut = len(tokens) if len(tokens) <= room else max(range(room, 0, -1), key=lambda at: merit(tokens, at))
-            outputs.append(self.translate_tokens(prefix + tokens[:cut]))
-            tokens = tokens[cut:]
-        in_bytes = self.target.tokenizer in ("pretrained-bytes", "pretrained-byte-bpe")
-        return self.join([piece for each in outputs for piece in [b" "] * in_bytes + each][in_bytes:])
+            part, tokens = prefix + tokens[:cut], tokens[cut:]
+            start, added = self.encode(part)
+            parts.append(self.spell(self.search_with_room(start, len(part)), added, part))
+        marks_words = self.target.tokenizer not in ("pretrained-bytes", "pretrained-byte-bpe")
+        return self.text_of((b"" if marks_words else b" ").join(parts))
 
-    def translate_tokens(self, tokens: list[tuple[str, ...]]) -> list[bytes]:
-        """Takes tokens with their factors. Returns the pieces of the output."""
-        source, target, search = self.source, self.target, self.search
+    def encode(self, tokens: list[Token]) -> tuple[Arrays, list[str]]:
+        """Returns the encoder's outputs, and the tokens that a model which copies adds to its vocabulary."""
+        source, target = self.source, self.target
         columns = list(zip(source.vocabularies, source.unknown_ids, strict=True))
         rows = [[ids.get(each, unk) for each, (ids, unk) in zip(token, columns, strict=True)] for token in tokens]
-        ids, features = np.array(source.before + rows + source.after), sum(row[0] in source.feature_ids for row in rows)
-        copy_ids, added = [target.copy_ids[each] if target.copy_ids else 0 for each in ids[:, 0]], dict[str, int]()
+        features = sum(row[0] in source.feature_ids for row in rows)
+        rows = source.before + rows + source.after
+        copy_ids = [target.copy_ids[row[0]] if target.copy_ids else 0 for row in rows]
+        added: dict[str, int] = {}
         for place, (token, *_) in enumerate(tokens[features:], len(source.before) + features):
-            if target.vocabulary and copy_ids[place] == target.unknown_id:  # a model that copies gets a new id for it
+            if target.vocabulary and copy_ids[place] == target.unknown_id:
                 known = target.vocabulary.get(token)
                 copy_ids[place] = added.setdefault(token, len(target.pieces) + len(added)) if known is None else known
-        start = run(self.encoder, source_ids=ids, features=features, copy_ids=copy_ids)
+        return run(self.encoder, source_ids=rows, features=features, copy_ids=copy_ids), list(added)
 
-        limit, wider, ending = search.limits[len(tokens)], search.wider_limits[len(tokens)], search.eos_at_limit
-        output = self.beam_search(start, limit, "forced" if search.widens_limit and ending == "scored" else ending)
-        if search.widens_limit and len(output) >= limit:
+    def search_with_room(self, start: Arrays, length: int) -> list[int]:
+        """Searches again with more room if the limit for a source of this `length` binds, unless that one does too."""
+        limit, wider, ending = self.search.limits[length], self.search.wider_limits[length], self.search.eos_at_limit
+        if not self.search.widens_limit:
+            return self.beam_search(start, limit, ending)
+        output = self.beam_search(start, limit, "forced" if ending == "scored" else ending)
+        if len(output) >= limit:
             output = self.beam_search(start, wider, ending)
-            output = output if len(output) < wider else self.beam_search(start, limit, ending)
+        return output if len(output) < wider else self.beam_search(start, limit, ending)
 
-        hidden = () if any(token.startswith("<extra_id_") for token, *_ in tokens) else target.sentinel_ids
-        output = [each for each in output[len(search.forced_tokens) :] if each not in hidden]
-        copies = [(f" {each} " if target.tokenizer == "words" else each.replace(WORD_START, " ")) for each in added]
-        return [
-            copies[each - len(target.pieces)].encode()
-            if each >= len(target.pieces)
-            else (" " * (each in target.feature_ids) + target.pieces[each]).encode("latin-1")
-            for each in sorted(output, key=lambda each: each in target.feature_ids)
-        ]
+    def spell(self, ids: list[int], added: list[str], source: list[Token]) -> bytes:
+        """Returns the bytes of an output's ids. Any features among them go to the end."""
+        target, spelled, features = self.target, b"", b""
+        hidden = () if any(token.startswith("<extra_id_") for token, *_ in source) else target.sentinel_ids
+        for number in ids[len(self.search.forced_tokens) :]:
+            if number >= len(target.pieces):
+                token = added[number - len(target.pieces)]
+                spelled += (f" {token} " if target.tokenizer == "words" else token.replace(WORD_START, " ")).encode()
+            elif number in target.feature_ids:
+                features += b" " + target.pieces[number].encode("latin-1")
+            elif number not in hidden:
+                spelled += target.pieces[number].encode("latin-1")
+        return spelled + features
 
-    def join(self, pieces: list[bytes]) -> str:
+    def text_of(self, spelled: bytes) -> str:
         kind = self.target.tokenizer
-        text = b"".join(pieces).decode(errors="ignore" if kind == "pretrained-bytes" else "replace")
+        text = spelled.decode(errors="ignore" if kind == "pretrained-bytes" else "replace")
         if not kind.startswith("pretrained"):
             text = in_form("NFC", text, self.target.turned_marks) if kind in ("letters", "decomposed") else text
             return single_spaced(text, self.target.kept_spaces)
@@ -92,7 +106,7 @@ class Translator:
         alpha, beta = self.search.length_penalty_alpha, self.search.length_penalty_beta
         return float(((beta + length) / (beta + 1)) ** alpha)
 
-    def beam_search(self, start: dict[str, np.ndarray], limit: int, ending: str) -> list[int]:
+    def beam_search(self, start: Arrays, limit: int, ending: str) -> list[int]:
         """Returns at most `limit` ids. `ending` says whether </s> is scored there, forced at no cost, or none."""
         search, arrays, last_step = self.search, dict(start), limit + (ending != "none")
         size, sets_aside = search.beam_size, search.beam_rule == "transformers" and search.beam_size > 1
@@ -159,6 +173,7 @@ class Splitter:
     def __init__(self, folder: Path, source: SimpleNamespace) -> None:
         self.source = source
         self.library: Any = None
+        self.pieces: dict[int, str] = {}  # of a tokenizer.json
         if (folder / "source.model").exists():
             import sentencepiece
 
@@ -172,8 +187,8 @@ class Splitter:
                 number: piece.removesuffix(" (control)") for piece, number in self.library.get_vocab().items()
             }
 
-    def __call__(self, line: str) -> tuple[list[tuple[str, ...]], list[tuple[str, ...]]]:
-        """Returns the tokens of the language tag and the prefix, and those of the text. Each has its factors."""
+    def __call__(self, line: str) -> tuple[list[Token], list[Token]]:
+        """Returns the tokens of the language tag and the prefix, and those of the text."""
         source, factors = self.source, len(self.source.vocabularies) - 1
         line = unicodedata.normalize("NFC", line.replace("\ufeff", "")) if source.normalizes else line
         if factors:
@@ -220,7 +235,7 @@ class Splitter:
 
     def pretrained(self, text: str) -> list[str]:
         source, tokens = self.source, list[str]()
-        if hasattr(self, "pieces"):
+        if self.pieces:
             pieces = [self.pieces[each] for each in self.library.encode(text, add_special_tokens=False).ids]
             for are_bytes, group in itertools.groupby(pieces, lambda each: source.spells_unknown and is_byte(each)):
                 some = list(group)
@@ -240,7 +255,7 @@ class Splitter:
         return tokens
 
 
-def run(session: Any, **inputs: Any) -> dict[str, np.ndarray]:
+def run(session: Any, **inputs: Any) -> Arrays:
     feed = {
         each.name: np.asarray(inputs[each.name], "i8" if "int" in each.type else "f4") for each in session.get_inputs()
     }
@@ -252,7 +267,7 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
     return np.asarray(shifted - np.log(np.exp(shifted).sum()))
 
 
-def merit(tokens: list[tuple[str, ...]], cut: int) -> int:
+def merit(tokens: list[Token], cut: int) -> int:
     """A long line is best cut after a sentence, or else between words."""
     between_words = tokens[cut][0].startswith((WORD_START, " ", "\u0120"))
     return 2 if tokens[cut - 1][0].endswith(("\u3002", *".!?" * between_words)) else between_words
