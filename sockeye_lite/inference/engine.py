@@ -134,7 +134,7 @@ class Engine(ABC):
         decode(range(len(keys)), eos_at_limit="forced" if is_scored else options.eos_at_limit)
         stopped = {n for n, limit in enumerate(limits) if any(len(each.ids) >= limit for each in results[n])}
         rooms = {
-            number: min(self._max_output_length, max(2 * limits[number], self._data.max_seq_len[1] + 1))
+            number: wider_limit(limits[number], self._data, self._max_output_length)
             for number in sorted(stopped)
             if length(number) >= limits[number] and not results[number][0].is_looping
         }
@@ -189,6 +189,11 @@ def max_output_lengths(lengths: np.ndarray, options: SearchOptions, data: DataSh
         rounded = np.minimum(-(-marked // width) * width, np.maximum(marked, data.max_seq_len[0] + 1))
         limits = np.ceil(ratio * rounded) + 1
     return np.clip(limits + len(options.forced_tokens), options.min_output_length, most).astype(int)
+
+
+def wider_limit(limit: int, data: DataShape, most: int) -> int:
+    """Returns the room for a second search, after an output has run into its `limit`."""
+    return min(most, max(2 * limit, data.max_seq_len[1] + 1))
 
 
 def decoder_settings(options: SearchOptions, aligned: bool, excluded: Sequence[int]) -> dict[str, Any]:

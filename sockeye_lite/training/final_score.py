@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,41 +24,38 @@ def report_score(
 ) -> str:
     """Logs the task's own score of the `outputs` for these validation pairs, with samples. Returns that sentence."""
 
-    def shown(places: Sequence[int]) -> str:
-        scores = validation.scores(numbers[places], [outputs[place] for place in places])
+    def shown(scores: Mapping[str, float]) -> str:
         if translator.translates_words:
             return f"word accuracy {scores['exact-match']:.1f}%"
         return f"chrF {scores['chrf']:.1f}, BLEU {scores['bleu']:.1f}"
 
-    summary = f"On {len(numbers)} validation pairs, translate gives {shown(list(range(len(numbers))))}."
+    scores = validation.scores(numbers, outputs)
+    summary = f"On {len(numbers)} validation pairs, translate gives {shown(scores)}."
     for direction, own in validation.data.directions.items():
         if places := [place for place, number in enumerate(numbers) if number in own]:
-            summary += f" From {direction}: {shown(places)}."
+            own_scores = validation.scores(numbers[places], [outputs[place] for place in places])
+            summary += f" From {direction}: {shown(own_scores)}."
     logger.info("%s For example:", summary)
     for sample in validation.samples(numbers, outputs):
         for name in ("source", "output", "reference"):
             logger.info("  %-10s %s", f"{name}:", sample[name][:200])
 
     # A model whose mistakes were independent would get so many outputs right, and any other gets more.
-    scores, tokens = (
-        validation.scores(numbers, outputs),
-        float(validation.data.pairs.target.lengths[numbers].mean()) + 1,
-    )
+    tokens = float(validation.data.pairs.target.lengths[numbers].mean()) + 1
     implied = {"exact-match": 100 * math.pow(accuracy, tokens), "chrf": 100 * accuracy**2}
     for metric in [metric for metric, value in implied.items() if scores[metric] < value - _FAR][:1]:
         logger.warning(
             "That is far below what a token accuracy of %.1f%% implies: %s is %.1f, not about %.0f. %s",
             *(100 * accuracy, metric, scores[metric], implied[metric]),
-            _cause(validation, translator, numbers, metric, outputs),
+            _cause(validation, translator, numbers, metric, scores[metric], outputs),
         )
     return summary
 
 
 def _cause(
-    validation: Validation, translator: Translator, numbers: np.ndarray, name: str, outputs: Sequence[str]
+    validation: Validation, translator: Translator, numbers: np.ndarray, name: str, own: float, outputs: Sequence[str]
 ) -> str:
-    """Returns why the outputs score so low on the metric `name`, as far as other ways to translate show it."""
-    own = validation.scores(numbers, outputs)[name]
+    """Returns why the outputs have only their `own` score on the metric `name`, as far as other searches show it."""
     for cause, options in _TRIALS.items():
         others = [each.text for each in validation.translate(translator, numbers, **options)]
         if (score := validation.scores(numbers, others)[name]) > own + _FAR / 2:

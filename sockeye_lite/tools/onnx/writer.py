@@ -11,7 +11,7 @@ from sockeye_lite.core import files
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.formats.conversion import QuantizationOptions
 from sockeye_lite.formats.format import FORMATS, ModelFormat, source_prefix
-from sockeye_lite.inference.engine import max_output_lengths
+from sockeye_lite.inference.engine import max_output_lengths, wider_limit
 from sockeye_lite.inference.options import UNLIMITED, SearchOptions, override, parse_generation
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.collator import Collator
@@ -91,7 +91,7 @@ def _search(model: ModelBundle, search: SearchOptions) -> dict[str, Any]:
         "has_start_token": model.tokenizers.target.special.has_start_token,
         "never_generated": model.tokenizers.target.special.never_generated * search.suppress_special_tokens,
         "limits": limits.tolist(),  # by the length of the source
-        "wider_limits": np.minimum(most, np.maximum(2 * limits, data.max_seq_len[1] + 1)).tolist(),
+        "wider_limits": [wider_limit(limit, data, most) for limit in limits.tolist()],
     }
 
 
