@@ -40,17 +40,20 @@ EXTRAS = {
     "tensorboard": ["tensorboardX>=2.6"],
     "wandb": ["wandb>=0.32"],
 }
-INSTRUCTION_SETS = {"portable": []}
-if platform.machine() == "x86_64":
-    # The kernels say where to fuse a multiply and an add. Left to the compiler, the two builds would round differently.
-    INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma", "-ffp-contract=off"]
-    INSTRUCTION_SETS["avx512"] = [*INSTRUCTION_SETS["avx2"], "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
+IS_ARM = sysconfig.get_platform() == "linux-aarch64"  # _PYTHON_HOST_PLATFORM names it for a cross-compiler
+AVX2 = ["-mavx2", "-mfma"]
+X86 = {"portable": [], "avx2": AVX2, "avx512": [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]}
+NEON = ["-fno-schedule-insns"]  # or GCC moves a tile's loads ahead, and runs out of registers
+INSTRUCTION_SETS = {"neon": NEON} if IS_ARM else X86
+# MXNet's wheel for Arm links these without bringing them. The C library has all that it needs of the empty ones.
+ARM_STAND_INS = {"libarmpl_lp64_mp.so": SOURCES / "armpl.s", "libamath.so": os.devnull, "libastring.so": os.devnull}
 
 
 def compile_with(*arguments):
     compiler = shlex.split(os.environ.get("CXX", "c++"))
     threads = ["-fopenmp"] if sys.platform == "linux" else []
-    command = [*compiler, "-std=c++17", "-fPIC", "-fno-math-errno", *threads, *map(str, arguments)]
+    # The kernels say where to fuse a multiply and an add. Left to the compiler, the builds would round differently.
+    command = [*compiler, "-std=c++17", "-fPIC", "-fno-math-errno", "-ffp-contract=off", *threads, *map(str, arguments)]
     try:
         result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     except OSError as error:
@@ -77,7 +80,7 @@ def fetch_mxnet(folder):
 
 
 class BuildOperators(build_ext):
-    """A failed build leaves its reason for the log, and the install goes on with the reference operators."""
+    """If the operators fail to build, the reason is left for the log, and the reference ones serve instead."""
 
     def get_ext_filename(self, name):
         return os.path.join(*name.split(".")) + ".so"  # MXNet loads these, so they carry no Python tag
@@ -93,11 +96,20 @@ class BuildOperators(build_ext):
             shutil.rmtree(bundled, ignore_errors=True)
         if BUNDLES_MXNET:
             fetch_mxnet(bundled)
+        if IS_ARM:
+            self.compile_stand_ins(folder)
         try:
             self.compile_libraries(folder, bundled / "mxnet" if BUNDLES_MXNET else installed_mxnet())
         except RuntimeError as error:
             failure.write_text(str(error), encoding="utf-8")
             self.warn(f"The native operators were not built: {error}")
+
+    def compile_stand_ins(self, folder):
+        try:
+            for name, source in ARM_STAND_INS.items():
+                compile_with("-shared", "-nostdlib", f"-Wl,-soname,{name}", "-xassembler", source, "-o", folder / name)
+        except RuntimeError as error:
+            sys.exit(f"MXNet cannot load on Arm without a part that is compiled here, but {error}. Install g++.")
 
     def compile_libraries(self, folder, mxnet):
         # These are the same for every instruction set, so they are compiled once.
@@ -121,8 +133,8 @@ class BuildOperators(build_ext):
             compile_with("-shared", *(each.result() for each in shared + own), "-o", folder / f"operators_{name}.so")
 
 
-if sys.platform != "linux" and (sys.platform, platform.machine()) != ("darwin", "x86_64"):
-    sys.exit("MXNet 1.9.1 has no build for this platform. Use x86-64 Linux: WSL on Windows, a container on a Mac.")
+if (sys.platform, platform.machine()) not in {("linux", "x86_64"), ("linux", "aarch64"), ("darwin", "x86_64")}:
+    sys.exit("MXNet 1.9.1 has no build for this platform. Use Linux: WSL on Windows, a container on a Mac.")
 
 setup(
     name="sockeye-lite",
@@ -158,6 +170,7 @@ setup(
         "rich>=13",
         "sacrebleu>=2.4",
         "safetensors>=0.4",
+        *(["scipy-openblas32>=0.3.28"] if IS_ARM else []),
         "selectolax>=0.3.27",
         "sentencepiece>=0.2",
         "sentencex>=1.0.32",

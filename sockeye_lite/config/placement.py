@@ -24,7 +24,7 @@ from sockeye_lite.training.memory import shared_limit
 
 logger = logging.getLogger(__name__)
 
-_ROUND_ALIKE = {"avx2", "avx512"}  # both have fused multiply-adds, and the native operators sum in one order
+_ROUND_ALIKE = {"avx2", "avx512", "neon"}  # they have fused multiply-adds, and the native operators sum in one order
 _OPTIONS_WITH_BLAS = ("coverage_loss", "guided_alignment", "comparable_source", "plugin")
 
 

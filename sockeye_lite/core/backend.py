@@ -28,6 +28,8 @@ from sockeye_lite.core.errors import InputError, RunError
 
 # Where setup.py puts MXNet if pip cannot install it as a dependency. An installed MXNet comes first.
 BUNDLED = Path(__file__).resolve().parents[2] / "sockeye_lite.libs"
+IS_ARM = platform.machine() == "aarch64"
+_ARM_STAND_INS = Path(__file__).resolve().parents[1] / "ops"  # setup.py builds them
 
 _REMOVED_FROM_NUMPY = {
     "bool": bool,
@@ -73,7 +75,18 @@ class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         """Runs a module of MXNet with its import statements redirected to `_import`."""
         vars(module)["__builtins__"] = {**vars(builtins), "__import__": _import}
+        if IS_ARM and module.__name__ == "mxnet":
+            _load_arm_libraries()
         super().exec_module(module)
+
+
+def _load_arm_libraries() -> None:
+    """Loads OpenBLAS, and stand-ins for the libraries of Arm that MXNet links, which forward to it."""
+    import scipy_openblas32
+
+    ctypes.CDLL(f"{scipy_openblas32.get_lib_dir()}/{scipy_openblas32.get_library(fullname=True)}", ctypes.RTLD_GLOBAL)
+    for library in _ARM_STAND_INS.glob("lib*.so"):
+        ctypes.CDLL(str(library))
 
 
 def _import(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> ModuleType:
@@ -136,15 +149,15 @@ def _silenced_stderr() -> Iterator[None]:
 
 def _advice(error: Exception) -> str:
     """Returns what to do about an error from importing MXNet."""
-    if not isinstance(error, OSError):
+    if not isinstance(error, OSError) or "libarmpl" in str(error):
         return "Install sockeye-lite again, which brings MXNet. In the checkout, run: pip install ."
     if re.search(r"\blib(cu|nccl|nv)", str(error)):
         return (
             "This is a GPU build of MXNet. It needs NVIDIA's driver, and on LD_LIBRARY_PATH the CUDA version in its "
             "name, cuDNN 8 and NCCL 2. To use the CPU, uninstall that build and install sockeye-lite again."
         )
-    if platform.machine() == "aarch64":
-        return "Its Arm build needs Arm Performance Libraries on LD_LIBRARY_PATH."
+    if IS_ARM:
+        return "It needs the system's libgomp and libstdc++. On Debian or Ubuntu: apt-get install libgomp1."
     return (
         "It needs the system's libgomp, libquadmath and libstdc++. "
         "On Debian or Ubuntu: apt-get install libgomp1 libquadmath0. On Fedora: dnf install libgomp libquadmath."

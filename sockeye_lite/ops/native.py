@@ -17,7 +17,7 @@ from sockeye_lite.ops.rows import Dropout, Rows
 from sockeye_lite.ops.updates import NativeUpdates
 
 INSTRUCTION_SET_VARIABLE = "SOCKEYE_LITE_INSTRUCTION_SET"
-_NEEDED_FEATURES = {"avx512": ["AVX512_SKX"], "avx2": ["AVX2", "FMA3"], "portable": []}
+_NEEDED_FEATURES = {"avx512": ["AVX512_SKX"], "avx2": ["AVX2", "FMA3"], "portable": ["SSE2"], "neon": ["ASIMD"]}
 _FREEZABLE = {"weight", "bias", "gamma", "beta", "position_bias", "lora_a", "lora_b"}
 _FOLDER = Path(__file__).parent
 

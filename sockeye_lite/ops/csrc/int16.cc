@@ -69,7 +69,10 @@ struct Products {
 #elif defined(__SSE2__)
     sums += (IntVec)_mm_madd_epi16((__m128i)a, (__m128i)b);
 #else
-    sums += (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16);
+    // The words' low halves come first, and then their high ones. A tile's rows share this shuffle.
+    const uint8x16_t order = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+    const int16x8_t halves = (int16x8_t)vqtbl1q_u8((uint8x16_t)b, order);
+    asm("smlal %0.4s, %1.4h, %2.h[0]; smlal2 %0.4s, %1.8h, %2.h[1]" : "+w"(sums) : "w"(halves), "x"(a));
 #endif
   }
 };

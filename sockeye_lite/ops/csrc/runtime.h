@@ -18,14 +18,25 @@ namespace sl {
 
 // Treats subnormal numbers as zero while it lives. They are a hundred times slower and too small to matter.
 class FlushSubnormals {
-#if defined(__SSE2__)
  public:
-  FlushSubnormals() { _mm_setcsr(saved_ | 0x8040); }
-  ~FlushSubnormals() { _mm_setcsr(saved_); }
+  FlushSubnormals() { set_mode(saved_ | kFlush); }
+  ~FlushSubnormals() { set_mode(saved_); }
 
  private:
-  unsigned saved_ = _mm_getcsr();
+#if defined(__SSE2__)
+  static constexpr unsigned long kFlush = 0x8040;
+  static unsigned long mode() { return _mm_getcsr(); }
+  static void set_mode(unsigned long bits) { _mm_setcsr(bits); }
+#else
+  static constexpr unsigned long kFlush = 1 << 24;
+  static unsigned long mode() {
+    unsigned long bits;
+    asm volatile("mrs %0, fpcr" : "=r"(bits));
+    return bits;
+  }
+  static void set_mode(unsigned long bits) { asm volatile("msr fpcr, %0" : : "r"(bits) : "memory"); }
 #endif
+  const unsigned long saved_ = mode();
 };
 
 // How many threads serve the kernels that this thread runs. At 0 they are OpenMP's own, which MXNet's operators get

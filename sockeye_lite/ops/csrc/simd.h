@@ -7,6 +7,8 @@
 #include <utility>
 #if defined(__SSE2__)
 #include <immintrin.h>
+#else
+#include <arm_neon.h>
 #endif
 
 #define ALWAYS_INLINE inline __attribute__((always_inline))
@@ -19,6 +21,12 @@ constexpr int kLanes = 16;
 constexpr int kLanes = 8;
 #else
 constexpr int kLanes = 4;
+#endif
+
+#if defined(__AVX512F__) || defined(__ARM_NEON)
+constexpr int kRegisters = 32;
+#else
+constexpr int kRegisters = 16;
 #endif
 
 typedef float Vec __attribute__((vector_size(4 * kLanes)));
@@ -38,6 +46,9 @@ ALWAYS_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
 #endif
 #if defined(__AVX2__)
   if constexpr (sizeof a == 32) return _mm256_fmadd_ps(a, b, c);
+#endif
+#if defined(__ARM_NEON)
+  if constexpr (sizeof a == 16) return vfmaq_f32(c, a, b);
 #endif
   return a * b + c;
 }
@@ -105,6 +116,8 @@ ALWAYS_INLINE bool any_above(Vec value, Vec bound) {
   return _mm512_cmp_ps_mask(value, bound, _CMP_GT_OQ);
 #elif defined(__AVX2__)
   return _mm256_movemask_ps((__m256)(value > bound));
+#elif defined(__ARM_NEON)
+  return vmaxvq_u32(vcgtq_f32(value, bound));
 #else
   return value[0] > bound[0] || value[1] > bound[1] || value[2] > bound[2] || value[3] > bound[3];
 #endif
@@ -116,6 +129,8 @@ ALWAYS_INLINE unsigned nonzero_bits(Vec value) {
   return _mm512_cmp_ps_mask(value, Vec{}, _CMP_NEQ_UQ);
 #elif defined(__AVX2__)
   return _mm256_movemask_ps((__m256)(value != 0));
+#elif defined(__ARM_NEON)
+  return vaddvq_s32((value != 0) & IntVec{1, 2, 4, 8});
 #else
   return (value[0] != 0) | (value[1] != 0) << 1 | (value[2] != 0) << 2 | (value[3] != 0) << 3;
 #endif
@@ -135,7 +150,7 @@ ALWAYS_INLINE float sum_lanes(Vec value) {
   return fold_lanes(value, [](auto a, auto b) { return a + b; });
 }
 
-// The sum of the vectors along a row. AVX2 fills two vectors by turns, so that it adds in the order of AVX-512.
+// The sum of the vectors along a row. AVX2 and NEON fill several by turns, so that they add in the order of AVX-512.
 class RowSum {
  public:
   ALWAYS_INLINE void operator+=(Vec terms) { next() += terms; }
@@ -145,15 +160,26 @@ class RowSum {
     sums = multiply_add(a, b, sums);
   }
 
-  ALWAYS_INLINE float value() const { return sum_lanes(kLanes == 8 ? current_ + other_ : current_); }
-
- private:
-  ALWAYS_INLINE Vec& next() {
-    if constexpr (kLanes == 8) std::swap(current_, other_);
-    return current_;
+  // Whichever vector had the last turn, the same ones are added to each other.
+  ALWAYS_INLINE float value() const {
+    if constexpr (kTurns == 4) return sum_lanes((sums_[0] + sums_[2]) + (sums_[1] + sums_[3]));
+    return sum_lanes(kTurns == 2 ? sums_[0] + sums_[1] : sums_[0]);
   }
 
-  Vec current_{}, other_{};
+ private:
+#if defined(__AVX2__) || defined(__ARM_NEON)
+  static constexpr int kTurns = 16 / kLanes;
+#else
+  static constexpr int kTurns = 1;
+#endif
+
+  ALWAYS_INLINE Vec& next() {
+#pragma GCC unroll 3
+    for (int i = 1; i < kTurns; ++i) std::swap(sums_[i - 1], sums_[i]);
+    return sums_[0];
+  }
+
+  Vec sums_[4] = {};
 };
 
 ALWAYS_INLINE float max_lane(Vec value) {

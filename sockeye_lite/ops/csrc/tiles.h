@@ -7,7 +7,7 @@ namespace sl {
 
 // A tile's sums, one row of a panel and one element of `a` fill the vector registers.
 constexpr int kTileRows = 6;
-constexpr int kTileVectors = kLanes == 16 ? 4 : 2;
+constexpr int kTileVectors = kRegisters / 8;
 constexpr int kTileColumns = kTileVectors * kLanes;
 
 // A sum is the total of its blocks of this depth, in their order. Every trained model's bits depend on that.
@@ -38,8 +38,13 @@ constexpr int kSquare = 4;
 
 template <class Row>
 ALWAYS_INLINE void transpose_square(Row row, float* to, long to_step) {
-  for (int i = 0; i < kSquare; ++i)
-    for (int j = 0; j < kSquare; ++j) to[j * to_step + i] = row(i)[j];
+  auto low = [](Vec a, Vec b) { return Vec{a[0], b[0], a[1], b[1]}; };
+  auto high = [](Vec a, Vec b) { return Vec{a[2], b[2], a[3], b[3]}; };
+  const Vec a = load(row(0)), b = load(row(1)), c = load(row(2)), d = load(row(3));
+  store(to, low(low(a, c), low(b, d)));
+  store(to + to_step, high(low(a, c), low(b, d)));
+  store(to + 2 * to_step, low(high(a, c), high(b, d)));
+  store(to + 3 * to_step, high(high(a, c), high(b, d)));
 }
 #endif
 

@@ -27,7 +27,7 @@ void write_bytes(const float* __restrict x, int count, float factor, int zero, B
   std::fill(bytes + count, bytes + round_up(count, 4), 0);
 }
 
-// Spreads a row's range over the unsigned bytes. After a ReLU, that is twice as fine as a symmetric range.
+// Spreads a row's range over all values of a byte. After a ReLU, that is twice as fine as a symmetric range.
 Quantization quantize_input(const float* x, int count, uint8_t* bytes) {
   Vec lows{}, highs{};
   for_each_vector(count, [&](int k, int lanes) {
@@ -35,7 +35,7 @@ Quantization quantize_input(const float* x, int count, uint8_t* bytes) {
     highs = max(highs, load(x + k, lanes));
   });
   const float below = max_lane(-lows), range = std::max(below + max_lane(highs), kTiny), factor = 254 / range;
-  const int zero = std::rint(below * factor);
+  const int zero = std::rint(below * factor) + kLowestByte;
   write_bytes(x, count, factor, zero, bytes);
   return {range / 254, zero};
 }

@@ -9,7 +9,7 @@
 
 namespace sl::decoding {
 
-constexpr int kPanelVectors = kLanes == 16 ? 4 : 2;
+constexpr int kPanelVectors = kRegisters / 8;
 constexpr int kPanelColumns = kPanelVectors * kLanes;
 
 // The packed weights. A panel has `depth` lines, and a line has four bytes for each of kPanelColumns outputs.
