@@ -40,14 +40,19 @@ _LINES_OF_A_CORPUS, _MOST_THREADS = 2500, 4
 _FEW_LINES = 16  # are encoded faster one by one
 
 
+def parse_model(model: bytes) -> Any:
+    """Returns SentencePiece's protocol buffer."""
+    from sentencepiece import sentencepiece_model_pb2
+
+    return sentencepiece_model_pb2.ModelProto.FromString(model)  # type: ignore[attr-defined]
+
+
 def fit_model(model: bytes, vocab: Vocab) -> bytes:
     """Returns a model that splits the pieces which `vocab` lacks, and knows the characters that only `vocab` has.
 
     A text whose pieces are all in `vocab` is split as before.
     """
-    from sentencepiece import sentencepiece_model_pb2
-
-    proto: Any = sentencepiece_model_pb2.ModelProto.FromString(model)  # type: ignore[attr-defined]
+    proto = parse_model(model)
     kinds, names = proto.SentencePiece, [piece.piece for piece in proto.pieces]
     ids = vocab.encode(names)
     for number in reversed(range(len(names))):

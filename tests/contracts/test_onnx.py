@@ -1,6 +1,7 @@
 """Every kind of model gives the same scores and text in ONNX Runtime, through the program that goes with the export."""
 
 import dataclasses
+import json
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
+import tokenizers
 
 from sockeye_lite.data_io import read_corpus
 from sockeye_lite.formats import FORMATS, load_model
@@ -54,13 +56,12 @@ def test_the_graphs_give_each_architectures_scores(corpus, variant, tmp_path):
     model = random_model(corpus, variant)
     theirs, source, target = exported(model, tmp_path), "a b c b a d", "a b b j"
     ids = [*model.tokenizers.source_vocab.encode(source.split()), model.tokenizers.source.special.eos]
-    arrays, scores = program.run(theirs.encoder, source_ids=np.array(ids)[:, None], features=0, copy_ids=ids), []
+    arrays, scores = theirs.graphs.start([[each] for each in ids], 0, ids), []
     labels = [theirs.search.start_id, *model.tokenizers.target_vocab.encode(target.split()), theirs.search.end_id]
     for position, last in enumerate(labels[:-1]):
         parents = [1, 0] if position else [0, 0]
-        results = program.run(theirs.decoder, last_ids=[last, last], parents=parents, position=position, **arrays)
-        scores.append(-program.log_softmax(results.pop("logits")[1])[labels[position + 1]])
-        arrays |= {name.removeprefix("next_"): array for name, array in results.items()}
+        logits, arrays = theirs.graphs.step(arrays, [last, last], parents, position)
+        scores.append(-program.log_softmax(logits[1])[labels[position + 1]])
     assert scores == pytest.approx(Translator([model], threads=1).score_tokens([source], [target])[0], abs=2e-4)
     for name in ("encoder", "decoder"):
         onnx.checker.check_model(tmp_path / "onnx" / f"{name}.onnx")
@@ -93,6 +94,41 @@ def test_each_pretrained_family(family, tmp_path):
     assert result.returncode == 0 and "Text handling stays behind" in result.stderr, result.stderr
     lines = [*expected(family)["sources"][:4], "the 猫猫 finds <extra_id_0> ałč."]
     assert_same_text(load_model(FOLDER / family), program.Translator(tmp_path), lines, **languages)
+    assert_optimums_graphs_give_the_losses_of_transformers(tmp_path, expected(family)["pairs"])
+
+
+def assert_optimums_graphs_give_the_losses_of_transformers(folder, pairs):
+    """A padded batch, whose targets come in two parts."""
+
+    def padded(rows):
+        return np.array([row + [0] * (max(map(len, rows)) - len(row)) for row in rows])
+
+    graphs, config = program.Translator(folder).graphs, json.loads((folder / "config.json").read_bytes())
+    ids, labels = (padded([pair[name] for pair in pairs]) for name in ("input_ids", "labels"))
+    mask = padded([[1] * len(pair["input_ids"]) for pair in pairs])
+    starts = [
+        pair["labels"][-1] if config["model_type"] == "mbart" else config["decoder_start_token_id"] for pair in pairs
+    ]
+    arrays = {name: each.repeat(len(pairs), 0) for name, each in graphs.start([[0]]).items()}
+    states = program.run(graphs.encoder, input_ids=ids, attention_mask=mask)["last_hidden_state"]
+    arrays, logits = arrays | {"encoder_hidden_states": states, "encoder_attention_mask": mask}, []
+    for part in np.split(np.column_stack([starts, labels[:, :-1]]), [2], axis=1):
+        results = program.run(graphs.decoder, input_ids=part, use_cache_branch=[bool(logits)], **arrays)
+        logits.append(results.pop("logits"))
+        arrays |= {name.replace("present", "past_key_values"): each for name, each in results.items()}
+    for pair, rows in zip(pairs, np.hstack(logits), strict=True):
+        losses = [-program.log_softmax(row)[label] for row, label in zip(rows, pair["labels"], strict=False)]
+        assert losses == pytest.approx(pair["nll"], abs=2e-3)
+
+
+@pytest.mark.parametrize("family", ["marian", "mt5"])
+def test_a_family_without_a_tokenizer_json_gets_one(family, tmp_path):
+    export_model(load_model(FOLDER / family), tmp_path, FORMATS["onnx"]())
+    tokenizer, stored = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")), expected(family)
+    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+    for source, pair in zip(stored["sources"], stored["pairs"], strict=False):
+        if not source.startswith("cafe\u0301"):  # its next word is a piece that only the target has
+            assert tokenizer.encode(source).ids == pair["input_ids"]
 
 
 def test_the_program_inflects_rows_without_this_package(tmp_path):

@@ -31,6 +31,11 @@ def sockeye_1():
     return PeerEnvironment(folder_from("SOCKEYE_LITE_SOCKEYE1", "an environment with Sockeye 1.18.106"))
 
 
+@pytest.fixture(scope="session")
+def transformers_js():
+    return folder_from("SOCKEYE_LITE_NODE", "a folder in which npm has installed @huggingface/transformers")
+
+
 class Peer:
     """Calls the functions of peer.py in the environment of the other programs."""
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import logging
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,13 +15,14 @@ from sockeye_lite.formats.huggingface.tokenizers import NEW_LANGUAGE_PREFIX, SPE
 from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.tokenization.languages import find_language
 from sockeye_lite.tokenization.pretrained import JsonTokenizer, PretrainedSentencePiece, fill_rows, is_unused
-from sockeye_lite.tokenization.subwords import SentencePieceTokenizer, load_sentencepiece
+from sockeye_lite.tokenization.subwords import WORD_START, SentencePieceTokenizer, load_sentencepiece, parse_model
 from sockeye_lite.tokenization.tokenizer import TOKENIZERS, WordTokenizer
 
 logger = logging.getLogger(__name__)
 
 PAD = "<pad>"
 _KEPT_SHARE = 0.999  # of the rows. Unused ones are in the softmax too, and more of them would show in the scores
+_TARGET_ONLY_SCORE = -1000.0  # such a piece then stands only where the source would have <unk>
 _SETTINGS_NAME = "tokenizer_config.json"
 _CLASSES = {"t5": "T5", "mt5": "T5", "bart": "Bart", "mbart": "MBart", "m2m_100": "Nllb"}  # if a folder names none
 # These classes look some languages up in a list of their own, and fail to load with any other.
@@ -199,24 +201,63 @@ def _words(model: ModelBundle, positions: int) -> ExportedTokenizer:
     joint = list(dict.fromkeys(itertools.chain(*token_names(model))))
     entries, _ = _with_pad(model, joint, joint)
     ids = _numbered(entries)
-    text, end = {"Sequence": {"id": "A", "type_id": 0}}, {"SpecialToken": {"id": "</s>", "type_id": 0}}
     description = {
         "version": "1.0",
         "added_tokens": [],
         "normalizer": {"type": "NFC"},
         "pre_tokenizer": {"type": "WhitespaceSplit"},
         "model": {"type": "WordLevel", "vocab": ids, "unk_token": "<unk>"},
-        "post_processor": {
-            "type": "TemplateProcessing",
-            "single": [text, end],
-            "pair": [text, {"Sequence": {"id": "B", "type_id": 0}}, end],
-            "special_tokens": {"</s>": {"id": "</s>", "ids": [ids["</s>"]], "tokens": ["</s>"]}},
-        },
+        "post_processor": _ending(ids["</s>"]),
     }
     settings = _settings("PreTrainedTokenizerFast", positions) | {"model_input_names": ["input_ids", "attention_mask"]}
     settings |= {"bos_token": "<s>"} if "<s>" in ids else {}
     files = {"tokenizer.json": to_json(description), _SETTINGS_NAME: to_json(settings)}
     return ExportedTokenizer(files, entries, entries)
+
+
+def unigram_description(model: ModelBundle, tokenizer: ExportedTokenizer) -> dict[str, bytes]:
+    """Returns a tokenizer.json by its name, for a model that lacks one. transformers.js reads no other file.
+
+    It can describe only SentencePiece's unigram model, with one vocabulary and no language codes.
+    """
+    source, entries = model.tokenizers.source, tokenizer.source
+    if not isinstance(source, PretrainedSentencePiece) or source.language_tokens or entries != tokenizer.target:
+        return {}
+    proto = parse_model(subword_model(source))
+    if "tokenizer.json" in tokenizer.files or proto.trainer_spec.model_type != proto.trainer_spec.UNIGRAM:
+        return {}
+    scores, rules = {each.piece: each.score for each in proto.pieces}, proto.normalizer_spec.precompiled_charsmap
+    special, spaces = (
+        (PAD, "</s>", "<unk>"),
+        {"type": "Metaspace", "replacement": WORD_START, "prepend_scheme": "always"},
+    )
+    added = [each for each in entries if each in special or each in source.conventions.added_tokens]
+    description = {
+        "version": "1.0",
+        "added_tokens": [added_token(entries.index(each), each, {"special": each in special}) for each in added],
+        "normalizer": {"type": "Precompiled", "precompiled_charsmap": b64encode(rules).decode()} if rules else None,
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, spaces]},
+        "model": {
+            "type": "Unigram",
+            "unk_id": entries.index("<unk>"),
+            "vocab": [[each, scores.get(each, _TARGET_ONLY_SCORE)] for each in entries],
+            "byte_fallback": proto.trainer_spec.byte_fallback,
+        },
+        "post_processor": _ending(entries.index("</s>")),
+        "decoder": spaces,
+    }
+    return {"tokenizer.json": to_json(description)}
+
+
+def _ending(end_id: int) -> dict[str, Any]:
+    """Returns the post-processor that appends </s>."""
+    text, end = {"Sequence": {"id": "A", "type_id": 0}}, {"SpecialToken": {"id": "</s>", "type_id": 0}}
+    return {
+        "type": "TemplateProcessing",
+        "single": [text, end],
+        "pair": [text, {"Sequence": {"id": "B", "type_id": 0}}, end],
+        "special_tokens": {"</s>": {"id": "</s>", "ids": [end_id], "tokens": ["</s>"]}},
+    }
 
 
 def _with_pad(

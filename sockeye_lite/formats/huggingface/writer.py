@@ -27,27 +27,37 @@ from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.network import Network
 from sockeye_lite.tokenization.vocab import SpecialIds
 
-_NEVER = -1000.0  # the bias of a row that our model lacks. float16 holds it too
+NEVER = -1000.0  # the bias of a row that our model lacks. float16 holds it too
+
+
+class Description:
+    """All that transformers reads of a model but its weights. Making one refuses a model that has no family there."""
+
+    def __init__(self, model: ModelBundle) -> None:
+        self._model, self.family = model, Family(model)
+        self.tokenizer = export_tokenizer(model, self.family.positions)
+        # Only Marian can have two vocabularies of different sizes.
+        sizes = [len(self.tokenizer.source), len(self.tokenizer.target)]
+        self.sizes = sizes if self.family.name == "marian" else [max(sizes)] * 2
+
+    def files(self, more_config: Mapping[str, Any]) -> dict[str, bytes]:
+        generation = _generation(self._model, self.tokenizer.target, self.family.positions)
+        config = {**self.family.values, **more_config, "vocab_size": self.sizes[0], "prefix": None}
+        config |= {key: generation[key] for key in ("decoder_start_token_id", "eos_token_id", "pad_token_id")}
+        config["forced_eos_token_id"] = generation.get("forced_eos_token_id")
+        if self.family.name == "marian":
+            config["decoder_vocab_size"] = self.sizes[1]
+        if prefix := source_prefix(self._model):
+            config["prefix"] = prefix + " "
+        contents = {CONFIG_NAME: to_json(config), GENERATION_NAME: to_json(generation)}
+        return contents | self.tokenizer.files | preprocessing_script(self._model)
 
 
 def write_folder(model: ModelBundle, folder: Path) -> None:
-    family = Family(model)
-    tokenizer = export_tokenizer(model, family.positions)
-    generation = _generation(model, tokenizer.target, family.positions)
-    # Only Marian can have two vocabularies of different sizes.
-    sizes = [len(tokenizer.source), len(tokenizer.target)]
-    sizes = sizes if family.name == "marian" else [max(sizes)] * 2
-    tensors, tying = exported_tensors(model, family, tokenizer, sizes)
-    config = family.values | tying | {"vocab_size": sizes[0], "prefix": None}
-    config |= {key: generation[key] for key in ("decoder_start_token_id", "eos_token_id", "pad_token_id")}
-    config["forced_eos_token_id"] = generation.get("forced_eos_token_id")
-    if family.name == "marian":
-        config["decoder_vocab_size"] = sizes[1]
-    if prefix := source_prefix(model):
-        config["prefix"] = prefix + " "
+    description = Description(model)
+    tensors, tying = exported_tensors(model, description.family, description.tokenizer, description.sizes)
     save_tensors(tensors, folder / WEIGHT_NAMES[0])
-    contents = {CONFIG_NAME: to_json(config), GENERATION_NAME: to_json(generation)}
-    for name, content in (contents | tokenizer.files | preprocessing_script(model)).items():
+    for name, content in description.files(tying).items():
         files.write_flushed(folder / name, content)
 
 
@@ -64,8 +74,12 @@ def save_tensors(tensors: Mapping[str, np.ndarray], path: Path) -> None:
         os.fsync(file.fileno())
 
 
+def origins_of(model: ModelBundle, tokenizer: ExportedTokenizer, sizes: Sequence[int]) -> list[np.ndarray]:
+    """Returns our id for each exported one of the source and of the target, or -1 if our vocabulary lacks its token."""
+    return list(map(_origins, token_names(model), (tokenizer.source, tokenizer.target), sizes))
+
+
 def _origins(names: Sequence[str], entries: Sequence[str], rows: int) -> np.ndarray:
-    """Returns our id for each of the exported `rows`, or -1 if our vocabulary lacks its token."""
     ids = {entry: number for number, entry in enumerate(names)}
     return np.array([ids.get(entry, -1) for entry in entries] + [-1] * (rows - len(entries)))
 
@@ -85,7 +99,7 @@ def exported_tensors(
 
     The tables have the `tokenizer`'s ids, and these `sizes` for source and target.
     """
-    source_ids, target_ids = map(_origins, token_names(model), (tokenizer.source, tokenizer.target), sizes)
+    source_ids, target_ids = origins_of(model, tokenizer, sizes)
     if family.takes_any_positions:
         model = _with_position_tables(with_all_biases(model), family)
     network, options, weights = Network(model.config), model.config.options, model.weights
@@ -94,7 +108,7 @@ def exported_tensors(
         if (table := weights.get(f"{side}.positions.weight")) is not None:
             tensors[f"model.{side}.embed_positions.weight"] = table
     if options.output_bias:
-        tensors[OUTPUT_BIAS] = _renumbered(tensors[OUTPUT_BIAS], target_ids, _NEVER)[None]
+        tensors[OUTPUT_BIAS] = _renumbered(tensors[OUTPUT_BIAS], target_ids, NEVER)[None]
 
     source, target, output = (
         weights[each.name] for each in (network.source_table, network.target_table, network.head.weight)

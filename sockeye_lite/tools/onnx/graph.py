@@ -8,6 +8,7 @@ import contextlib
 import functools
 import itertools
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
@@ -17,8 +18,7 @@ import numpy as np
 from sockeye_lite.core.backend import Symbol
 from sockeye_lite.core.errors import InputError, import_extra
 
-WEIGHTS_NAME = "weights.bin"
-FLOAT, INT8, INT64 = 1, 3, 7  # ONNX's codes
+FLOAT, INT8, INT64, BOOL = 1, 3, 7, 9  # ONNX's codes
 _OPSET, _IR_VERSION = 17, 8
 _ALIGNMENT = 64  # bytes
 _TO_THE_END = 2**62
@@ -66,10 +66,10 @@ class Value:
 
 
 class WeightFile:
-    """The weights of several graphs. Each is stored once, and the file may exceed the 2 GB of a graph."""
+    """The weights of the graphs beside it. Each is stored once, and the file may exceed the 2 GB of a graph."""
 
     def __init__(self, file: BinaryIO, *, quantized: bool) -> None:
-        self._file, self._quantized = file, quantized
+        self._file, self._name, self._quantized = file, os.path.basename(file.name), quantized
         self._parts: dict[str, list[Any]] = {}
 
     def value(self, graph: "Graph", name: str, array: np.ndarray) -> Value:
@@ -82,7 +82,7 @@ class WeightFile:
 
     def _store(self, onnx: Any, name: str, array: np.ndarray) -> Any:
         self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
-        place = {"location": WEIGHTS_NAME, "offset": self._file.tell(), "length": self._file.write(array.tobytes())}
+        place = {"location": self._name, "offset": self._file.tell(), "length": self._file.write(array.tobytes())}
         return onnx.TensorProto(
             name=name,
             dims=array.shape,
@@ -106,6 +106,7 @@ class Graph:
         self._inputs: list[Any] = []
         self._outputs: list[Any] = []
         self._constants: dict[object, Value] = {}
+        self.replaced: dict[str, Callable[..., Value]] = {}  # what to build in place of MXNet's nodes with these names
         self._names = (f"v{number}" for number in itertools.count())
 
     def input(self, name: str, shape: Sequence[int | str | None], kind: int = FLOAT) -> Value:
@@ -164,7 +165,7 @@ class Graph:
                 raise InputError(f"The export to ONNX lacks MXNet's operator {node['op']}, which this model uses.")
             inputs = [results[number][output] for number, output, _ in node["inputs"]]
             attributes = dict(_parsed(node.get("attrs", {})), graph=self, subgraphs=node.get("subgraphs"))
-            result = _OPERATORS[node["op"]](*inputs, **attributes)
+            result = self.replaced.get(node["name"], _OPERATORS[node["op"]])(*inputs, **attributes)
             results.append([result] if isinstance(result, Value) else result)
         return [results[number][output] for number, output, _ in description["heads"]]
 

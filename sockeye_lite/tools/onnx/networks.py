@@ -36,7 +36,7 @@ def build_graphs(model: ModelBundle, search: SearchOptions, weights: WeightFile)
     unk, known = model.tokenizers.target.special.unk, len(model.tokenizers.target_vocab)
     columns = encoder.ops(1 + len(model.tokenizers.factors), "Split", ids, axis=1)
     start = {
-        "source": _Sentence(ids.size(), features),
+        "source": Sentence(ids.size(), features),
         "edit_copyable": copy_ids.op("Equal", unk).op("Not").cast().expand_dims(1),
         **{f"source_ids.{number}": each.op("Squeeze", [1]) for number, each in enumerate(columns)},
     }
@@ -49,7 +49,7 @@ def build_graphs(model: ModelBundle, search: SearchOptions, weights: WeightFile)
     position, features = decoder.input("position", [], INT64), decoder.input("constant.features", [])
     copy_ids = decoder.input("constant.copy_ids", ["source"])
     is_known, places = last_ids.op("Less", known), last_ids.expand_dims(1).op("Equal", copy_ids).cast()
-    source, hypotheses = _Sentence(copy_ids.size(), features), _Sentence(last_ids.size(), features * 0, position)
+    source, hypotheses = Sentence(copy_ids.size(), features), Sentence(last_ids.size(), features * 0, position)
     step = {
         **{"source": source, "hypotheses": hypotheses, "cells": _Cells(source, hypotheses), "parents": parents},
         "position": position.expand_dims(0),
@@ -143,12 +143,20 @@ class _Member:
         return results
 
     def _add(self, graph: Graph, symbol: Symbol, inputs: Inputs) -> list[Value]:
-        def variable(name: str) -> Value:
-            if name in self._model.weights:
-                return self._weights.value(graph, f"{self._number}.{name}", self._model.weights[name])
-            return _look_up(inputs, name)
+        return add_model(graph, symbol, inputs, self._model, self._weights, self._number)
 
-        return graph.add_symbol(symbol, variable)
+
+def add_model(
+    graph: Graph, symbol: Symbol, inputs: Inputs, model: ModelBundle, weights: WeightFile, member: int = 0
+) -> list[Value]:
+    """Adds a symbol that reads the weights of a model, and these other `inputs`."""
+
+    def variable(name: str) -> Value:
+        if name in model.weights:
+            return weights.value(graph, f"{member}.{name}", model.weights[name])
+        return _look_up(inputs, name)
+
+    return graph.add_symbol(symbol, variable)
 
 
 def _look_up(inputs: Inputs, name: str) -> Any:
@@ -159,7 +167,7 @@ def _look_up(inputs: Inputs, name: str) -> Any:
         raise InputError(f"The export to ONNX lacks the input {name}, which this model reads.") from None
 
 
-class _Sentence:
+class Sentence:
     """The arrays of `Packing` for a batch of one sentence, as values of a graph. It documents each of them."""
 
     def __init__(self, length: Value, features: Value, step: Value | None = None, *, apart: bool = False) -> None:
@@ -179,7 +187,7 @@ class _Sentence:
 
     def _array(self, key: str) -> Any:
         if key.startswith("features_apart:"):
-            return _Sentence(self.length, self.features, apart=True).array(key.partition(":")[2])
+            return Sentence(self.length, self.features, apart=True).array(key.partition(":")[2])
         name, *arguments = key.split(".")
         return getattr(self, name)(*map(int, arguments)) if arguments else getattr(self, name)
 
@@ -229,7 +237,7 @@ def _buckets(distances: Value, buckets: int, max_distance: int, causal: bool) ->
 class _Cells:
     """The arrays of `lattice.Cells` for the hypotheses of one sentence."""
 
-    def __init__(self, source: _Sentence, hypotheses: _Sentence) -> None:
+    def __init__(self, source: Sentence, hypotheses: Sentence) -> None:
         zeros, letters = hypotheses.sentences.expand_dims(1), source.length - source.features
         bounds = zeros, zeros + source.features, zeros + source.length
         self.by_source = zeros.op("Concat", *bounds, axis=1)

@@ -1,7 +1,7 @@
 """Translates the lines on standard input with the model in this folder: python translate.py < input > output
 
 It needs onnxruntime and numpy. It also needs sentencepiece if the folder has a source.model, and tokenizers if it has
-a tokenizer.json. From Python, call `Translator(folder).translate(line)`.
+a source.json. From Python, call `Translator(folder).translate(line)`.
 """
 
 import itertools
@@ -36,10 +36,8 @@ class Translator:
         self.search, self.source, self.target = (
             SimpleNamespace(**settings[key]) for key in ("search", "source", "target")
         )
-        self.encoder, self.decoder = (
-            onnxruntime.InferenceSession(str(folder / f"{name}.onnx"), providers=["CPUExecutionProvider"])
-            for name in ("encoder", "decoder")
-        )
+        is_imported = hasattr(self.source, "graph_ids")
+        self.graphs = OptimumGraphs(folder, self.source, self.target) if is_imported else Graphs(folder)
         self.splitter = Splitter(folder, self.source)
 
     def translate(self, line: str) -> str:
@@ -67,7 +65,7 @@ class Translator:
             if target.vocabulary and copy_ids[place] == target.unknown_id:
                 known = target.vocabulary.get(token)
                 copy_ids[place] = added.setdefault(token, len(target.pieces) + len(added)) if known is None else known
-        return run(self.encoder, source_ids=rows, features=features, copy_ids=copy_ids), list(added)
+        return self.graphs.start(rows, features, copy_ids), list(added)
 
     def search_with_room(self, start: Arrays, length: int) -> list[int]:
         """Searches again with more room if the limit for a source of this `length` binds, unless that one does too."""
@@ -108,14 +106,12 @@ class Translator:
 
     def beam_search(self, start: Arrays, limit: int, ending: str) -> list[int]:
         """Returns at most `limit` ids. `ending` says whether </s> is scored there, forced at no cost, or none."""
-        search, arrays, last_step = self.search, dict(start), limit + (ending != "none")
+        search, arrays, last_step = self.search, start, limit + (ending != "none")
         size, sets_aside = search.beam_size, search.beam_rule == "transformers" and search.beam_size > 1
         active, finished = [Hypothesis(0, [search.start_id], 0)], list[Hypothesis]()
         for step in range(1, last_step + 1):
             last_ids, parents = [each.ids[-1] for each in active], [each.parent for each in active]
-            results = run(self.decoder, last_ids=last_ids, parents=parents, position=step - 1, **arrays)
-            logits = results.pop("logits")
-            arrays |= {name.removeprefix("next_"): array for name, array in results.items()}
+            logits, arrays = self.graphs.step(arrays, last_ids, parents, step - 1)
             candidates = [] if sets_aside else list(finished)  # under Sockeye's rule they compete for the beam
             for row, (cost, ids, _) in enumerate(active):
                 scores = self.scores(logits[row], ids, ending if step > limit else None)
@@ -167,21 +163,56 @@ class Translator:
         return scores
 
 
+class Graphs:
+    def __init__(self, folder: Path) -> None:
+        self.encoder, self.decoder = session_of(folder / "encoder.onnx"), session_of(folder / "decoder.onnx")
+
+    def start(self, rows: list[list[int]], features: int, copy_ids: list[int]) -> Arrays:
+        return run(self.encoder, source_ids=rows, features=features, copy_ids=copy_ids)
+
+    def step(self, arrays: Arrays, last_ids: list[int], parents: Any, position: int) -> tuple[np.ndarray, Arrays]:
+        """Returns the logits (hypotheses, vocabulary), and the arrays for the next step."""
+        results = run(self.decoder, last_ids=last_ids, parents=parents, position=position, **arrays)
+        return results.pop("logits"), arrays | {name.removeprefix("next_"): each for name, each in results.items()}
+
+
+class OptimumGraphs:
+    """The same for an imported model, whose graphs have optimum's layout and transformers' ids."""
+
+    def __init__(self, folder: Path, source: SimpleNamespace, target: SimpleNamespace) -> None:
+        self.encoder = session_of(folder / "onnx/encoder_model.onnx")
+        self.decoder = session_of(folder / "onnx/decoder_model_merged.onnx")
+        self.source_ids, self.target_ids = np.array(source.graph_ids), np.array(target.graph_ids)
+
+    def start(self, rows: list[list[int]], *_: object) -> Arrays:
+        ids, mask = self.source_ids[np.array(rows).T], np.ones((1, len(rows)))
+        states = run(self.encoder, input_ids=ids, attention_mask=mask)["last_hidden_state"]
+        caches = (each for each in self.decoder.get_inputs() if each.name.startswith("past_key_values"))
+        empty = {each.name: np.zeros((1, each.shape[1], 0, each.shape[3])) for each in caches}
+        return {"encoder_hidden_states": states, "encoder_attention_mask": mask, **empty}
+
+    def step(self, arrays: Arrays, last_ids: list[int], parents: Any, position: int) -> tuple[np.ndarray, Arrays]:
+        arrays = {name: each[parents] for name, each in arrays.items()}
+        results = run(self.decoder, input_ids=self.target_ids[last_ids, None], use_cache_branch=[position], **arrays)
+        logits = results.pop("logits")[:, 0].take(self.target_ids, axis=1)
+        return logits, arrays | {name.replace("present", "past_key_values"): each for name, each in results.items()}
+
+
 class Splitter:
     """Splits a line into tokens, as the model's training did."""
 
     def __init__(self, folder: Path, source: SimpleNamespace) -> None:
         self.source = source
         self.library: Any = None
-        self.pieces: dict[int, str] = {}  # of a tokenizer.json
+        self.pieces: dict[int, str] = {}  # of a source.json
         if (folder / "source.model").exists():
             import sentencepiece
 
             self.library = sentencepiece.SentencePieceProcessor(model_proto=(folder / "source.model").read_bytes())
-        elif (folder / "tokenizer.json").exists():
+        elif (folder / "source.json").exists():
             import tokenizers
 
-            loaded: Any = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+            loaded: Any = tokenizers.Tokenizer.from_file(str(folder / "source.json"))
             self.library = loaded.compile() if hasattr(loaded, "compile") else loaded  # from version 1.0 on
             self.pieces = {
                 number: piece.removesuffix(" (control)") for piece, number in self.library.get_vocab().items()
@@ -255,10 +286,13 @@ class Splitter:
         return tokens
 
 
+def session_of(path: Path) -> Any:
+    return onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+
+
 def run(session: Any, **inputs: Any) -> Arrays:
-    feed = {
-        each.name: np.asarray(inputs[each.name], "i8" if "int" in each.type else "f4") for each in session.get_inputs()
-    }
+    types = {"tensor(int64)": "i8", "tensor(float)": "f4", "tensor(bool)": "?"}
+    feed = {each.name: np.asarray(inputs[each.name], types[each.type]) for each in session.get_inputs()}
     return dict(zip((each.name for each in session.get_outputs()), session.run(None, feed), strict=True))
 
 

@@ -1,7 +1,9 @@
 """Writes the folder of an export to ONNX: the graphs, their weights, the tokenizer, the settings and translate.py."""
 
+import contextlib
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,8 @@ from sockeye_lite.core import files
 from sockeye_lite.core.errors import InputError
 from sockeye_lite.formats.conversion import QuantizationOptions
 from sockeye_lite.formats.format import FORMATS, ModelFormat, source_prefix
+from sockeye_lite.formats.huggingface.tokenizer_writer import unigram_description
+from sockeye_lite.formats.huggingface.writer import Description, origins_of
 from sockeye_lite.inference.engine import max_output_lengths, wider_limit
 from sockeye_lite.inference.options import UNLIMITED, SearchOptions, override, parse_generation
 from sockeye_lite.model.bundle import ModelBundle
@@ -29,10 +33,16 @@ from sockeye_lite.tokenization.pretrained import (
 )
 from sockeye_lite.tokenization.subwords import WORD_START, DecomposingTokenizer, SentencePieceTokenizer, stand_ins
 from sockeye_lite.tokenization.tokenizer import TOKENIZERS, Tokenizer, WordTokenizer
-from sockeye_lite.tools.onnx.graph import WEIGHTS_NAME, WeightFile
+from sockeye_lite.tools.onnx import optimum
+from sockeye_lite.tools.onnx.graph import WeightFile
 from sockeye_lite.tools.onnx.networks import build_graphs
 
 _SETTINGS_NAME, _PROGRAM_NAME = "translation.json", "translate.py"
+_FOR_JAVASCRIPT = {
+    "is_encoder_decoder": True,  # which only Python's classes know by themselves
+    # Or a browser would look for quantized files, and would not fetch the weights.
+    "transformers.js_config": {"dtype": "fp32", "use_external_data_format": True},
+}
 _SEARCH = (
     *("beam_size", "beam_rule", "early_stopping", "length_penalty_alpha", "length_penalty_beta", "eos_at_limit"),
     *("widens_limit", "min_output_length", "no_repeat_ngram_size", "repetition_penalty", "renormalize_logits"),
@@ -57,22 +67,47 @@ class OnnxFormat(ModelFormat):
                 raise InputError(f"The export to ONNX lacks the tokenizer {TOKENIZERS.name_of(type(tokenizer))}.")
         values = override(parse_generation(model.generation, model.generation_origin), {"text_handling": False})
         search = SearchOptions.pick(values)
-        with open(folder / WEIGHTS_NAME, "wb") as file:
-            graphs = build_graphs(model, search, WeightFile(file, quantized=self.options.quantization == "int8"))
-            file.flush()
-            os.fsync(file.fileno())
         splitting, contents = _splitting(model.tokenizers.source)
         source = _source(model, search) | splitting | {"column": values.get("source_column")}
         settings = {"search": _search(model, search), "source": source, "target": _target(model, search)}
-        contents |= {
-            **{
-                f"{name}.onnx": graph.to_bytes(name) for name, graph in zip(("encoder", "decoder"), graphs, strict=True)
-            },
-            _SETTINGS_NAME: json.dumps(settings, ensure_ascii=False, indent=1).encode(),
-            _PROGRAM_NAME: Path(__file__).with_name(_PROGRAM_NAME).read_bytes(),
-        }
+        if description := _imported(model):
+            origins = origins_of(model, description.tokenizer, description.sizes)
+            for side, each in zip(("source", "target"), origins, strict=True):
+                settings[side]["graph_ids"] = np.argsort(each)[np.sum(each < 0) :].tolist()
+            contents |= description.files(_FOR_JAVASCRIPT) | unigram_description(model, description.tokenizer)
+            contents |= self._family_graphs(model, origins, folder)
+        else:
+            with self._weight_file(folder / "weights.bin") as weights:
+                graphs = zip(("encoder", "decoder"), build_graphs(model, search, weights), strict=True)
+            contents |= {f"{name}.onnx": graph.to_bytes(name) for name, graph in graphs}
+        contents[_SETTINGS_NAME] = json.dumps(settings, ensure_ascii=False, indent=1).encode()
+        contents[_PROGRAM_NAME] = Path(__file__).with_name(_PROGRAM_NAME).read_bytes()
         for name, content in contents.items():
             files.write_flushed(folder / name, content)
+
+    def _family_graphs(self, model: ModelBundle, origins: list[np.ndarray], folder: Path) -> dict[str, bytes]:
+        builders, contents = {"encoder_model": optimum.build_encoder, "decoder_model_merged": optimum.build_decoder}, {}
+        files.make_folder(folder / "onnx")
+        for (name, build), each in zip(builders.items(), origins, strict=True):
+            with self._weight_file(folder / "onnx" / f"{name}.onnx_data") as weights:
+                contents[f"onnx/{name}.onnx"] = build(model, each, weights).to_bytes(name)
+        return contents
+
+    @contextlib.contextmanager
+    def _weight_file(self, path: Path) -> Iterator[WeightFile]:
+        with open(path, "wb") as file:
+            yield WeightFile(file, quantized=self.options.quantization == "int8")
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _imported(model: ModelBundle) -> Description | None:
+    """Describes a model for transformers if it was imported, and still has the shape of its family."""
+    options = model.config.options
+    if model.tokenizers.source.pretrained and not (model.others or options.copy or options.transducer):
+        with contextlib.suppress(InputError):
+            return Description(model)
+    return None
 
 
 def _longest_input(model: ModelBundle, search: SearchOptions) -> int:
@@ -127,7 +162,7 @@ def _splitting(source: Tokenizer) -> tuple[dict[str, Any], dict[str, bytes]]:
         description, settings["spells_unknown"] = runnable_description(
             source.model or b"", source.conventions.splits_unknown
         )
-        contents["tokenizer.json"] = description.encode()
+        contents["source.json"] = description.encode()
     return settings, contents
 
 
