@@ -14,8 +14,8 @@ from benchmarks.harness.processes import Failure
 from benchmarks.harness.workloads import WORKLOADS
 
 NAMES = (
-    *("training", "scaling", "decoding", "serving", "quality", "words", "adapting", "real-text", "memory"),
-    *("cleaning", "mining", "alignment", "large-data", "soak"),
+    *("training", "scaling", "decoding", "serving", "quality", "corpora", "words", "adapting", "real-text"),
+    *("memory", "cleaning", "mining", "alignment", "large-data", "soak"),
 )
 BENCHMARKS = {name: importlib.import_module(f"benchmarks.{name.replace('-', '_')}") for name in NAMES}
 
@@ -52,11 +52,12 @@ OPTIONS = {
     "model": option("A model of quick, trained on the raw text. Default: one is trained first.", "FOLDER", path),
     "tuned": option("t5-small, fine-tuned on the memory. Default: that is done first.", "FOLDER", path),
     "presets": option("The presets to train.", "NAME", nargs="+"),
+    "budgets": option("The time budgets, in minutes.", "N", float, nargs="+"),
     "form": option("The form of Multi30k's text.", "{tok,raw}", choices=("tok", "raw")),
     "split": option("The split to score. Choose recipes on val alone.", "{val,test}", choices=("val", "test")),
     "sizes": option("The numbers of pairs or lines. Default: by the part.", "N", count, nargs="+"),
     "seeds": option("One run is made with each.", "N", int, nargs="+"),
-    "languages": option("The lexicons in pronunciation/.", "CODE", nargs="+"),
+    "languages": option("The languages, as the files name them.", "CODE", nargs="+"),
     "catalogues": option("German message catalogues. Default: the system's.", "FILE.mo", path, nargs="+"),
     "requests": option("The number of requests.", "N", count),
     "scenarios": option("What to train.", "NAME", nargs="+", choices=BENCHMARKS["soak"].SCENARIOS),

@@ -1,5 +1,7 @@
+import gc
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -12,6 +14,17 @@ settings.register_profile(
 settings.load_profile("seeded")
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}  # its client then contacts no host
 os.environ["MPIR_CVAR_ENABLE_HEAVY_YIELD"] = "1"  # a waiting rank of MPICH then leaves its core to the others
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would go through all tests and modules
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """No test cuts the power, and those of flushing bring their own `fsync`."""
+    with mock.patch("os.fsync", os.fstat):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -52,6 +52,10 @@ class Data:
         source, target = self.files("val", form)
         return ["-vs", source, "-vt", target]
 
+    def corpus(self, prefix, split, *languages):
+        """Returns the paths of another corpus's sides."""
+        return [self._file(f"{prefix}{split.replace('val', 'dev')}.{each}.gz") for each in languages]
+
     def words(self, task, language, split):
         return self._file(f"{task}/{language}_{split.replace('val', 'dev')}.tsv")
 
@@ -64,12 +68,12 @@ class Data:
 
 
 def read_pairs(path):
-    content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-    return [tuple(line.split("\t")) for line in content.decode().split("\n")[:-1]]
+    return [tuple(line.split("\t")) for line in read_lines(path)]
 
 
 def read_lines(path):
-    return path.read_text(encoding="utf-8").split("\n")[:-1]
+    content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    return content.decode().split("\n")[:-1]
 
 
 def read_catalogue(path):

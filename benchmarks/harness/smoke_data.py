@@ -20,6 +20,7 @@ def generate(folder):
 
     for name in (
         "multi30k",
+        "kyoto",
         "pronunciation",
         "inflection",
         "segmentation",
@@ -47,6 +48,9 @@ def generate(folder):
         rows = map("\t".join, zip(*sentences(count), strict=True))
         (folder / f"software/{name}.tsv").write_text("".join(f"{row}\n" for row in rows))
     _write_catalogue(folder / "catalogues/git.mo", *sentences(40))
+    for split, count in {"train": 200, "test": 5}.items():
+        for language, lines in zip(("ja", "en"), sentences(count), strict=True):
+            (folder / f"kyoto/{split}.{language}.gz").write_bytes(gzip.compress("\n".join([*lines, ""]).encode()))
     return Data(folder, folder / "catalogues")
 
 

@@ -5,11 +5,12 @@ from collections import Counter
 from functools import partial
 
 from benchmarks.harness.bench import T5_PREFIX
+from benchmarks.harness.data import read_lines
 from benchmarks.harness.machine import CORES
 from benchmarks.harness.peer_environment import PEERS
 from benchmarks.harness.processes import measure
 from benchmarks.harness.turns import Program
-from benchmarks.harness.workloads import NEVER
+from benchmarks.harness.workloads import NEVER, WORKLOADS
 
 SOCKEYE_3_VARIABLES = ("env", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1")  # or it cannot load what it saved
 _SOCKEYE_RUN = ("--max-updates", NEVER, "--checkpoint-interval", NEVER, "--decode-and-evaluate", 0, "--use-cpu")
@@ -53,15 +54,35 @@ def marian(bench, workload):
     words = Counter(word for side in bench.data.sides("train", workload.data) for line in side for word in line.split())
     vocab = bench.new_folder("marian") / "vocab.txt"
     bench.write("vocab", ["</s>", "<unk>", *(word for word, _ in words.most_common())]).rename(vocab)
-    layers, width, feed_forward, heads = workload.shape
-    flags = f"""--type transformer --cpu-threads {CORES} --sync-sgd --mini-batch-words {workload.batch_size}
+    command = _marian_command(bench, (source, target), vocab, workload.shape, workload.batch_size, 0.3, "--disp-freq 1")
+    return Program(command, update=r"Up\. .* \* ([\d,]+) ")
+
+
+def marian_outputs(bench, train, test, seconds):
+    """Trains `tiny`'s shape until SIGTERM makes it save, and translates with the moving average of the weights."""
+    vocab, output = bench.new_folder("marian") / "vocab.spm", bench.new_path("output")
+    recipe = """--dim-vocabs 8000 8000 --sentencepiece-max-lines 100000 --learn-rate 0.003 --lr-warmup 400
+        --lr-decay-inv-sqrt 1500 --optimizer-params 0.9 0.98 1e-9 --clip-norm 0 --exponential-smoothing 0.005"""
+    command = _marian_command(bench, train, vocab, WORKLOADS["tiny"].shape, 2048, 0, recipe)
+    measure(["timeout", "--foreground", seconds, *command], exit_code=124)
+    search = f"-m {vocab.with_name('model.npz')} -v {vocab} {vocab} -b 5 -n 0.8 --cpu-threads {CORES} --mini-batch 16"
+    script = """import pymarian, sys
+lines = pymarian.Translator(sys.argv[1]).translate(open(sys.argv[2], encoding="utf-8").read().splitlines())
+print(*lines, sep="\\n", file=open(sys.argv[3], "w", encoding="utf-8"))"""
+    measure([bench.peers.python, "-c", script, search, test, output])
+    return read_lines(output)
+
+
+def _marian_command(bench, text, vocab, shape, batch_size, dropout, more):
+    layers, width, feed_forward, heads = shape
+    flags = f"""--type transformer --cpu-threads {CORES} --sync-sgd --mini-batch-words {batch_size}
         --maxi-batch 100 --mini-batch 1000 --tied-embeddings-all --transformer-preprocess n --transformer-postprocess da
-        --transformer-postprocess-top n --transformer-ffn-activation relu --transformer-dropout 0.3
+        --transformer-postprocess-top n --transformer-ffn-activation relu --transformer-dropout {dropout}
         --label-smoothing 0.1 --enc-depth {layers} --dec-depth {layers} --dim-emb {width} --transformer-heads {heads}
-        --transformer-dim-ffn {feed_forward} --max-length 100 --workspace 512 --cost-type ce-sum --disp-freq 1
-        --train-sets {source} {target} --vocabs {vocab} {vocab} --model {vocab.with_name("model.npz")}"""
+        --transformer-dim-ffn {feed_forward} --max-length 100 --workspace 512 --cost-type ce-sum {more}
+        --train-sets {text[0]} {text[1]} --vocabs {vocab} {vocab} --model {vocab.with_name("model.npz")}"""
     script = "import pymarian, sys; pymarian.Trainer(sys.argv[1]).train()"
-    return Program([bench.peers.python, "-c", script, " ".join(flags.split())], update=r"Up\. .* \* ([\d,]+) ")
+    return [bench.peers.python, "-c", script, " ".join(flags.split())]
 
 
 def sockeye_3(bench, workload):

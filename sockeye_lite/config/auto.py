@@ -59,7 +59,7 @@ SENTENCE_SIZES = (
     Size(2e6, 1e8, 6, "transformer/6:transformer/3", 256, 1024, 0.005),
     Size(2e7, 5e8, 30, "transformer/6", 512, 2048, 0.002),
 )
-_MOST_MEMBERS = 12
+_MOST_MEMBERS, _FEW_PAIRS = 12, 10_000
 _MOST_TRANSDUCER_TOKENS = 400  # it scores each of them at each place of the source
 _TOKENS_PER_CORE, _FEWEST_UPDATES = 512, 2000  # a larger batch must leave so many
 _TUNED_OPTIMIZERS = ("muon", "adam", "adamw")
@@ -219,7 +219,7 @@ def for_training(
     members = given.get("ensemble_size") or (1 if given.get("comparable_source") else members)
     trained = max(effort / size.cost / members, 0 if budget else tokens)  # only a budget leaves pairs unseen
 
-    batch = 2 ** min(13, max(8, round(math.log2(math.sqrt(trained) * (0.6 if lexicon else 1)))))
+    batch = 2 ** min(13, max(8, round(math.log2(math.sqrt(trained) * (0.6 if lexicon else 0.7)))))
     if members > 1 and not given.get("ensemble_size"):
         members = max(members, min(_MOST_MEMBERS, cores))
     while 2 * batch * members <= _TOKENS_PER_CORE * cores and trained / (2 * batch) >= _FEWEST_UPDATES:
@@ -251,8 +251,10 @@ def for_training(
     if lexicon:  # its perplexity rises again while its accuracy still does
         values["optimized-metric"] = "accuracy"
     else:
-        values |= {"softmax-samples": 768, "softmax-sampling": "frequency"}
-    if profile.pairs < 10_000:  # so few validation pairs would choose an earlier checkpoint by chance
+        values |= {"softmax-samples": 768, "softmax-sampling": "frequency", "choose-repetition-penalty": True}
+        if profile.pairs < _FEW_PAIRS and epochs > 5 and turns[0].encoder == turns[0].decoder == "transformer":
+            values["concatenation"] = 0.4  # or the model stops early on a source that is longer than those it knows
+    if profile.pairs < _FEW_PAIRS:  # so few validation pairs would choose an earlier checkpoint by chance
         values["checkpoint-interval"] = updates
 
     kinds = ", ".join(dict.fromkeys(name for each in turns for name in (each.encoder, each.decoder)))
@@ -281,8 +283,10 @@ def regularization(lexicon: bool, updates: int, epochs: float, rate: float, opti
     lifetime = updates / (3 if lexicon else max(3, 1.1 * math.sqrt(epochs)))
     decay = min(0.6, max(0.02, 1 / (rate * lifetime))) * (options["optimizer"] != "adam")  # which does not decouple
     groups = _bias_group(options["decoder"])
-    if decay and not lexicon:  # rare words' rows are where a model learns by heart
-        groups.append(f"^embedding:decay={2.7 * decay:.2g}")
+    if decay and not lexicon:
+        # Rare words' rows must learn fast in a run that meets them once. In a long one, they learn by heart.
+        repeated = min(1, math.log(max(1, epochs / 2), 4))
+        groups.append(f"^embedding:rate={3 ** (1 - repeated):.2g},decay={2.7 * decay * 27 ** (repeated - 1):.2g}")
     return values | {"weight-decay": float(f"{decay:.2g}"), "parameter-groups": groups}
 
 

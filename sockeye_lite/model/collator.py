@@ -36,7 +36,7 @@ class Collator:
             np.arange(config.data.source_vocab_size), tokenizers.source.feature_ids if tokenizers else ()
         )
         self._has_features = self._is_feature.any()
-        self._guided = config.options.guided
+        self._guided, self._longest = config.options.guided, config.data.max_seq_len
         self.head_inputs = head_type(config).inputs_type(config, tokenizers)
 
     @property
@@ -121,3 +121,23 @@ class Collator:
         if self._has_features:  # nothing could make up for a lost one
             np.copyto(source.ids, batch.source.ids, where=self._is_feature[batch.source.ids[:, :1]])
         return Pairs(source, dropped(batch.target, rates[1], np.int32(self.target_special.unk)))
+
+    def concatenated(self, batch: Pairs, rate: float, random: np.random.Generator) -> Pairs:
+        """Appends about this share of the pairs to the one before, as far as the lengths allow.
+
+        A </s> stays between the sources, so a task such as reversing keeps one right answer for each input.
+        """
+        if self._guided:  # its links count from the start of a source
+            return batch
+        sizes, firsts = np.column_stack([batch.source.lengths + 1, batch.target.lengths]), []
+        total = np.array(self._longest)
+        for number, is_wanted in enumerate(random.random(len(batch)) < rate):
+            total += sizes[number]
+            if not (is_wanted and (total <= self._longest).all()):
+                firsts.append(number)
+                total[:] = sizes[number]
+        source_lengths, target_lengths = np.add.reduceat(sizes, firsts, dtype=np.int32).T
+        source, count = batch.source, len(batch.source.ids)
+        rows = np.insert(np.arange(count), np.delete(source.starts, firsts), count)
+        with_eos = Sentences.join([source, Sentences(self._source_eos[None], np.ones(1, np.int32))])
+        return Pairs(with_eos.regrouped(rows, source_lengths - 1), batch.target.regrouped(slice(None), target_lengths))

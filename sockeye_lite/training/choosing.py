@@ -14,6 +14,7 @@ from sockeye_lite.metrics import bleu_tokenizer, exact_match, reference_columns,
 _GROUPS = 12  # of lines. The spread of a gain over them shows whether it is chance
 _STANDARD_ERRORS = 1.4  # chance gives such a gain once in ten times
 _CLEAR_LENGTH = 0.015
+_REPETITION_PENALTY = 1.3
 _ALPHA_STEPS = (0.25, 0.5, 0.8, 1.2)
 
 
@@ -47,6 +48,11 @@ class Chooser:
         self._translate, self._accepted, self._words, self._trials = translate, accepted, words, trials
         self._tokenize = bleu_tokenizer("auto", reference_columns(accepted))
         self.best = self._scored(first)
+
+    def choose_repetition_penalty(self) -> None:
+        """A weak model gets caught in loops."""
+        if (top := self._climb([{"repetition_penalty": _REPETITION_PENALTY}])).beats(self.best):
+            self.best = top
 
     def choose_length_penalty(self, alpha: float) -> None:
         """Moves it in the direction that the outputs' length calls for, until the score falls.

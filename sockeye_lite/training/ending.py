@@ -39,7 +39,7 @@ logger = logging.getLogger(__name__)
 OUTCOME_KEY = "outcome"  # of `config`
 
 # One translated line for so many trained pairs takes about this share of the run. No clock decides, or results would.
-_PAIRS_PER_LINE, _CHOOSING_COST = 100, 0.025
+_PAIRS_PER_LINE, _CHOOSING_COST = 100, 0.04
 _FEWEST_LINES, _USUAL_LINES, _MOST_LINES = 20, 200, 1000
 _FEWEST_TO_CHOOSE = 100  # lines
 _USUAL_TRIALS = 6
@@ -51,6 +51,7 @@ class EndingOptions(Options):
     """Validation"""
 
     choose_length_penalty: bool = option(False, "At the end, try others on the validation pairs.", config_only=True)
+    choose_repetition_penalty: bool = option(False, "The same for a penalty on repeated tokens.", config_only=True)
     choose_beam_size: bool = option(False, "The same for the beam.", config_only=True)
     choose_weights: bool = option(False, "The same for the last checkpoint, and means of several.", config_only=True)
     held_out_training: float = option(
@@ -63,7 +64,9 @@ class EndingOptions(Options):
 
     @property
     def chooses(self) -> bool:
-        return self.choose_length_penalty or self.choose_beam_size or self.choose_weights
+        return any(
+            (self.choose_length_penalty, self.choose_repetition_penalty, self.choose_beam_size, self.choose_weights)
+        )
 
     def cost(self, data: RunData) -> float:
         """Returns about how long the end takes, as a share of all updates."""
@@ -165,6 +168,8 @@ class Ending:
 
     def _choose(self, chooser: Chooser, search: SearchOptions, weights: "_Weights") -> Trial:
         """Tries first what gains most, as the trials may run out."""
+        if self._options.choose_repetition_penalty and "repetition_penalty" not in self._edited:
+            chooser.choose_repetition_penalty()
         if self._options.choose_length_penalty and "length_penalty_alpha" not in self._edited and search.is_beam_search:
             chooser.choose_length_penalty(search.length_penalty_alpha)
         if self._options.choose_weights:

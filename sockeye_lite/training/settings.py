@@ -49,6 +49,14 @@ class UpdateOptions(Options):
     word_dropout: tuple[float, float] = option(
         0.0, "Share of the source and target words that the model reads as <unk>.", minimum=0, below=1
     )
+    concatenation: float = option(
+        0.0,
+        "Share of the pairs that training appends to another.",
+        minimum=0,
+        below=1,
+        unless="guided_alignment",
+        config_only=True,
+    )
     softmax_samples: int | None = option(
         None,
         "Train the output layer on a batch's own words and this many others. Default: on all.",

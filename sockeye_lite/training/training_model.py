@@ -115,7 +115,7 @@ class TrainingModel(Stateful):
         self.updates = 0
         self._fresh_schedule = copy.deepcopy(self.lr_scheduler.state_dict())
         self._skipped_in_a_row = 0
-        self._planned: dict[tuple[object, ...], Feeds] = {}  # by the number of an update, and its batches
+        self._planned: dict[tuple[object, ...], tuple[Feeds, int]] = {}  # by the number of an update, and its batches
         self._options, self._seeds = settings.update, settings.seeds
         self._collator = Collator(config, train_iter.tokenizers)
         if not bucketing:
@@ -276,9 +276,8 @@ class TrainingModel(Stateful):
         started = time.perf_counter()
         batches = batches or self.next_batches()
         self.updates += 1
-        planned = self._planned.pop((self.updates, *batches), None)
-        scores = self._backpropagate(planned or self._feeds(batches, self.updates))
-        tokens, rate, norm = sum(map(self._collator.label_count, batches)), self.lr_scheduler(self.updates), math.nan
+        feeds, tokens = self._planned.pop((self.updates, *batches), None) or self._feeds(batches, self.updates)
+        scores, rate, norm = self._backpropagate(feeds), self.lr_scheduler(self.updates), math.nan
         stepping = time.perf_counter()
         if np.isfinite(scores).all():
             norm = self._weight_update.step(self._gradient_sum(), 1 / tokens, rate, self.updates)
@@ -321,12 +320,16 @@ class TrainingModel(Stateful):
         if batch and (key := (self.updates + 1, batch)) not in self._planned:
             self._planned = {key: self._feeds([batch], self.updates + 1)}
 
-    def _feeds(self, batches: list[Pairs], update: int) -> Feeds:
-        """Returns each shard's micro-batches, as functions that collate them on a context's own thread."""
+    def _feeds(self, batches: list[Pairs], update: int) -> tuple[Feeds, int]:
+        """Returns each shard's micro-batches, which are collated on a context's own thread, and the count of labels."""
         feeds: Feeds = {shard: [] for shard in self._shards.own}
+        tokens = 0
         for number, batch in enumerate(batches):
             seed = derive_seed(self._seeds.of("model"), update, number)
             batch = self._augment(batch, seed)
+            if rate := self._options.concatenation:
+                batch = self._collator.concatenated(batch, rate, generator(seed, "concatenation"))
+            tokens += self._collator.label_count(batch)
             collate = functools.partial(
                 self._collator.pairs,
                 batch,
@@ -336,7 +339,7 @@ class TrainingModel(Stateful):
             )
             for shard, numbers in self._shards.split(batch).items():
                 feeds[shard] += [functools.partial(collate, part) for part in self.memory.passes(batch, numbers)]
-        return feeds
+        return feeds, tokens
 
     def _noised(self, batch: Pairs, seed: int) -> Pairs | None:
         rates = self._options.word_dropout

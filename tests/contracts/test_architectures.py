@@ -163,6 +163,20 @@ def test_word_dropout_hides_inputs_but_no_labels_or_markers(corpus):
         assert changed[words].mean() == pytest.approx(rate, abs=0.04)
 
 
+def test_concatenation_keeps_every_pair_and_marks_where_a_source_ends(corpus):
+    model, batch = random_model(corpus, "rotary"), corpus.block(0)
+    joined = Collator(model.config, corpus.tokenizers).concatenated(batch, 0.4, np.random.default_rng(0))
+    assert len(joined) == pytest.approx(0.6 * len(batch), rel=0.15)
+    numbers = iter(range(len(batch)))
+    for row in range(len(joined)):
+        parts = [next(numbers) for _ in range(1 + joined.source.words(row).count(C.EOS_ID))]
+        assert joined.source.words(row) == [each for n in parts for each in (C.EOS_ID, *batch.source.words(n))][1:]
+        assert joined.target.words(row) == [each for n in parts for each in batch.target.words(n)]
+    assert next(numbers, None) is None
+    longest = Collator(model.config, corpus.tokenizers).concatenated(batch, 0.99, np.random.default_rng(0))
+    assert max(longest.source.lengths) <= model.config.data.max_seq_len[0]
+
+
 @pytest.mark.parametrize("variant", ["rnn-rnn", "gru-dot", "cnn-cnn", "copy", "rnn-coverage"])
 def test_gradients_under_dropout_predict_the_change_of_the_loss(corpus, variant):
     model, batch, whole = random_model(corpus, variant, dropout=0.3), corpus.block(0), [np.arange(12)]

@@ -37,7 +37,7 @@ CASES = {
     "fixed threshold": {"gradient_compression_type": "2bit", "gradient_compression_threshold": 0.5, "threads": 2},
     "reference on two contexts": {"kernels": "reference", "threads": 2},
     "one context on two threads": {"device_ids": [0], "threads": 2},
-    "word dropout": {"word_dropout": 0.2},
+    "word dropout and concatenation": {"word_dropout": 0.2, "concatenation": 0.4},
     "copy": {"copy": True, "coverage_loss": 0.1, "num_words": 7, "word_dropout": 0.1, "threads": 2},
     "transducer": {"transducer": True, "copy": True, "threads": 2},
     "mixed heads": {"ensemble_size": 2, "ensemble_architectures": ["transformer:transducer"], "decode_and_evaluate": 3},

@@ -14,7 +14,7 @@ import pytest
 from tests.toy import ToyTask, call, outcome
 
 # Three checkpoints, so that states rotate and params files are pruned.
-RUN = {"max_updates": 3, "checkpoint_interval": 1, "keep_last_params": 1, "transformer_model_size": 8}
+RUN = {"max_updates": 3, "checkpoint_interval": 1, "keep_last_params": 1, "transformer_model_size": 8, "max_seq_len": 8}
 _watchers = []
 
 

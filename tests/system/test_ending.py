@@ -42,6 +42,15 @@ def test_the_length_penalty_moves_only_for_a_clear_gain(right_at, chosen):
     assert chooser.best.search == ({"length_penalty_alpha": chosen} if chosen else {})
 
 
+@pytest.mark.parametrize("loops", [True, False])
+def test_a_repetition_penalty_is_chosen_only_against_loops(loops):
+    references = reversal_pairs(120, 1, longest=30)[0]
+    first = Trial({}, [], outputs(line + " a b" * 9 * loops for line in references))
+    chooser = Chooser(first, lambda _: outputs(references), [[each] for each in references], False, 9)
+    chooser.choose_repetition_penalty()
+    assert chooser.best.search == ({"repetition_penalty": 1.3} if loops else {})
+
+
 def test_a_lucky_line_changes_no_default():
     words = [f"w{number}" for number in range(120)]
     first = Trial({}, [], outputs(["x", *words[1:]]))

@@ -157,7 +157,6 @@ def observe(root, monkeypatch):
         return spread(engine, work, items)
 
     monkeypatch.setattr(NativeEngine, "_map", spread_visibly)
-    monkeypatch.setattr("os.fsync", lambda _: None)
     wandb_run = mock.Mock(step=0, log=lambda values, **_: graphs.append(f"sent {sorted(values)}"))
     monkeypatch.setitem(sys.modules, "wandb", mock.Mock(init=lambda **_: wandb_run))
 

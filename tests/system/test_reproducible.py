@@ -19,6 +19,7 @@ from tests.toy import ROOT, SIZES, assert_close, call, outcome, refusal, weights
 RUN = {
     **{"reproducible": True, "batch_size": 3000, "no_bucketing": True, "max_updates": 4, "checkpoint_interval": 2},
     **{"decode_and_evaluate": 5, "decode_beam_size": 2, "gradient_clipping_type": "norm"},
+    "max_seq_len": 20,  # an untrained model writes up to the limit
 }
 PLAIN = {"reproducible": None, "batch_size": 600, "max_updates": 3, "checkpoint_interval": 1}
 IMPORTED = {"params": FOLDER / "t5", "num_layers": None, **dict.fromkeys(SIZES["transformer"])}

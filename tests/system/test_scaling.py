@@ -25,7 +25,7 @@ needs_mpi = pytest.mark.skipif(MPIEXEC is None, reason="the extra mpi is not ins
         {},
         {"update_interval": 3, "batch_size": 50},
         {"batch_size": 1},
-        {"word_dropout": 0.3},
+        {"word_dropout": 0.3, "concatenation": 0.3},
         {"kernels": "reference", "dropout": 0, "batch_size": 1300},
         {"kvstore": "device"},
         {"kvstore": "local"},
@@ -55,6 +55,7 @@ def test_a_users_own_process_neither_hangs_nor_differs(toy, tmp_path, mxnet_firs
         "max_updates": 2,
         "transformer_model_size": 128,
         "num_layers": "1:3",
+        "max_seq_len": 8,
     }
     toy.train(tmp_path / "plain", **options)
     script = f"""

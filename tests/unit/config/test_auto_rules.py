@@ -79,13 +79,14 @@ def test_each_size_of_corpus_and_budget_gives_a_valid_plan_without_warnings(tmp_
     assert not caplog.records
 
 
-def test_only_a_sentence_model_decays_its_embeddings_faster(tmp_path):
-    def values(pair):
-        return auto.for_training(profile_of(tmp_path, pair), {}, 400_000, 1e7).values
+def test_a_sentence_models_embeddings_learn_faster_in_one_epoch_and_decay_faster_in_many(tmp_path):
+    def values(pair, tokens=400_000):
+        return auto.for_training(profile_of(tmp_path, pair), {}, tokens, 1e7).values
 
-    sentences = values(lambda: (sentence(), sentence()))
-    (group,) = sentences["parameter-groups"]
-    assert float(group.removeprefix("^embedding:decay=")) > 2 * sentences["weight-decay"] > 0
+    many, one = (values(lambda: (sentence(), sentence()), tokens) for tokens in (400_000, 10_000_000))
+    (many_group,), (one_group,) = many["parameter-groups"], one["parameter-groups"]
+    assert float(many_group.removeprefix("^embedding:rate=1,decay=")) > 2 * many["weight-decay"] > 0
+    assert float(one_group.removeprefix("^embedding:rate=3,decay=")) < one["weight-decay"] / 3
     assert not values(lambda: (word(), phones()))["parameter-groups"]
 
 
