@@ -86,7 +86,12 @@ class Chooser:
 
     def _excess(self, trial: Trial) -> float:
         """Returns the share by which the outputs are longer than their references."""
-        return sum(len(each.text) for each in trial.outputs) / sum(len(each[0]) for each in self._accepted) - 1
+        outputs, references = [each.text for each in trial.outputs], [each[0] for each in self._accepted]
+        if self._words:
+            return sum(map(len, outputs)) / sum(map(len, references)) - 1
+        # In BLEU's tokens, not in characters: a weak model prefers short words.
+        score = sacrebleu_metric("bleu", self._tokenize).corpus_score(outputs, [references])
+        return float(score.sys_len / max(1, score.ref_len) - 1)
 
     def _try(self, trial: Trial) -> Trial | None:
         self._trials -= 1
@@ -103,4 +108,5 @@ class Chooser:
         if self._words:
             return exact_match(outputs, *references)
         metrics = (sacrebleu_metric(name, self._tokenize) for name in ("bleu", "chrf"))
-        return float(sum(metric.corpus_score(outputs, without_blanks(references)).score for metric in metrics))
+        bleu, chrf = (metric.corpus_score(outputs, without_blanks(references)).score for metric in metrics)
+        return float(2 * bleu + chrf)  # padding an output gains about twice as much chrF as it loses BLEU

@@ -276,7 +276,8 @@ class TrainingModel(Stateful):
         started = time.perf_counter()
         batches = batches or self.next_batches()
         self.updates += 1
-        feeds, tokens = self._planned.pop((self.updates, *batches), None) or self._feeds(batches, self.updates)
+        planned = self._planned.pop((self.updates, *batches), None)
+        feeds, tokens = planned or self._feeds(batches, self.updates)
         scores, rate, norm = self._backpropagate(feeds), self.lr_scheduler(self.updates), math.nan
         stepping = time.perf_counter()
         if np.isfinite(scores).all():
