@@ -13,7 +13,8 @@ install: .venv/installed
 test: .venv/installed
 	.venv/bin/pytest -q -n auto --maxprocesses 4
 
-# Checks of agreement with other programs. Each skips unless these variables name what it needs:
+# The benchmarks' smoke forms, and checks of agreement with other programs.
+# Each of those skips unless these variables name what it needs:
 # SOCKEYE_LITE_DATA, SOCKEYE_LITE_PEERS (by default what `make peers` made), SOCKEYE_LITE_SOCKEYE1,
 # SOCKEYE_LITE_AGAINST, SOCKEYE_LITE_NODE.
 test-slow: export SOCKEYE_LITE_PEERS ?= $(wildcard .venv-peers)

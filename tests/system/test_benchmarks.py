@@ -1,9 +1,8 @@
-"""Every benchmark runs in its smoke form, and the clock that they share is fair. No speed is tested."""
+"""The benchmarks start, and the clock that they share is fair. No speed is tested."""
 
 import json
 import math
 import os
-import shutil
 import subprocess
 import sys
 
@@ -13,15 +12,9 @@ from benchmarks.__main__ import NAMES
 from benchmarks.harness.processes import Failure, Process
 from benchmarks.harness.report import Tables
 from benchmarks.harness.turns import Program, take_turns
-from tests.system.test_scaling import needs_mpi
 from tests.toy import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
-NEEDS = {
-    "scaling": needs_mpi,
-    "soak": needs_mpi,
-    "real-text": pytest.mark.skipif(not shutil.which("msgfmt"), reason="gettext is not installed"),
-}
 COUNTER = """
 import itertools, time
 for number in itertools.count(1):
@@ -36,8 +29,7 @@ def benchmarks(*arguments):
     return subprocess.run(command, cwd=ROOT, env=environment | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=NEEDS.get(name, ())) for name in NAMES])
-def test_the_smoke_form_gives_rows_with_finite_numbers(name):
+def assert_finite_rows(name):
     result = benchmarks(name, "--smoke", "--json")
     assert result.returncode == 0, result.stderr
     machine, *rows = map(json.loads, result.stdout.splitlines())
@@ -45,6 +37,10 @@ def test_the_smoke_form_gives_rows_with_finite_numbers(name):
     for row in rows:
         numbers = [value for value in row.values() if not isinstance(value, str)]
         assert row["benchmark"] == name and numbers and all(map(math.isfinite, numbers)), row
+
+
+def test_a_smoke_form_runs():
+    assert_finite_rows("decoding")  # tests/slow runs all the others
 
 
 def test_without_a_name_it_lists_them():
