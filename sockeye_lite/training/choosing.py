@@ -51,8 +51,7 @@ class Chooser:
 
     def choose_repetition_penalty(self) -> None:
         """A weak model gets caught in loops."""
-        if (top := self._climb([{"repetition_penalty": _REPETITION_PENALTY}])).beats(self.best):
-            self.best = top
+        self._keep_if_better({"repetition_penalty": _REPETITION_PENALTY})
 
     def choose_length_penalty(self, alpha: float) -> None:
         """Moves it in the direction that the outputs' length calls for, until the score falls.
@@ -67,13 +66,16 @@ class Chooser:
 
     def choose_beam_size(self, size: int) -> None:
         for other in (each for each in (2 * size, 2) if size > 2 and each <= MAX_BEAM_SIZE):
-            if (top := self._climb([{"beam_size": other}])).beats(self.best):
-                self.best = top
+            self._keep_if_better({"beam_size": other})
 
     def choose_weights(self, candidates: Iterable[Sequence[Path]]) -> None:
         for paths in candidates:
             if paths != self.best.weights and (trial := self._try(replace(self.best, weights=paths))):
                 self.best = trial if trial.beats(self.best) else self.best
+
+    def _keep_if_better(self, change: Mapping[str, Any]) -> None:
+        if (top := self._climb([change])).beats(self.best):
+            self.best = top
 
     def _climb(self, changes: Iterable[Mapping[str, Any]]) -> Trial:
         top = self.best

@@ -220,17 +220,17 @@ def unigram_description(model: ModelBundle, tokenizer: ExportedTokenizer) -> dic
 
     It can describe only SentencePiece's unigram model, with one vocabulary and no language codes.
     """
+    if "tokenizer.json" in tokenizer.files:
+        return {}
     source, entries = model.tokenizers.source, tokenizer.source
     if not isinstance(source, PretrainedSentencePiece) or source.language_tokens or entries != tokenizer.target:
         return {}
     proto = parse_model(subword_model(source))
-    if "tokenizer.json" in tokenizer.files or proto.trainer_spec.model_type != proto.trainer_spec.UNIGRAM:
+    if proto.trainer_spec.model_type != proto.trainer_spec.UNIGRAM:
         return {}
     scores, rules = {each.piece: each.score for each in proto.pieces}, proto.normalizer_spec.precompiled_charsmap
-    special, spaces = (
-        (PAD, "</s>", "<unk>"),
-        {"type": "Metaspace", "replacement": WORD_START, "prepend_scheme": "always"},
-    )
+    special = PAD, "</s>", "<unk>"
+    spaces = {"type": "Metaspace", "replacement": WORD_START, "prepend_scheme": "always"}
     added = [each for each in entries if each in special or each in source.conventions.added_tokens]
     description = {
         "version": "1.0",
