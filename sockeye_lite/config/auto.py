@@ -235,7 +235,7 @@ def for_training(
     values = {
         **_model(size, turns, given),
         **_optimizer(size, turns[0], chosen["optimizer"]),
-        **regularization(lexicon, updates, epochs, size.learning_rate, chosen),
+        **regularization(profile, updates, epochs, size.learning_rate, chosen),
         "learning-rate-scheduler-type": "linear-decay",
         "learning-rate-decay-fraction": 0.9,
         **schedule(updates, checkpoints=4, warmup=round(1.3 * math.sqrt(updates))),
@@ -252,8 +252,6 @@ def for_training(
         values["optimized-metric"] = "accuracy"
     else:
         values |= {"softmax-samples": 768, "softmax-sampling": "frequency", "choose-repetition-penalty": True}
-        if profile.pairs < _FEW_PAIRS and epochs > 5 and turns[0].encoder == turns[0].decoder == "transformer":
-            values["concatenation"] = 0.4  # or the model stops early on a source that is longer than those it knows
     if profile.pairs < _FEW_PAIRS:  # so few validation pairs would choose an earlier checkpoint by chance
         values["checkpoint-interval"] = updates
 
@@ -269,14 +267,17 @@ def for_training(
     return Recipe(values, reasons)
 
 
-def regularization(lexicon: bool, updates: int, epochs: float, rate: float, options: Mapping[str, Any]) -> Values:
+def regularization(profile: Profile, updates: int, epochs: float, rate: float, options: Mapping[str, Any]) -> Values:
     """Chooses what follows from a run's length alone. `options` name its encoder, decoder and optimizer."""
+    lexicon = is_lexicon(profile)
     dropout = round(min(0.3, (0.115 if lexicon else 0.095) * math.log(max(1, epochs / 5))), 2)
     values: Values = {
         "dropout": dropout,
         "embed-dropout": dropout * (options["encoder"] != "transformer"),  # a Transformer's own dropout covers them
         **({} if lexicon else {"word-dropout": 0.08 * (epochs > 5)}),
     }
+    if not lexicon and profile.pairs < _FEW_PAIRS and options["encoder"] == options["decoder"] == "transformer":
+        values["concatenation"] = 0.4 * (epochs > 5)  # or it stops early on a source that is longer than it knows
     if options["optimizer"] not in _TUNED_OPTIMIZERS:
         return values
     # Weight decay forgets a weight after 1 / (rate x decay) updates: a third of the run, or less if it has many epochs.

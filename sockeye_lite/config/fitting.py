@@ -180,10 +180,8 @@ def refitted(layers: Layers, plan: Plan, data: RunData) -> Layers:
         values["checkpoint_interval"] = math.ceil(values["max_updates"] / count)
     if AUTO in layers.presets and not plan.inherited:
         epochs = values["max_updates"] / Length(plan, data).per_epoch
-        chosen = auto.regularization(
-            *(auto.is_lexicon(Profile.of_corpora(data.corpora)), values["max_updates"], epochs),
-            *(plan.rate.initial_learning_rate, plan.recorded()),
-        )
+        profile, rate = Profile.of_corpora(data.corpora), plan.rate.initial_learning_rate
+        chosen = auto.regularization(profile, values["max_updates"], epochs, rate, plan.recorded())
         values |= {name.replace("-", "_"): value for name, value in chosen.items()}
     asked = {*stored["asked"], *layers.asked()} - {*LENGTHS, "length_history"}
     asked |= {"dropout", "embed_dropout"} if any("dropout" in name for name in asked - {"word_dropout"}) else set()

@@ -97,18 +97,25 @@ class Length:
         """
         trial = min(max(_TRIAL_SHARE * (deadline - time.perf_counter()), _TRIAL_SECONDS[0]), _TRIAL_SECONDS[1])
         update = statistics.fmean(step.seconds for step in _trial(model, trial))
-        total = self.fitting_total(model, deadline - time.perf_counter(), update, 0, checkpoints)
+        total = self.fitting_total(model, deadline - time.perf_counter(), update, 0, None, checkpoints)
         return int(model.communicator.broadcast_json(total))
 
     def fitting_total(
-        self, model: Model, seconds: float, update: float, done: int, checkpoints: int | None = None
+        self,
+        model: Model,
+        seconds: float,
+        update: float,
+        done: int,
+        translating: float | None,
+        checkpoints: int | None = None,
     ) -> int:
         """Returns the length at which a run ends in so many more `seconds`. It has `done` updates, and makes one more.
 
-        `update` is the time of one. Without a number of `checkpoints`, they come at the plan's interval.
+        `update` is the time of one, and `translating` the share that the end of the run adds by that, if it is known.
+        Without a number of `checkpoints`, they come at the plan's interval.
         """
         checkpoint = self._checkpoint_seconds(model, update * self.per_epoch / self._epoch_tokens)
-        ending = update * self._plan.ending.cost(self._data)  # for each update of the whole run
+        ending = update * self._plan.ending.cost(self._data, translating)  # for each update of the whole run
         each = update + ending + (0 if checkpoints else checkpoint / (self.checkpoint_updates or math.inf))
         return done + max(1, int((seconds - (checkpoints or 1) * checkpoint - done * ending) / each))
 

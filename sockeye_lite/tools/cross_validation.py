@@ -208,12 +208,14 @@ class _Folds:
         with tempfile.TemporaryDirectory() as folder:
             train.dry_run(self.prepare(Path(folder), self._folds == 0))
 
-    def _split(self, tested: np.ndarray) -> tuple[Columns, Columns]:
-        """Returns the training text and the validation text of a run."""
+    def _split(self, tested: np.ndarray) -> dict[str, Columns]:
+        """Returns the texts of a run by name. A final model holds out its own pairs, so that it can end on them too."""
         if self._validation:
-            return self._text.take(~tested), self._validation
+            return {"train": self._text.take(~tested), "validation": self._validation}
+        if not (tested.any() or self._options.groups or self._data.legacy or self._data.validation_split):
+            return {"train": self._text.columns}
         held = self._text.hold_out(~tested, self._data.validation_split, self._options.fold_seed)
-        return self._text.take(~tested & ~held), self._text.take(held)
+        return {"train": self._text.take(~tested & ~held), "validation": self._text.take(held)}
 
     def prepare(self, folder: Path, tested: np.ndarray) -> dict[str, Any]:
         """Writes a run's text, and returns its options."""
@@ -221,8 +223,8 @@ class _Folds:
         options = {name: value for name, value in self._given.items() if name not in replaced}
         files.make_folder(folder)
         files.remove(folder / _RESULT_NAME)
-        parts = zip(("train", "validation"), ("", "validation_"), self._split(tested), strict=True)
-        for name, prefix, columns in parts:
+        for name, columns in self._split(tested).items():
+            prefix = "validation_" * (name == "validation")
             source, target, *factors = _write_columns(folder, name, columns)
             options |= {f"{prefix}source": source, f"{prefix}target": target, f"{prefix}source_factors": factors}
         model = folder / _MODEL_NAME

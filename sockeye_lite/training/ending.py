@@ -7,6 +7,7 @@ run that is made longer still has pairs that it has never seen.
 import contextlib
 import json
 import logging
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -38,11 +39,12 @@ logger = logging.getLogger(__name__)
 
 OUTCOME_KEY = "outcome"  # of `config`
 
-# One translated line for so many trained pairs takes about this share of the run. No clock decides, or results would.
-_PAIRS_PER_LINE, _CHOOSING_COST = 100, 0.04
+_PAIRS_PER_LINE = 100  # trained pairs for one that is translated. No clock decides that, or results would depend on it
+_CHOOSING_COST = 0.04  # its usual share of the run
 _FEWEST_LINES, _USUAL_LINES, _MOST_LINES = 20, 200, 1000
 _FEWEST_TO_CHOOSE = 100  # lines
-_USUAL_TRIALS = 6
+_USUAL_TRIALS, _MOST_TRIALS = 6, 9
+_REHEARSED_SHARE, _REHEARSED_LINES = 0.05, (8, 32)  # of the lines, within these bounds
 _HELD_OUT_RATE = 0.25  # of the initial learning rate
 
 
@@ -68,9 +70,28 @@ class EndingOptions(Options):
             (self.choose_length_penalty, self.choose_repetition_penalty, self.choose_beam_size, self.choose_weights)
         )
 
-    def cost(self, data: RunData) -> float:
-        """Returns about how long the end takes, as a share of all updates."""
-        return _CHOOSING_COST * self.chooses + self.held_out_training * data.misses_held_out
+    def cost(self, data: RunData, translating: float | None = None) -> float:
+        """Returns about how long the end takes, as a share of all updates. Its `translating` may have been timed."""
+        translating = _CHOOSING_COST * self.chooses if translating is None else translating
+        return translating + self.held_out_training * data.misses_held_out
+
+    def workload(self, validation: Validation, samples: int) -> tuple[np.ndarray, int]:
+        """Returns the validation pairs that a run of so many `samples` translates, and in how many further ways."""
+        allowed = samples // _PAIRS_PER_LINE
+        count = min(_MOST_LINES, max(_FEWEST_LINES, min(_USUAL_LINES, allowed), allowed // _USUAL_TRIALS))
+        numbers = validation.draw(max(count, len(validation.decoded)))
+        return numbers, max(0, allowed // len(numbers) - 1) if self.chooses and len(numbers) >= _FEWEST_TO_CHOOSE else 0
+
+    def rehearse(self, validation: Validation, trainer: TrainerState) -> float:
+        """Times a few lines, and returns the seconds that the end of the run will spend on translating."""
+        progress, (fewest, most) = trainer.progress, _REHEARSED_LINES
+        samples = progress.samples * (trainer.limits.max_updates or 0) // progress.updates
+        numbers, trials = self.workload(validation, samples)
+        lines, translator = len(numbers) * min(1 + trials, _MOST_TRIALS), validation.live_translator(trainer)
+        for count in (1, min(most, max(fewest, int(_REHEARSED_SHARE * lines)))):  # the first only warms up
+            drawn, started = validation.draw(count), time.perf_counter()
+            validation.scores(drawn, [each.text for each in validation.translate(translator, drawn)])
+        return (time.perf_counter() - started) * lines / len(drawn)
 
 
 @dataclass(frozen=True)
@@ -138,9 +159,8 @@ class Ending:
 
     def _measure(self, weights: "_Weights", folder: RunFolder) -> Outcome:
         """Leaves the chosen weights in the model."""
-        validation, allowed = self._validation, self._trainer.progress.samples // _PAIRS_PER_LINE
-        count = min(_MOST_LINES, max(_FEWEST_LINES, min(_USUAL_LINES, allowed), allowed // _USUAL_TRIALS))
-        numbers = validation.draw(max(count, len(validation.decoded)))
+        validation = self._validation
+        numbers, trials = self._options.workload(validation, self._trainer.progress.samples)
         translator = validation.live_translator(self._trainer)
         accepted, words = list(map(validation.data.accepted, numbers)), translator.translates_words
 
@@ -150,7 +170,7 @@ class Ending:
 
         best = Trial({}, weights.best)
         best = replace(best, outputs=translate(best))
-        if self._options.chooses and len(numbers) >= _FEWEST_TO_CHOOSE and (trials := allowed // len(numbers) - 1) > 0:
+        if trials:
             best = self._choose(Chooser(best, translate, accepted, words, trials), translator.options, weights)
             weights.load(best.weights)
         elif self._options.chooses:

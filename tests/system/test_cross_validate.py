@@ -118,6 +118,14 @@ def test_final_model_has_all_the_folds(task, finished):
     assert (final / "model/params.best").is_file()
 
 
+def test_without_groups_the_final_model_is_that_of_train(task, tmp_path):
+    flags = ["-s", write_lines(tmp_path / "a", task.sources), "-t", write_lines(tmp_path / "b", task.targets)]
+    flags += ["--max-updates", 10, "--ensemble-size", 1]
+    folds = call("cross-validate", *flags, "--folds", 2, "--final-model", "-o", tmp_path / "folds")
+    assert "learn them too" in folds.stderr and call("train", *flags, "-o", tmp_path / "plain").returncode == 0
+    assert outcome(tmp_path / "folds/final/model") == outcome(tmp_path / "plain")
+
+
 @pytest.mark.parametrize(("number", "code", "saved"), [(signal.SIGTERM, 143, 4), (signal.SIGKILL, -9, 2)])
 def test_interrupted_one_goes_on_where_it_stopped(task, finished, tmp_path, number, code, saved):
     folder, plugin = tmp_path / "folds", write_lines(tmp_path / "signaller.py", [SIGNALLER])

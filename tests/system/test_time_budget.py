@@ -8,6 +8,7 @@ from sockeye_lite import train
 from sockeye_lite.config.plan import Duration
 from sockeye_lite.core import safe_yaml
 from sockeye_lite.data_io import ParallelSampleIter
+from sockeye_lite.training.extensions.validation import Validation
 from tests.system.test_auto import entries
 from tests.toy import call, metrics_of, outcome, refusal, write_lines
 
@@ -58,6 +59,19 @@ def test_it_is_kept_if_the_machine_changes_its_speed_halfway(budgeted, clock, tm
     clock.pace = lambda seconds: 1 if seconds < 50 else later
     trainer = budgeted("100s")
     assert 95 <= clock.seconds <= 102 and trainer.model.lr_scheduler(trainer.progress.updates) < 0.0003
+    assert_args_repeat_it(tmp_path / "run")
+
+
+def test_it_leaves_room_for_a_model_that_translates_slowly(budgeted, clock, monkeypatch, tmp_path):
+    translate = Validation.translate
+
+    def slowly(validation, translator, numbers, **options):
+        clock.seconds += len(numbers)
+        return translate(validation, translator, numbers, **options)
+
+    monkeypatch.setattr(Validation, "translate", slowly)
+    budgeted("150s", decode_and_evaluate=0)
+    assert 143 <= clock.seconds <= 153
     assert_args_repeat_it(tmp_path / "run")
 
 

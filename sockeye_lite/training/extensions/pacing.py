@@ -12,6 +12,7 @@ logger = logging.getLogger(__name__)
 _WINDOW = 0.2  # of what is left. The speed over so much of the run decides the next correction
 _FEWEST_UPDATES = 3
 _TOLERANCE = 0.01  # of the budget
+_REHEARSAL = 0.5  # of the run. Before that, outputs are too unlike the final ones to be timed
 
 
 class Pacing(Extension):
@@ -20,12 +21,19 @@ class Pacing(Extension):
     priority = Priority.REACT
     saved = ("set_up",)
 
-    def __init__(self, budget: float, fitting: Callable[[float, float, int], int], started: float | None) -> None:
-        """`fitting` gets the seconds that are left, those of an update and the updates so far. It returns the total.
+    def __init__(
+        self,
+        budget: float,
+        fitting: Callable[[float, float, int, float | None], int],
+        rehearse: Callable[[TrainerState], float],
+        started: float | None,
+    ) -> None:
+        """`fitting` is `Length.fitting_total` for the model, and `rehearse` times the translations that end a run.
 
         The time since `started`, by `time.perf_counter`, counts too. That of a mere restart does not.
         """
-        self._budget, self._fitting, self._started = budget, fitting, started
+        self._budget, self._fitting, self._rehearse, self._started = budget, fitting, rehearse, started
+        self._translating: float | None = None  # what those take, in updates
         self.set_up = 0.0  # the seconds that were spent outside the training loop
         self._window: tuple[int, float] | None = None  # its updates and their seconds
 
@@ -44,7 +52,9 @@ class Pacing(Extension):
             self._window = count, seconds
             return
         update, self._window = seconds / count, (0, 0.0)
-        fitting = self._fitting(left, update, done)
+        if self._translating is None and done >= _REHEARSAL * total:
+            self._translating = trainer.model.communicator.broadcast_json(self._rehearse(trainer) / update)
+        fitting = self._fitting(left, update, done, self._translating and self._translating / total)
         if abs(fitting - total) * update > _TOLERANCE * self._budget:
             logger.info("To keep the time budget, the run ends at update %d.", fitting)
             trainer.limits, schedule = trainer.limits.replanned(done, fitting), trainer.model.lr_scheduler
