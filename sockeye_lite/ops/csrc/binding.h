@@ -144,7 +144,8 @@ struct Kernel {
   bool keeps_values;
 };
 
-inline std::map<std::string, Kernel>& kernels() {
+// Hidden, or the loader would give one table to all the builds that a process loads.
+[[gnu::visibility("hidden")]] inline std::map<std::string, Kernel>& kernels() {
   static std::map<std::string, Kernel> all;
   return all;
 }

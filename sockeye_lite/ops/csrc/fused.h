@@ -21,8 +21,8 @@ struct Step {
 
 class Program {
  public:
-  // A program is parsed once, and kept.
-  static const Program& of(const Attributes& attributes) {
+  // A program is parsed once, and kept by each build.
+  [[gnu::visibility("hidden")]] static const Program& of(const Attributes& attributes) {
     static std::mutex mutex;
     static std::map<std::string, Program> programs;
     const std::lock_guard lock(mutex);
