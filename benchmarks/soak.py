@@ -16,7 +16,8 @@ from typing import NamedTuple
 from benchmarks.harness.processes import ROOT, Failure, Process, failure, measure, ours, send_signal
 
 # Short updates, a checkpoint every five and a state every other, so that many kills land inside a save.
-SAVES = "--checkpoint-interval 5 --save-interval 0.03 --keep-last-params 2 --validation-split 20"
+OFTEN = "--checkpoint-interval 5 --save-interval 0.03 --keep-last-params 2"
+SAVES = f"{OFTEN} --validation-split 20"
 RUN = f"""{SAVES} --batch-size 128 --initial-learning-rate 0.01 --learning-rate-warmup 20 --ema-decay 0.9
     --learning-rate-reduce-num-not-improved 2 --max-num-checkpoint-not-improved -1 --max-updates 100
     --decode-and-evaluate 0"""
@@ -33,10 +34,20 @@ SCENARIOS = {  # words in capitals stand for files
     "ensemble": f"{SAVES} --config auto --ensemble-size 2 --max-updates 80",
     "budget": f"{SAVES} --config auto --time-budget 8s",
     "copy": f"{SMALL} --copy --coverage-loss 0.1",
+    "transducer": f"{SMALL} --transducer --copy",
+    "concatenation": f"{SMALL} --config JOINING",
+    "languages": f"{SMALL} -s A.en B.en -t A.de B.fr",
+    "held-out": f"{OFTEN} --config auto --ensemble-size 2 --max-updates 100",
+    "choosing": f"{LARGE_BATCHES} --config CHOOSING --validation-split 100",
     "comparable": f"{SMALL} --comparable-source SOURCE --comparable-target TARGET",
     "reference": f"{SMALL} --kernels reference",
     "reproducible": f"{LARGE_BATCHES} --reproducible",
 }
+CONFIGS = {
+    "JOINING": ["concatenation: 0.4"],
+    "CHOOSING": [f"choose-{each}: true" for each in ("length-penalty", "beam-size", "weights")],
+}
+ENDING = ("held-out", "choosing")  # half of their kills wait for the last update
 EVENTS = ("SIGKILL", "SIGTERM", "failed writes", "damaged states", "runs", "different results")
 TIMINGS = ("time-elapsed", "target-tokens-per-second")
 
@@ -61,7 +72,8 @@ LAYOUTS = {  # with their weights: a job of several ranks takes longer to start
 def finish(flags, folder, layout):
     """Trains to the end, and returns all that an interruption must not change."""
     measure(layout.command(flags, folder))
-    files = {path.name: path.read_bytes() for path in [*folder.glob("params.*"), folder / "training_state/params"]}
+    paths = [*folder.glob("params.*"), folder / "training_state/params", folder / "config"]
+    files = {path.name: path.read_bytes() for path in paths}
     return files, [cell for cell in (folder / "metrics").read_text().split() if not cell.startswith(TIMINGS)]
 
 
@@ -74,9 +86,13 @@ class Soak:
         sources, targets = [" ".join(each) for each in words], [" ".join(reversed(each)) for each in words]
         files = {"SOURCE": bench.write("unaligned", sources[700:]), "TARGET": bench.write("unaligned", targets[700:])}
         files["T5"] = ROOT / "tests/fixtures/pretrained/t5"
+        files |= {word: bench.write("config", lines) for word, lines in CONFIGS.items()}
+        for word, lines in {"A.en": sources, "A.de": targets, "B.en": sources[:200], "B.fr": sources[:200]}.items():
+            files[word] = (path := bench.write("text", lines)).rename(f"{path}-{word}")
         flags = [files.get(word, word) for word in SCENARIOS[name].split()]
-        self.flags = [*bench.write_sides(sources[:700], targets[:700]), *flags, *bench.options.flags]
-        self._kills, self._twins = kills, {}
+        data = [] if "-s" in flags else bench.write_sides(sources[:700], targets[:700])
+        self.flags = [*data, *flags, *bench.options.flags]
+        self._kills, self._twins, self._has_ending = kills, {}, name in ENDING
 
     def has_kills_left(self):
         return self.counts["SIGKILL"] + self.counts["SIGTERM"] < self._kills
@@ -111,6 +127,9 @@ class Soak:
         event = "failed writes" if is_alone and chance.random() < 0.08 else chance.choice(["SIGKILL", "SIGTERM"])
         with Process(layout.command(self.flags, folder), timeout=600) as process:
             if event != "failed writes" and is_alone and chance.random() < 0.1:  # while it starts
+                time.sleep(chance.uniform(0, 1))
+            elif self._has_ending and chance.random() < 0.5:
+                process.wait_for(r"after (update 100,|100 updates)")
                 time.sleep(chance.uniform(0, 1))
             else:
                 process.wait_for(r"^(Contexts:|The ensemble has)")
