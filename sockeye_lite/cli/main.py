@@ -39,7 +39,7 @@ COMMANDS = {
         "models host port language_pairs source_prefix memory suggestions glossary api_key_file dtype threads",
     ),
     "export": Command(
-        "Writes a model for CTranslate2, transformers, PEFT or Marian, or as a small folder for deployment.",
+        "Writes a model for ONNX Runtime, CTranslate2, transformers, PEFT or Marian, or as a small folder.",
         "-m model --format ctranslate2 -o exported",
         "model output format quantization member checkpoint",
     ),

@@ -92,7 +92,7 @@ def is_near_copy(profile: Profile) -> bool:
 
 
 def _suits_transducer(profile: Profile, given: Mapping[str, Any]) -> bool:
-    """A user who names the architecture gets just that, which can be exported."""
+    """A user who names the architecture gets just that."""
     target = profile.target
     tokens = target.vocabulary if is_symbols(target) else min(target.alphabet, target.decomposed_alphabet)
     suits = profile.is_monotonic and tokens <= _MOST_TRANSDUCER_TOKENS and not given.keys() & {"encoder", "decoder"}
@@ -159,10 +159,8 @@ def for_text(profile: Profile, given: Mapping[str, Any]) -> Recipe:
     overlap = profile.kept_letters if is_near_copy(profile) else profile.shared_words
     if alike and (is_near_copy(profile) or overlap >= 0.6) and "copy" not in given:
         values["copy"] = True
-        reasons.append(
-            f"A target repeats {overlap:.0%} of its source, so the model can copy."
-            + " To export it, add --copy no." * (not lexicon)
-        )
+        advice = "" if lexicon else " It then exports only to ONNX, unless you add --copy no."
+        reasons.append(f"A target repeats {overlap:.0%} of its source, so the model can copy.{advice}")
     return Recipe(values, reasons)
 
 

@@ -4,9 +4,8 @@ import numpy as np
 
 
 def narrow(values: np.ndarray) -> np.ndarray:
-    """Returns the nearest bfloat16 of each finite float32. Ties go to even, as in the native operators."""
-    bits = values.view(np.uint32)
-    rounded: np.ndarray = (bits + (np.uint32(0x7FFF) + (bits >> 16 & 1))) >> 16
+    """Returns the nearest bfloat16 of each finite float32. Ties go away from zero."""
+    rounded: np.ndarray = (values.view(np.uint32) + np.uint32(0x8000)) >> 16
     return rounded.astype(np.uint16)
 
 

@@ -28,7 +28,7 @@ class ModelFormat:
     keeps_languages: ClassVar[bool] = False  # it names the languages even of a model without language codes
     kept_search: ClassVar[Collection[str]] = ()  # the settings of the search that it writes
     is_self_contained: ClassVar[bool] = False  # it holds ensembles and any output head, and adds the prefix itself
-    is_lossless: ClassVar[bool] = False  # it does that, and also holds all of `generation`
+    is_lossless: ClassVar[bool] = False  # it also holds all of `generation`
     source: Path | None = None  # where sockeye-lite-export read the model that it writes
 
     def __init__(self, options: Any = None) -> None:
@@ -68,7 +68,7 @@ WRITABLE_FORMATS = _WritableFormats()
 
 def export_model(model: ModelBundle, output: Path, writer: ModelFormat) -> None:
     """Writes a model with `writer`. `output` is a new or empty folder, or a new file with the format's suffix."""
-    if not (writer.is_lossless or writer.is_self_contained):
+    if not writer.is_self_contained:
         _require_plain(model, FORMATS.name_of(type(writer)))
     _require_free(output)
     # A folder that exists may be mounted, or the working directory, so that one is filled and not replaced.

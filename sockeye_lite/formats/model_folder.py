@@ -170,7 +170,7 @@ def load_with_base(path: files.StrPath) -> params_file.Arrays:
 @FORMATS.register("sockeye-lite")
 class ModelFolder(ModelFormat):
     main_file = C.CONFIG_NAME
-    is_lossless = keeps_languages = True
+    is_self_contained = is_lossless = keeps_languages = True
 
     def recognizes(self, path: Path) -> bool:
         return has_config(folder_of(path))

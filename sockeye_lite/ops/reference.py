@@ -19,7 +19,7 @@ from sockeye_lite.ops.updates import NativeUpdates
 
 DEFAULT_EPSILON = 1e-6
 GATES = {"lstm": 4, "gru": 3}
-_MASKED = -1e30
+MASKED = -1e30
 
 
 @dataclass(frozen=True)
@@ -212,7 +212,7 @@ class Operators:
             hidden = mx.sym.tanh(mx.sym.broadcast_add(keys, queries))
             scores = mx.sym.FullyConnected(hidden, scorer, no_bias=True, num_hidden=1, flatten=False)
         padding = mx.sym.take(1 - rows.input("mask"), sentences)
-        return mx.sym.softmax(mx.sym.flatten(scores) + mx.sym.BlockGrad(padding * _MASKED))
+        return mx.sym.softmax(mx.sym.flatten(scores) + mx.sym.BlockGrad(padding * MASKED))
 
     def cell(self, kind: str, inputs: Symbol, recurrent: Symbol, state: list[Symbol]) -> list[Symbol]:
         """Returns a recurrent cell's next state: [output, cell state] of an lstm or [output] of a gru, each (H, D).

@@ -16,11 +16,11 @@ from sockeye_lite.model.bundle import ModelBundle
 from sockeye_lite.model.network import Network
 from sockeye_lite.model.transformer_options import StackSpec
 from sockeye_lite.ops import Operators, Rows
+from sockeye_lite.ops.reference import MASKED
 from sockeye_lite.tools.onnx.graph import BOOL, INT64, Graph, Value, WeightFile
 from sockeye_lite.tools.onnx.networks import Sentence, add_model
 
 _SOURCE, _TARGET = ["batch_size", "encoder_sequence_length"], ["batch_size", "decoder_sequence_length"]
-_MASKED = -1e30
 
 
 def build_encoder(model: ModelBundle, origins: np.ndarray, weights: WeightFile) -> Graph:
@@ -37,7 +37,7 @@ def build_encoder(model: ModelBundle, origins: np.ndarray, weights: WeightFile) 
 
 def build_decoder(model: ModelBundle, origins: np.ndarray, weights: WeightFile) -> Graph:
     """It extends both caches, which are empty at first. So unlike optimum's own, it needs no second branch."""
-    graph, options, width = Graph(), model.config.options, Network(model.config).encoder.width
+    graph, options, width = Graph(), model.config.options, _spec(model, 0).width
     mask, ids = graph.input("encoder_attention_mask", _SOURCE, INT64), graph.input("input_ids", _TARGET, INT64)
     states, spec = graph.input("encoder_hidden_states", [*_SOURCE, width]), _spec(model, 1)
     past = {
@@ -82,7 +82,7 @@ class _PaddedOperators(Operators):
     def __init__(self, graph: Graph, spec: StackSpec, cells: _Cells, mask: Value, past: dict[str, Value]) -> None:
         """`mask` (B, S) is 0 for the source's padding. A decoder has `past` keys and values, (B, heads, K, size)."""
         self._graph, self._spec, self._cells, self._past = graph, spec, cells, past
-        self._padding = ((mask - 1) * -_MASKED).op("Unsqueeze", [1, 2])
+        self._padding = ((mask - 1) * -MASKED).op("Unsqueeze", [1, 2])
         self._layer = -1
         self.present: dict[str, Value] = {}
 
@@ -106,7 +106,7 @@ class _PaddedOperators(Operators):
         (queries, *keys_values), bias, cells = self._heads(x, 3), self._padding, self._cells
         distances = cells.places.expand_dims(1) - cells.ramp
         if self._past:
-            keys_values, bias = self._extended(f"{layer}.decoder", keys_values), distances.op("Min", 0) * -_MASKED
+            keys_values, bias = self._extended(f"{layer}.decoder", keys_values), distances.op("Min", 0) * -MASKED
         if table:
             bias += table.take(distances + cells.ends).op("Transpose", perm=[2, 0, 1])
         return _attend(queries * scale, keys_values, bias)

@@ -99,7 +99,7 @@ class BFloat16(Compressor):
     bytes_per_block = 2 * BLOCK
 
     def encode(self, values: np.ndarray, message: np.ndarray) -> None:
-        message.view(np.uint16)[:] = (values.view(np.uint32) + np.uint32(0x8000)) >> 16
+        message.view(np.uint16)[:] = bfloat16.narrow(values)
 
     def decode(self, message: np.ndarray) -> np.ndarray:
         return bfloat16.widen(message.view(np.uint16))
