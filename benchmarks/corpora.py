@@ -1,6 +1,7 @@
 """What auto reaches on real corpora within a time budget, and how well it keeps that.
 
-kyoto         484,000 pairs, Japanese to English, with each of --budgets. Marian, if at hand, gets four times the first
+kyoto         484,000 pairs, Japanese to English, with each of --budgets
+marian        the same in Marian, with four times the first of them
 americasnlp   8,000 pairs, Spanish to Bribri and to Wixarika, with no budget. They are scored on val
 longer        Multi30k with the first of --budgets and then on to four times that, beside a run that has it all at once
 punctuality   runs with a budget of a minute. In every other one, each core gets another job halfway
@@ -44,12 +45,19 @@ def our_rows(bench, train, test, *flags):
             yield {"program": name, "seconds": run.seconds, **scores(read_lines(output), read_lines(test[1]))}
 
 
+def kyoto_splits(bench):
+    return [unpacked(bench, "kyoto/", split, "ja", "en") for split in ("train", bench.options.split)]
+
+
 def kyoto(bench):
-    train, test = (unpacked(bench, "kyoto/", split, "ja", "en") for split in ("train", bench.options.split))
+    train, test = kyoto_splits(bench)
     for minutes in bench.options.budgets:
         yield from our_rows(bench, train, test, "--time-budget", f"{minutes * 60:g}s")
+
+
+def marian(bench):
     if bench.peers.has("pymarian"):
-        seconds = 4 * 60 * bench.options.budgets[0]
+        (train, test), seconds = kyoto_splits(bench), 4 * 60 * bench.options.budgets[0]
         outputs = peers.marian_outputs(bench, train, test[0], seconds)
         yield {"program": "marian", "seconds": seconds, **scores(outputs, read_lines(test[1]))}
 
@@ -85,7 +93,7 @@ def punctuality(bench):
     yield {"runs": len(misses), f"within {TOLERANCE:.0%}": sum(abs(each) <= TOLERANCE for each in misses)}
 
 
-PARTS = {"kyoto": kyoto, "americasnlp": americasnlp, "longer": longer, "punctuality": punctuality}
+PARTS = {each.__name__: each for each in (kyoto, marian, americasnlp, longer, punctuality)}
 OPTIONS = {
     **{"only": ["kyoto"], "budgets": [20], "split": "test", "languages": ["bzd", "hch"], "rounds": 20},
     **{"against": None, "peers": None, "flags": []},
