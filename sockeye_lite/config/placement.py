@@ -168,9 +168,4 @@ def _kernels_of(devices: DeviceOptions) -> str:
 def _calls_blas(plan: Plan, kernels: Sequence[str]) -> bool:
     """Says whether a run may leave products to a BLAS, whose sums follow the processor and the shape of a batch."""
     values = plan.recorded()
-    averages = values.get("rnn_decoder_state_init") == "avg"
-    members = [values["transducer"], *(each.transducer for each in plan.ensemble.ensemble_architectures)]
-    points = values["copy"] and not (members[0] and False not in members)  # a transducer copies without a pointer
-    return (
-        averages or points or any(map(values.get, _OPTIONS_WITH_BLAS)) or not {*kernels} <= {*_ROUND_ALIKE, "portable"}
-    )
+    return any(map(values.get, _OPTIONS_WITH_BLAS)) or not {*kernels} <= {*_ROUND_ALIKE, "portable"}

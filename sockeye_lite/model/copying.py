@@ -170,13 +170,14 @@ class CopyHead(OutputHead):
         That tells the decoder where it is, even after a token that it reads as <unk>.
         """
         shares = mx.sym.BlockGrad(rows.pad(mx.sym.var("copy_previous")))
-        return embedded + rows.unpad(mx.sym.batch_dot(shares, source.pad(values)))
+        return embedded + rows.unpad(self._ops.batch_dot(shares, source.pad(values)))
 
     def _point(self, hidden: Symbol, rows: Rows, keys: Symbol, source: Rows) -> tuple[Symbol, Symbol]:
         """Returns the log-probabilities of generating, (T, 1), and of copying from each place, (T, L)."""
-        scores = rows.unpad(mx.sym.batch_dot(rows.pad(self._query(hidden)), source.pad(keys), transpose_b=True))
+        scores = rows.unpad(self._ops.batch_dot(rows.pad(self._query(hidden)), source.pad(keys), transpose_b=True))
         padding = mx.sym.BlockGrad(mx.sym.take((1 - source.input("mask")) * IMPOSSIBLE, rows.input("sentences")))
-        choices = mx.sym.log_softmax(mx.sym.concat(self._sentinel(hidden), scores + padding))
+        choices = mx.sym.concat(self._sentinel(hidden), scores + padding)
+        choices = mx.sym.broadcast_sub(choices, _log_sum_exp(choices))  # log_softmax's gradient has other bits on Arm
         generate, copy = mx.sym.slice_axis(choices, 1, 0, 1), mx.sym.slice_axis(choices, 1, 1, None)
         self._weights.offer(rows, lambda: mx.sym.expand_dims(mx.sym.exp(copy), 1))
         return generate, copy

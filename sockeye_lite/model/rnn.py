@@ -258,7 +258,7 @@ class RnnDecoder(Decoder):
         if self._options.rnn_decoder_state_init == "avg":
             mask = source.input("mask")
             shares = mx.sym.broadcast_div(mask, mx.sym.sum(mask, axis=1, keepdims=True))
-            return mx.sym.flatten(mx.sym.batch_dot(mx.sym.expand_dims(shares, 1), source.pad(memory)))
+            return mx.sym.flatten(self._ops.batch_dot(mx.sym.expand_dims(shares, 1), source.pad(memory)))
         return mx.sym.take(memory, source.input("starts" if self._options.rnn_encoder_reverse_input else "ends"))
 
     def _advance(

@@ -211,6 +211,9 @@ class NativeOperators(Operators):
         context, cache = _node("attention_step", inputs, heads=heads, scaled=int(scaled))
         return context, cache
 
+    def batch_dot(self, a: Symbol, b: Symbol, *, transpose_b: bool = False) -> Symbol:
+        return _node("batch_dot", {"a": a, "b": b}, transposed=int(transpose_b))
+
     def single_query_attention(
         self, queries: Symbol, sentences: Symbol, keys: Symbol, values: Symbol, rows: Rows, scorer: Symbol | None
     ) -> Symbol:

@@ -188,6 +188,10 @@ class Operators:
             scores = mx.sym.reshape_like(mx.sym.broadcast_add(by_head, bias), scores)
         return mx.sym.reshape(mx.sym.batch_dot(mx.sym.softmax(scores), values), (-1, width)), cache
 
+    def batch_dot(self, a: Symbol, b: Symbol, *, transpose_b: bool = False) -> Symbol:
+        """Returns the products (B, M, N) of `a` (B, M, K) and `b` (B, K, N), or with `transpose_b` (B, N, K)."""
+        return mx.sym.batch_dot(a, b, transpose_b=transpose_b)
+
     def single_query_attention(
         self, queries: Symbol, sentences: Symbol, keys: Symbol, values: Symbol, rows: Rows, scorer: Symbol | None
     ) -> Symbol:

@@ -25,7 +25,7 @@ PLAIN = {"reproducible": None, "batch_size": 600, "max_updates": 3, "checkpoint_
 IMPORTED = {"params": FOLDER / "t5", "num_layers": None, **dict.fromkeys(SIZES["transformer"])}
 NATIVE = {  # these call no BLAS
     "transformer": {"transformer_model_size": 40, "transformer_positional_embedding_type": "rotary"},
-    "rnn": {"encoder": "rnn", "decoder": "rnn"},
+    "rnn": {"encoder": "rnn", "decoder": "rnn", "rnn_decoder_state_init": "avg"},
     "cnn": {"encoder": "cnn", "decoder": "cnn"},
     "muon": {"optimizer": "muon", "ema_decay": 0.9, "transformer_model_size": 40},
     "sampled softmax": {**IMPORTED, "softmax_samples": 1, "word_dropout": 0.1},
@@ -33,14 +33,14 @@ NATIVE = {  # these call no BLAS
     "bfloat16": {"dtype": "bfloat16"},
     "lora in bfloat16": {**IMPORTED, "lora_rank": 2, "dtype": "bfloat16"},
     "2bit": {"gradient_compression_type": "2bit"},
+    "copy": {"copy": True, "num_words": 7},
     "ensemble": {"ensemble_size": 2},
     "two shards": {"batch_size": 64, "update_interval": 2},
     "empty shards": {"batch_size": 1},
 }
 CASES = {
     **NATIVE,
-    "copy": {"copy": True, "coverage_loss": 0.1, "num_words": 7},
-    "reference": {"kernels": "reference", "optimizer": "muon"},
+    "reference": {"kernels": "reference", "optimizer": "muon", "coverage_loss": 0.1},
     "comparable": {"comparable_threshold": -99, "comparable_interval": 1},
 }
 LAYOUTS = [{"threads": 2, "device_ids": [0, 1, 2]}, {"threads": 2, "device_ids": [0]}]

@@ -52,6 +52,9 @@ struct LinearSettings {
 void linear_forward(const Linear&, const LinearSettings&);
 void linear_backward(const Linear&, const LinearSettings&, const Linear& gradient);
 
+// c = a b in float32. Any of the three may be a transposed view.
+void matrix_product(View a, View b, View c);
+
 // A layer norm or, without `beta`, an RMS norm.
 struct Norm {
   View x, gamma, beta, y;

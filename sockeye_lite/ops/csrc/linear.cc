@@ -165,4 +165,9 @@ void linear_backward(const Linear& layer, const LinearSettings& settings, const 
   }
 }
 
+void matrix_product(View a, View b, View c) {
+  if (c.column_step == 1) return multiply(a, b, c);
+  multiply(b.transposed(), a.transposed(), c.transposed());
+}
+
 }  // namespace sl

@@ -1,4 +1,7 @@
 // The operators that MXNet sees: their shapes, and which kernel each calls. ops/native.py builds the nodes.
+#include <array>
+#include <cmath>
+
 #include "fused.h"
 
 namespace sl {
@@ -163,6 +166,37 @@ struct SingleQueryAttentionOp : Operator {
   }
   static void backward(const Tensors& t, const Tensors& d) {
     single_query_attention_backward(parts(t), t.integers("sentences"), spans(t, "spans"), parts(d));
+  }
+};
+
+// `a` is (B, M, K), and `b` is (B, K, N) or, if it is `transposed`, (B, N, K).
+struct BatchDotOp : Operator {
+  static Shapes shapes(const Node& node, const Shapes& in) {
+    const int transposed = node.integer("transposed");
+    require(in[0].at(0) == in[1].at(0) && in[0].at(2) == in[1].at(1 + transposed), "batch_dot: the factors do not fit");
+    return {{in[0][0], in[0][1], in[1].at(2 - transposed)}};
+  }
+  // Returns the matrices a, b and c of one product, from `own`, which is `t` or its gradients.
+  static std::array<View, 3> parts(const Tensors& t, const Tensors& own, int number) {
+    const int mk = t.in("a").columns, kn = t.in("b").columns;
+    const int k = std::lround(std::sqrt(double(mk) * kn / t.out().columns)), m = mk / k, n = kn / k;
+    auto part = [&](View all, int rows, int columns) { return all ? View(all[number], rows, columns) : View(); };
+    const View b = t.integer("transposed") ? part(own.in("b"), n, k).transposed() : part(own.in("b"), k, n);
+    return {part(own.in("a"), m, k), b, part(own.out(), m, n)};
+  }
+  static void forward(const Tensors& t) {
+    for (int number = 0; number < t.out().rows; ++number) {
+      const auto [a, b, c] = parts(t, t, number);
+      matrix_product(a, b, c);
+    }
+  }
+  static void backward(const Tensors& t, const Tensors& d) {
+    for (int number = 0; number < t.out().rows; ++number) {
+      const auto [a, b, c] = parts(t, t, number);
+      const auto [da, db, dc] = parts(t, d, number);
+      if (da) matrix_product(dc, b.transposed(), da);
+      if (db) matrix_product(a.transposed(), dc, db);
+    }
   }
 };
 
@@ -401,6 +435,7 @@ const bool kRegistered = [] {
   register_operator<AttentionOp>("sl_attention");
   register_operator<AttentionStepOp>("sl_attention_step");
   register_operator<SingleQueryAttentionOp>("sl_single_query_attention");
+  register_operator<BatchDotOp>("sl_batch_dot");
   register_operator<GluOp>("sl_glu");
   register_operator<CellOp>("sl_cell");
   register_operator<RecurrenceOp>("sl_recurrence");

@@ -65,6 +65,13 @@ def test_linear(native, rows, inputs, outputs, activation):
     )
 
 
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 1, 1), (1, 40, 7), (19, 1, 33), (50, 131, 3), (70, 37, 140)])
+@pytest.mark.parametrize("transpose_b", [False, True])
+def test_batch_dot(native, m, k, n, transpose_b):
+    values = normal(a=(3, m, k), b=(3, n, k) if transpose_b else (3, k, n))
+    assert_twins(native, lambda ops, a, b: ops.batch_dot(a, b, transpose_b=transpose_b), values)
+
+
 LARGE_LAYERS = [(803, 650, 141), (101, 129, 1103)]
 
 
