@@ -2,12 +2,13 @@
 
 import contextlib
 import functools
+import gc
 import json
 import logging
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -317,7 +318,14 @@ class _Run:
         for name, measure in measures.items():
             trainer.extend(measure, name=f"Validation {name}")
         mining = mining_extensions(trainer, self.data, self._bundle, translator, plan.data)
-        for extension in (*mining, *self._pacing(model, measures["val"]), ScheduleCheck(), Forecast()):
+
+        def rehearse(state: training.TrainerState) -> float:
+            seconds = plan.ending.rehearse(measures["val"], state)
+            translator.cache_clear()  # training needs the memory of its copy of the weights
+            gc.collect()
+            return seconds
+
+        for extension in (*mining, *self._pacing(model, rehearse), ScheduleCheck(), Forecast()):
             trainer.extend(extension)
         for name, options in plan.extensions.items():
             trainer.extend(training.EXTENSIONS[name](options), name=name)
@@ -333,7 +341,7 @@ class _Run:
             logger.info("Going on after update %d, at epoch %.2f.", trainer.progress.updates, trainer.progress.epochs)
         return trainer, measures["val"]
 
-    def _pacing(self, model: Model, validation: Validation) -> list[Pacing]:
+    def _pacing(self, model: Model, rehearse: Callable[[training.TrainerState], float]) -> list[Pacing]:
         """A resumed run keeps to its budget, unless a flag has given it another length."""
         is_new, begun = bool(self._layers.budget), self._stored.get("options", {})
         is_paced = self._stored and "Pacing" in self._stored["trainer"]["extensions"]
@@ -342,7 +350,6 @@ class _Run:
         budget = RunOptions.pick(self._layers.record()).time_budget
         assert budget
         fitting = functools.partial(self.length.fitting_total, model)
-        rehearse = functools.partial(self.plan.ending.rehearse, validation)
         return [Pacing(budget.seconds, fitting, rehearse, self._started if is_new else None)]
 
     def _identity(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """`--time-budget` on a machine whose clock the tests set."""
 
 import time
+import weakref
 
 import pytest
 
@@ -63,15 +64,16 @@ def test_it_is_kept_if_the_machine_changes_its_speed_halfway(budgeted, clock, tm
 
 
 def test_it_leaves_room_for_a_model_that_translates_slowly(budgeted, clock, monkeypatch, tmp_path):
-    translate = Validation.translate
+    translate, translators, alive = Validation.translate, weakref.WeakSet(), []
 
     def slowly(validation, translator, numbers, **options):
         clock.seconds += len(numbers)
+        translators.add(translator)
         return translate(validation, translator, numbers, **options)
 
     monkeypatch.setattr(Validation, "translate", slowly)
-    budgeted("150s", decode_and_evaluate=0)
-    assert 143 <= clock.seconds <= 153
+    budgeted("150s", [lambda _: alive.extend(translators)], decode_and_evaluate=0)
+    assert 143 <= clock.seconds <= 153 and not alive
     assert_args_repeat_it(tmp_path / "run")
 
 
