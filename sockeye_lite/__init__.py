@@ -10,7 +10,7 @@ from sockeye_lite.core.options import Options, option
 if TYPE_CHECKING:
     from sockeye_lite.api import Model, fit, load
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 __all__ = ["InputError", "Model", "Options", "RunError", "__version__", "fit", "load", "option"]
 
 _prepare_for_mxnet()
