@@ -15,7 +15,7 @@ import sacrebleu
 from benchmarks import peers
 from benchmarks.harness.data import bleu, read_lines
 from benchmarks.harness.machine import CORES
-from benchmarks.harness.processes import ROOT, Process, measure, ours
+from benchmarks.harness.processes import ROOT, Failure, Process, measure, ours
 
 BUSY = "import sys, time\ntime.sleep(float(sys.argv[1]))\nwhile True: pass"
 TOLERANCE = 0.07
@@ -56,10 +56,11 @@ def kyoto(bench):
 
 
 def marian(bench):
-    if bench.peers.has("pymarian"):
-        (train, test), seconds = kyoto_splits(bench), 4 * 60 * bench.options.budgets[0]
-        outputs = peers.marian_outputs(bench, train, test[0], seconds)
-        yield {"program": "marian", "seconds": seconds, **scores(outputs, read_lines(test[1]))}
+    if not (bench.peers.has("pymarian") and bench.peers.has("ctranslate2")):
+        raise Failure("This part needs --peers with pymarian and ctranslate2.")
+    (train, test), seconds = kyoto_splits(bench), 4 * 60 * bench.options.budgets[0]
+    outputs = peers.marian_outputs(bench, train, test[0], seconds)
+    yield {"program": "marian", "seconds": seconds, **scores(outputs, read_lines(test[1]))}
 
 
 def americasnlp(bench):

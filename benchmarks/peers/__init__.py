@@ -65,11 +65,7 @@ def marian_outputs(bench, train, test, seconds):
         --lr-decay-inv-sqrt 1500 --optimizer-params 0.9 0.98 1e-9 --clip-norm 0 --exponential-smoothing 0.005"""
     command = _marian_command(bench, train, vocab, WORKLOADS["tiny"].shape, 2048, 0, recipe)
     measure(["timeout", "--foreground", seconds, *command], exit_code=124)
-    search = f"-m {vocab.with_name('model.npz')} -v {vocab} {vocab} -b 5 -n 0.8 --cpu-threads {CORES} --mini-batch 16"
-    script = """import pymarian, sys
-lines = pymarian.Translator(sys.argv[1]).translate(open(sys.argv[2], encoding="utf-8").read().splitlines())
-print(*lines, sep="\\n", file=open(sys.argv[3], "w", encoding="utf-8"))"""
-    measure([bench.peers.python, "-c", script, search, test, output])
+    measure([bench.peers.python, PEERS / "marian_translate.py", vocab.parent, test, output])
     return read_lines(output)
 
 
