@@ -13,20 +13,24 @@ class RowReader:
         self._column = column
         self._letters = tokenizer if isinstance(tokenizer, LetterTokenizer) and tokenizer.has_features else None
 
-    def read(self, line: str, number: int) -> tuple[str, list[str]]:
-        """Returns the source in a line or row, and those of its features that the model does not know."""
+    def read(self, line: str, number: int) -> str:
+        """Returns the source in a line or row."""
         cells = line.split("\t")
         if not (self._letters and line.strip()):
             is_row = self._column and len(cells) >= max(2, self._column)
-            return cells[(self._column or 1) - 1] if is_row else line, []
+            return cells[(self._column or 1) - 1] if is_row else line
         text, features = self._split_row(cells, self._letters) if cells[1:] else split_features(line, bare=True)
-        unknown = [each for each in features if not self._letters.knows(each)]
-        if not text.strip() or len(unknown) == len(features) == 0:
+        if not (text.strip() and features):
             raise InputError(
                 f"Line {number}: {line[:40]!r} lacks {'features' if text.strip() else 'a word'}. "
                 "Give the word and its features in two columns, or with a space between them, as in: walk V;PST"
             )
-        return " ".join([text.strip(), *features]), unknown
+        return " ".join([text.strip(), *features])
+
+    def unknown_features(self, source: str) -> list[str]:
+        """Returns the names of those features of a source that the model has never seen."""
+        letters = self._letters
+        return [tag[1:-1] for tag in split_features(source, bare=False)[1] if not letters.knows(tag)] if letters else []
 
     def _split_row(self, cells: Sequence[str], letters: LetterTokenizer) -> tuple[str, list[str]]:
         """The features are in the last of the cells with the most known ones."""

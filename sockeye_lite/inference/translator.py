@@ -165,6 +165,14 @@ class Translator:
         models = [load_model(*each) for each in zip(folders, chosen, strict=True)]
         return cls(models, **options)
 
+    def warm_up(self) -> None:
+        """Does the work that only the first call has, and gives its warnings about the options."""
+        self.translate([])
+        self._warned.add("limit")  # the text is made up, and so may its output be
+        columns = [["a"]] * (1 + self.num_source_factors)
+        self.translate_encoded(*(each.encode_source(*columns) for each in self._tokenizers))
+        self._warned.remove("limit")
+
     def remembers_whole(self, text: str) -> bool:
         """Says whether the memory has a text of several lines, which may then be given as if it were one."""
         return bool("\n" in text and self.memory and self.memory.exact(text))
@@ -220,6 +228,11 @@ class Translator:
         if pipeline and (others := {number: text for number, text in texts.items() if number not in whole}):
             results |= zip(others, pipeline.translate(others, decode, search, attention, recall), strict=True)
             self._warn_of_unreadable_words(results)
+        for number in (number for number, text in texts.items() if self._rows.unknown_features(text)):
+            # The model is as sure as ever, but of the form for the other features.
+            results[number] = [
+                dataclasses.replace(each, confidence=each.confidence and 0.0) for each in results[number]
+            ]
         return [results[number] for number in sorted(results)]
 
     def translate_encoded(
@@ -429,9 +442,8 @@ class Translator:
     ) -> list[list[str]]:
         """Returns the lines of words, and the lines of each factor."""
         if self.reads_rows and not factors:
-            read = [self._rows.read(line, number) for number, line in enumerate(self._clean(lines), first_line)]
-            lines = [source for source, _ in read]
-            if unknown := {each[1:-1]: None for _, features in read for each in features}:
+            lines = [self._rows.read(line, number) for number, line in enumerate(self._clean(lines), first_line)]
+            if unknown := {each: None for line in lines for each in self._rows.unknown_features(line)}:
                 self._warn_once(
                     "features", f"Features that the model has never seen are ignored: {name_some(list(unknown), 10)}."
                 )

@@ -90,6 +90,11 @@ def test_the_reply_names_what_the_model_cannot_read(toy, tmp_path):
         assert client.post(q="123")[1] == {"translatedText": "", "unreadable": ["123"]}
 
 
+def test_warming_up_warns_of_no_text(reverser):
+    with serving("-m", reverser, "--min-output-length", 3, "--max-output-length", 3) as client:
+        assert "length limit" not in client.log
+
+
 def test_html_keeps_its_markup(server):
     page = "<P class='a>b'>\n  a b\n c\n</P><script>a < b</script><li>d <a href=x?a&amp;b>e</a> f<br>1 &lt; 2"
     expected = page.replace("a b\n c", "c b a").replace("d <", "f <").replace("> f", "> d")

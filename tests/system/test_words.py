@@ -10,6 +10,7 @@ import yaml
 import sockeye_lite
 from sockeye_lite.inference import Translator
 from sockeye_lite.tokenization.letters import LetterTokenizer
+from tests.serving import serving
 from tests.toy import call, read_lines, refusal, write_lines
 
 SHORT = {"ensemble_size": 1, "max_updates": 200, "threads": 1}
@@ -48,7 +49,7 @@ def translated(model, path, *flags):
 def inflector(tmp_path_factory):
     folder = tmp_path_factory.mktemp("inflector")
     result = call(
-        "train", "--parallel", write_table(folder / "nouns.tsv", nouns(300, 1)), "-o", folder / "model", *SHORT_FLAGS
+        "train", "--parallel", write_table(folder / "nouns.tsv", nouns(500, 1)), "-o", folder / "model", *SHORT_FLAGS
     )
     assert result.returncode == 0, result.stderr
     return folder / "model"
@@ -84,6 +85,19 @@ def test_unknown_letters_are_copied_and_missing_features_are_named(inflector, tm
     assert translator.translate(["bomik N;PL;LOC;DEF"]) == ["bomilarda"] and "DEF" in caplog.text
     words = write_lines(tmp_path / "words", ["bomik N;PL;LOC", "bomik"])
     assert "Line 2: 'bomik' lacks features" in refusal(call("translate", "-m", inflector, "-i", words))
+
+
+def test_a_form_for_an_unknown_feature_has_no_claim_to_be_right(inflector):
+    lines = ["bomik N;PL;LOC", "bomik N;PL;LOC;DEF", "bomik\tV;PST"]
+    known, *unknown = (best.confidence for best, *_ in Translator.load(inflector, threads=1).translate_nbest(lines))
+    assert known > 0.8 and unknown == [0, 0]
+
+
+def test_the_server_inflects(inflector):
+    with serving("-m", inflector) as client:
+        assert client.translate(["bomik N;PL;LOC", "bomik\tN;SG;ABL"]) == ["bomilarda", "bomidan"]
+        status, answer = client.post(q="bomik")[:2]
+        assert status == 400 and "lacks features" in answer["error"]
 
 
 @pytest.mark.parametrize(

@@ -117,8 +117,7 @@ def _load(path: str, options: Mapping[str, Any]) -> list[ServedModel]:
             return [model for each in own for model in _load(path, each)]
         codes = ", ".join(sorted(tokenizers.source.tags))
         raise InputError(f"{path} writes several languages: {codes}. Choose among them with --language-pairs.")
-    # This builds the graphs before the first request, and gives the warnings that only a call can give.
-    translator.translate([] if translator.num_source_factors else ["a"])
+    translator.warm_up()
     source, target = tokenizers.prompt.source_lang, tokenizers.prompt.target_lang
     return [ServedModel(path, translator, source and language_tag(source), target and language_tag(target))]
 
