@@ -19,6 +19,13 @@ def entries(count, seed):
     return [(word, " ".join(map(SOUNDS.get, word))) for word in words]
 
 
+def sentence_pairs(count):
+    def sentence(seed):
+        return " ".join(word for word, _ in entries(7, seed))
+
+    return [(sentence(seed), sentence(1000 + seed).upper()) for seed in range(1, count + 1)]
+
+
 @pytest.fixture(scope="module")
 def lexicon(tmp_path_factory):
     return write_lines(tmp_path_factory.mktemp("lexicon") / "words.tsv", map("\t".join, entries(300, 1)))
@@ -26,9 +33,7 @@ def lexicon(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def sentences(tmp_path_factory):
-    lines = [(" ".join(word for word, _ in entries(7, seed)), entries(7, 1000 + seed)) for seed in range(1, 120)]
-    rows = [f"{source}\t{' '.join(word.upper() for word, _ in target)}" for source, target in lines]
-    return write_lines(tmp_path_factory.mktemp("sentences") / "pairs.tsv", rows)
+    return write_lines(tmp_path_factory.mktemp("sentences") / "pairs.tsv", map("\t".join, sentence_pairs(119)))
 
 
 def auto(data, output, *flags):

@@ -10,7 +10,7 @@ from sockeye_lite.config.plan import Duration
 from sockeye_lite.core import safe_yaml
 from sockeye_lite.data_io import ParallelSampleIter
 from sockeye_lite.training.extensions.validation import Validation
-from tests.system.test_auto import entries
+from tests.system.test_auto import entries, sentence_pairs
 from tests.toy import call, metrics_of, outcome, refusal, write_lines
 
 
@@ -117,6 +117,16 @@ def test_auto_regularizes_a_longer_run_more_unless_a_flag_did(lexicon, tmp_path,
 
     before = dropout("--parallel", lexicon, "--ensemble-size", 1, "--threads", 1, "--time-budget", "12s", *flags)
     assert (dropout("--time-budget", "40s") > before) == is_raised
+
+
+def test_auto_joins_pairs_once_a_longer_run_repeats_them(tmp_path, clock):
+    def share(*flags):
+        assert call("train", "-o", tmp_path / "run", *flags).returncode == 0
+        return float(safe_yaml.load_mapping(tmp_path / "run" / "args.yaml")["concatenation"])
+
+    pairs = write_lines(tmp_path / "pairs.tsv", map("\t".join, sentence_pairs(60)))
+    assert share("--parallel", pairs, "--ensemble-size", 1, "--threads", 1, "--time-budget", "12s") == 0
+    assert share("--time-budget", "60s") > 0
 
 
 def test_each_fold_gets_it(lexicon, tmp_path, clock):
