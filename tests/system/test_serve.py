@@ -15,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from sockeye_lite.cli import serve, translate
 from sockeye_lite.core.options import flags_by_name
 from sockeye_lite.inference import Translator
+from sockeye_lite.inference.engine import Engine
 from tests.pretrained import FOLDER
 from tests.serving import PAIR, PROVENANCE, answer_on, raw_post, serving
 from tests.toy import as_flags, call, read_lines, refusal, write_lines
@@ -90,9 +91,13 @@ def test_the_reply_names_what_the_model_cannot_read(toy, tmp_path):
         assert client.post(q="123")[1] == {"translatedText": "", "unreadable": ["123"]}
 
 
-def test_warming_up_warns_of_no_text(reverser):
-    with serving("-m", reverser, "--min-output-length", 3, "--max-output-length", 3) as client:
-        assert "length limit" not in client.log
+def test_only_a_users_text_is_warned_of(reverser, monkeypatch, caplog):
+    decode, translator = Engine.decode_with_room, Translator.load(reverser, threads=1)
+    monkeypatch.setattr(Engine, "decode_with_room", lambda *given, **named: (decode(*given, **named)[0], [True]))
+    translator.warm_up()
+    assert "length limit" not in caplog.text
+    translator.translate(["a"])
+    assert "length limit" in caplog.text
 
 
 def test_html_keeps_its_markup(server):
