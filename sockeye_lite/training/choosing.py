@@ -54,15 +54,15 @@ class Chooser:
         self._keep_if_better({"repetition_penalty": _REPETITION_PENALTY})
 
     def choose_length_penalty(self, alpha: float) -> None:
-        """Moves it in the direction that the outputs' length calls for, until the score falls.
+        """Moves it in the direction that the outputs' length calls for, but only as far as that is clearly better.
 
         Few lines measure a length well, so a better score needs no further proof if the length is clearly better too.
         """
         excess = self._excess(self.best)
         steps = (round(max(0, alpha - math.copysign(step, excess)), 2) for step in _ALPHA_STEPS)
-        top = self._climb({"length_penalty_alpha": value} for value in dict.fromkeys(steps) if value != alpha)
-        if top.beats(self.best) or abs(self._excess(top)) < abs(excess) - _CLEAR_LENGTH:
-            self.best = top
+        path = self._climb({"length_penalty_alpha": value} for value in dict.fromkeys(steps) if value != alpha)
+        top, tolerated = path[-1], abs(self._excess(path[-1])) + _CLEAR_LENGTH
+        self.best = next(each for each in path if not top.beats(each) and abs(self._excess(each)) <= tolerated)
 
     def choose_beam_size(self, size: int) -> None:
         for other in (each for each in (2 * size, 2) if size > 2 and each <= MAX_BEAM_SIZE):
@@ -74,17 +74,18 @@ class Chooser:
                 self.best = trial if trial.beats(self.best) else self.best
 
     def _keep_if_better(self, change: Mapping[str, Any]) -> None:
-        if (top := self._climb([change])).beats(self.best):
+        if (top := self._climb([change])[-1]).beats(self.best):
             self.best = top
 
-    def _climb(self, changes: Iterable[Mapping[str, Any]]) -> Trial:
-        top = self.best
+    def _climb(self, changes: Iterable[Mapping[str, Any]]) -> list[Trial]:
+        """Returns `best`, and then the trials of the changes for as long as the score rises."""
+        path = [self.best]
         for change in changes:
             trial = self._try(replace(self.best, search={**self.best.search, **change}))
-            if not trial or sum(trial.scores) <= sum(top.scores):
+            if not trial or sum(trial.scores) <= sum(path[-1].scores):
                 break
-            top = trial
-        return top
+            path.append(trial)
+        return path
 
     def _excess(self, trial: Trial) -> float:
         """Returns the share by which the outputs are longer than their references."""

@@ -42,6 +42,19 @@ def test_the_length_penalty_moves_only_for_a_clear_gain(right_at, chosen):
     assert chooser.best.search == ({"length_penalty_alpha": chosen} if chosen else {})
 
 
+def test_lucky_lines_take_the_length_penalty_no_further():
+    references = reversal_pairs(600, 1, longest=30)[0]
+
+    def translate(trial):
+        alpha = trial.search.get("length_penalty_alpha", 1)
+        short = {1: range(600), 1.25: (0, 12, 24), 1.5: (0, 12), 1.8: (0,), 2.2: ()}[alpha]
+        return outputs(line[:-2] if number in short else line for number, line in enumerate(references))
+
+    chooser = Chooser(Trial({}, [], translate(Trial({}, []))), translate, [[each] for each in references], False, 9)
+    chooser.choose_length_penalty(1)
+    assert chooser.best.search == {"length_penalty_alpha": 1.25}
+
+
 @pytest.mark.parametrize("loops", [True, False])
 def test_a_repetition_penalty_is_chosen_only_against_loops(loops):
     references = reversal_pairs(120, 1, longest=30)[0]
