@@ -156,7 +156,7 @@ class Habits(Options):
     )
     copied_kinds: tuple[str, ...] = option((), "The kinds of span that the targets kept.", flag=False)
     rewritten_kinds: tuple[str, ...] = option((), "Those that they did not, which are left to the model.", flag=False)
-    rewritten_spans: tuple[str, ...] = option((), "Single spans that are left to it too.", flag=False)
+    rewritten_spans: tuple[str, ...] = option((), "Single spans and patterns that are left to it too.", flag=False)
     source_column: int | None = option(None, "The column of a table that its words were in.", minimum=1, flag=False)
     learned_from_sentences: bool = option(
         False, "Its words are those of sentences, as its children's may be.", flag=False

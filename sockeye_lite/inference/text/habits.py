@@ -14,7 +14,7 @@ from sockeye_lite.inference.options import SENTENCE_RULES, Habits, HandlingOptio
 from sockeye_lite.inference.text.accelerators import find_accelerator
 from sockeye_lite.inference.text.glossary import UNSPACED
 from sockeye_lite.inference.text.lines import FEATURES
-from sockeye_lite.inference.text.numbers import find_numbers
+from sockeye_lite.inference.text.numbers import find_numbers, pattern_of
 from sockeye_lite.inference.text.sentence import is_in_capitals
 from sockeye_lite.inference.text.sentences import Splitter
 from sockeye_lite.inference.text.spans import MASK, Span, find_spans, find_syntax, masked
@@ -28,6 +28,8 @@ PROMPT = regex.compile(r"\p{L}[\p{L} -]{0,40}:(?=\s)")  # names a task at the st
 _SAMPLE_PAIRS = 8000
 _MAX_CHARACTERS = 2000  # of a line that is looked at
 _FEWEST = 3  # cases that show anything
+_FEWEST_NUMBERS = 20  # different ones, to speak for all of their pattern
+_KEPT = 0.7  # of its cases: a span that is kept less often is the model's to write
 _RARE = 0.02  # of the pairs: too few for a model to learn from
 _MAX_EXCEPTIONS = 200
 _UNSPACED = regex.compile(f"[{UNSPACED}]")
@@ -139,7 +141,7 @@ def _span_habits(pairs: Sequence[Pair], tokenizer: Tokenizer, inherited: Habits)
     for kind, by_text in sorted(outcomes.items()):
         if sum(map(len, by_text.values())) < _FEWEST:
             continue
-        changed = {text: len(each) for text, each in by_text.items() if len(each) >= _FEWEST and _share(each) < 0.7}
+        changed = {text: len(each) for text, each in by_text.items() if len(each) >= _FEWEST and _share(each) < _KEPT}
         others = [is_kept for text, each in by_text.items() if text not in changed for is_kept in each]
         # A few misses are noise in the corpus, unless the model sees enough of them to learn a rule.
         is_learned = others.count(False) >= max(_FEWEST, _RARE * len(pairs), 0.1 * len(others))
@@ -149,15 +151,26 @@ def _span_habits(pairs: Sequence[Pair], tokenizer: Tokenizer, inherited: Habits)
             copied.append(kind)
             exceptions.update(changed)
     seen = {*copied, *rewritten}
-    known = {text for by_text in outcomes.values() for text in by_text}
+    numbers = outcomes.get("numbers", {})
+    known = {text for by_text in outcomes.values() for text in by_text} | set(map(pattern_of, numbers))
     return Habits(
         copied_kinds=(*copied, *(kind for kind in inherited.copied_kinds if kind not in seen)),
         rewritten_kinds=(*rewritten, *(kind for kind in inherited.rewritten_kinds if kind not in seen)),
         rewritten_spans=(
+            *(_rewritten_patterns(numbers) if "numbers" in copied else ()),
             *sorted(text for text, _ in exceptions.most_common(_MAX_EXCEPTIONS)),
             *(text for text in inherited.rewritten_spans if text not in known),
         ),
     )
+
+
+def _rewritten_patterns(numbers: Mapping[str, list[bool]]) -> list[str]:
+    """Returns the patterns whose numbers the targets change. A single number is often too rare to show that."""
+    patterns: defaultdict[str, list[float]] = defaultdict(list)
+    for text, each in numbers.items():
+        patterns[pattern_of(text)].append(_share(each))
+    common = {pattern: shares for pattern, shares in patterns.items() if len(shares) >= _FEWEST_NUMBERS}
+    return sorted(pattern for pattern, shares in common.items() if statistics.fmean(shares) < _KEPT)
 
 
 def _outcomes(source: str, target: str, tokenizer: Tokenizer) -> Iterator[tuple[str, str, bool]]:

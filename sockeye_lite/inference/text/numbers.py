@@ -64,6 +64,11 @@ class Number:
         return parts if parts and is_whole and parts[-1].start - parts[0].end <= 16 else []
 
 
+def pattern_of(number: str) -> str:
+    """Returns a number with a zero for each digit."""
+    return regex.sub(r"\d", "0", number)
+
+
 def find_numbers(text: str) -> list[Number]:
     return list(map(Number.of, NUMBER.finditer(text)))
 

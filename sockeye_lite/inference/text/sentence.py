@@ -10,7 +10,7 @@ import regex
 from sockeye_lite.inference.hypotheses import Translation
 from sockeye_lite.inference.options import Habits
 from sockeye_lite.inference.text.alphabet import SOFT_HYPHEN, Alphabet
-from sockeye_lite.inference.text.numbers import find_numbers, in_digits_of
+from sockeye_lite.inference.text.numbers import find_numbers, in_digits_of, pattern_of
 from sockeye_lite.inference.text.placement import accept_number_words, join, place_spans
 from sockeye_lite.inference.text.reading import Alignment, Expectation, Range, Reading, Word, best_run, read
 from sockeye_lite.inference.text.sentences import is_one_token
@@ -114,7 +114,8 @@ class Model:
 
     def rewrites(self, text: str, kind: str) -> bool:
         """Says whether it has learned to do something else with such a span than to keep it."""
-        return bool(kind) and (kind in self.habits.rewritten_kinds or text in self.habits.rewritten_spans)
+        names = {text, pattern_of(text)} if kind == "numbers" else {text}
+        return bool(kind) and (kind in self.habits.rewritten_kinds or not names.isdisjoint(self.habits.rewritten_spans))
 
 
 class Sentence:

@@ -9,6 +9,7 @@ from sockeye_lite.inference import Translation
 from sockeye_lite.inference.options import SENTENCE_RULES, Habits, HandlingOptions, SearchOptions
 from sockeye_lite.inference.text.habits import habits_in_use, habits_of
 from sockeye_lite.inference.text.pipeline import Pipeline
+from sockeye_lite.inference.text.sentence import Model
 from sockeye_lite.tokenization.tokenizer_set import TokenizerSet
 from sockeye_lite.tokenization.vocab import Vocab
 from tests.invented_tasks import CHANGES, invented_pairs
@@ -53,6 +54,16 @@ def test_a_few_misses_are_noise_and_a_span_that_always_changes_is_an_exception()
     pairs += [(f"{name} has 100 cups.", f"{name} has a hundred cups.") for name in ("Anna", "Ben", "Dev", "Eva")]
     habits = learned(pairs)
     assert "numbers" in habits.copied_kinds and habits.rewritten_spans == ("100",)
+
+
+def test_numbers_that_are_each_rare_show_a_habit_together():
+    pairs = [(f"It was built in {year}.", f"Es wurde {year} gebaut.") for year in range(1000, 1700)]
+    pairs += [(f"It fell in Meiji {year} ({1867 + year}).", f"Es fiel {1867 + year}.") for year in range(21, 45)]
+    pairs += [("It is a temple.", "Es ist ein Tempel.")] * 1000
+    habits = learned(pairs)
+    model = Model(None, None, None, habits, copies=False, spells_numbers=False)
+    assert model.rewrites("58", "numbers") and not model.rewrites("1983", "numbers")
+    assert learned(pairs[:700], habits).rewritten_spans == ("00",)
 
 
 def test_texts_in_angle_brackets_do_not_cost_markup_its_protection():
