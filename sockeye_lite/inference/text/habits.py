@@ -151,7 +151,7 @@ def _span_habits(pairs: Sequence[Pair], tokenizer: Tokenizer, inherited: Habits)
             copied.append(kind)
             exceptions.update(changed)
     seen = {*copied, *rewritten}
-    numbers = outcomes.get("numbers", {})
+    numbers = outcomes["numbers"]
     known = {text for by_text in outcomes.values() for text in by_text} | set(map(pattern_of, numbers))
     return Habits(
         copied_kinds=(*copied, *(kind for kind in inherited.copied_kinds if kind not in seen)),
