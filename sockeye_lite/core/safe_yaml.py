@@ -4,6 +4,8 @@ Scalars stay text, so that `1e-3`, `n` and `3:3` mean what their option says.
 """
 
 import codecs
+import copy
+import functools
 import io
 from collections.abc import Iterator
 from typing import Any
@@ -31,7 +33,7 @@ def parse_mapping(content: bytes, path: StrPath) -> dict[str, Any]:
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = content.decode("utf-16" if wide else "utf-8-sig")
-        document = _Builder(yaml.parse(io.StringIO(text), yaml.SafeLoader)).document()
+        document = copy.deepcopy(_document(text))
     except UnicodeDecodeError as error:
         line = content[: error.start].count(b"\n") + 1
         raise InputError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
@@ -49,6 +51,11 @@ def parse_mapping(content: bytes, path: StrPath) -> dict[str, Any]:
 
 def dump(values: dict[str, Any]) -> bytes:
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True).encode()
+
+
+@functools.lru_cache(maxsize=8)  # a resumed run asks for the same files several times, and the parser is slow
+def _document(text: str) -> Any:
+    return _Builder(yaml.parse(io.StringIO(text), yaml.SafeLoader)).document()
 
 
 class _Builder:

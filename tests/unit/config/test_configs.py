@@ -61,3 +61,8 @@ def test_each_preset_resolves_without_a_warning_and_survives_being_recorded(tmp_
     again = Plan.resolve(read(tmp_path, safe_yaml.dump(plan.recorded())), {})
     assert again == plan
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
+
+
+def test_a_change_to_what_was_read_does_not_reach_the_next_reader():
+    safe_yaml.parse_mapping(b"sizes: [1]", "file")["sizes"].append("2")
+    assert safe_yaml.parse_mapping(b"sizes: [1]", "file") == {"sizes": ["1"]}
