@@ -278,6 +278,14 @@ def test_marian_takes_the_languages_of_a_hugging_face_folder(tmp_path):
     np.testing.assert_allclose(scores(export(parent, "marian", tmp_path / "out") / "fi-sv.zip"), wanted, atol=2e-4)
 
 
+@pytest.mark.parametrize("name", ["t5", "bart", "marian"])
+def test_an_exported_tokenizer_keeps_the_space_before_a_question_mark(name, tmp_path):
+    parent = copy_of(name, tmp_path)
+    edit_json(parent / "tokenizer_config.json", clean_up_tokenization_spaces=True)
+    output = export(parent, "transformers", tmp_path / "out")
+    assert read_json(output / "tokenizer_config.json")["clean_up_tokenization_spaces"] is False
+
+
 def test_a_flag_of_another_format_is_warned_of(tmp_path):
     flags = ("--format", "transformers", "--quantization", "int8", "--base-model", "x", "--source-lang", "en")
     warnings = call("export", "-m", FOLDER / "t5", "-o", tmp_path, *flags).stderr

@@ -24,6 +24,7 @@ PAD = "<pad>"
 _KEPT_SHARE = 0.999  # of the rows. Unused ones are in the softmax too, and more of them would show in the scores
 _TARGET_ONLY_SCORE = -1000.0  # such a piece then stands only where the source would have <unk>
 _SETTINGS_NAME = "tokenizer_config.json"
+_KEEP_SPACES = {"clean_up_tokenization_spaces": False}  # or decoding would delete the space of a French " ?"
 _CLASSES = {"t5": "T5", "mt5": "T5", "bart": "Bart", "mbart": "MBart", "m2m_100": "Nllb"}  # if a folder names none
 # These classes look some languages up in a list of their own, and fail to load with any other.
 _FIXED_LANGUAGES = {"MBart50Tokenizer": ("src_lang",), "M2M100Tokenizer": ("src_lang", "tgt_lang")}
@@ -101,7 +102,7 @@ def _of_ancestor(model: ModelBundle, base_rows: int | None) -> ExportedTokenizer
         entries = [*old[:place], *pieces, *old[place:], *codes]
         _move_added_tokens(files, settings, {number: number + len(pieces) for number in range(place, len(old))})
     _declare_languages(model, settings, {code: entries.index(code) for code in codes})
-    return ExportedTokenizer(files | {_SETTINGS_NAME: to_json(settings)}, entries, entries)
+    return ExportedTokenizer(files | {_SETTINGS_NAME: to_json(settings | _KEEP_SPACES)}, entries, entries)
 
 
 def _declare_languages(model: ModelBundle, settings: dict[str, Any], new_ids: Mapping[str, int]) -> None:
@@ -277,7 +278,7 @@ def _settings(name: str, positions: int) -> dict[str, Any]:
     return {
         "tokenizer_class": name,
         "model_max_length": positions,
-        "clean_up_tokenization_spaces": False,
+        **_KEEP_SPACES,
         **{"pad_token": PAD, "eos_token": "</s>", "unk_token": "<unk>"},
     }
 
