@@ -267,7 +267,7 @@ def _adopt(tokenizers: TokenizerSet, options: CorpusOptions, *, extend: bool) ->
                 f"--max-seq-len {wanted} exceeds the {side.max_tokens} tokens that the model has positions for."
             )
     if extend and tokenizers.source.knows_all_text:
-        logger.warning("--extend-vocab adds nothing: the model reads bytes, so no text is unknown to it.")
+        logger.info("--extend-vocab adds nothing: the model reads bytes, so no text is unknown to it.")
     return tokenizers.extensible() if extend else tokenizers
 
 
