@@ -62,12 +62,14 @@ def _as_json(system: str | None, scores: Mapping[str, Score], errors: Mapping[st
 
 
 def _as_table(system: str | None, scores: Mapping[str, Score], errors: Mapping[str, Rows]) -> str:
-    rows = [f"{'system':<16} {system}"] if system else []
-    return "\n".join([*rows, *(_score_row(*each) for each in scores.items()), *_error_rows(errors)])
+    width = max(map(len, ["system", *scores]))
+    rows = [f"{'system':<{width}} {system}"] if system else []
+    rows += [_score_row(name.ljust(width), score) for name, score in scores.items()]
+    return "\n".join([*rows, *_error_rows(errors)])
 
 
 def _score_row(name: str, score: Score) -> str:
-    cells = [f"{name:<16} {score.value:6.2f}"]
+    cells = [f"{name} {score.value:6.2f}"]
     if score.ci is not None:
         cells.append(f"({score.mean:.2f} ± {score.ci:.2f})".ljust(15))
     if score.p_value is not None:

@@ -55,6 +55,7 @@ def test_table_from_standard_input(texts):
     assert "tok:13a" in rows[0]
     # One of three lines matches. Of 16 tokens, one is replaced and five are missing.
     assert [row.split() for row in rows[2:4]] == [["exact-match", "33.33"], ["token-error-rate", "37.50"]]
+    assert len({row.index(".") for row in rows}) == 1  # the scores stand in one column
 
 
 def test_each_line_is_held_against_its_nearest_reference(texts, tmp_path):
