@@ -99,7 +99,7 @@ def test_each_of_several_systems_scores_as_it_does_alone(texts, flags):
         expected = [{"system": str(path), **json.loads(each)} for path, each in zip(texts, alone, strict=True)]
         assert list(map(json.loads, together.splitlines())) == expected
     else:
-        assert together == f"system           {texts[0]}\n{alone[0]}\nsystem           {texts[1]}\n{alone[1]}"
+        assert together == f"{'system':20} {texts[0]}\n{alone[0]}\n{'system':20} {texts[1]}\n{alone[1]}"
 
 
 def test_a_table_is_refused_until_its_columns_are_chosen(texts, tmp_path):
